@@ -1,0 +1,30 @@
+"""The error for mistakes that the caller can fix, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Bad input, described in one line. The commands print it without a traceback."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> UsageError:
+    """Builds the error for a mistyped name, offering the nearest valid ones."""
+    valid = list(valid)
+    if nearest := difflib.get_close_matches(str(name), valid, n=3):
+        hint = f"Did you mean {' or '.join(map(repr, nearest))}?"
+    else:
+        hint = f"Choose from: {', '.join(valid)}."
+    return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def check_integer(name: str, value: object, minimum: int = 1) -> None:
+    """Raises unless `value` is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise UsageError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+
+
+def check_fraction(name: str, value: object) -> None:
+    """Raises unless `value` is a number in [0, 1)."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+        raise UsageError(f"{name} must be a number from 0 to below 1, got {value!r}.")

@@ -1,0 +1,63 @@
+"""A-PMerge: from many tokens to fewer."""
+
+import einops
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from shiftjax import ops
+from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.standard import LayerNorm, weight_init
+from shiftjax.layers.strided import cut_patches
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
+
+
+class PatchMerging(nn.Module):
+    """Merges neighbouring tokens, keeping the polyphase component that scores highest.
+
+    Merging is a strided convolution, so it has one component for each offset of its grid. The
+    tokens are low-pass filtered, each component is scored by `F(T(m) E)`, and the winning groups
+    are concatenated, normalised and projected by E as in Swin. The score leaves the normalisation
+    out, which would make weak groups look as strong as any.
+
+    Attributes:
+        features: The width of a merged token.
+        stride: The size of a merged group.
+        policy: Its `adaptive_merging` switches the choice on, and its `low_pass` the filter.
+        dtype: The dtype of the computation. Parameters and scores stay in float32.
+
+    Example:
+        >>> import jax
+        >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
+        >>> (tokens, offset), _ = PatchMerging(32).init_with_output(jax.random.key(1), x)
+        >>> tokens.shape, offset.shape
+        ((2, 4, 4, 32), (2, 2))
+    """
+
+    features: int
+    stride: int | Pair = 2
+    policy: GridPolicy = GridPolicy()
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, x: Map, offset: Offset | None = None
+    ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
+        """Returns the merged tokens and their grid's offset. A given offset is used as it is."""
+        check_floating(x)
+        rows, columns = as_pair("stride", self.stride)
+        shape = (rows * columns * x.shape[-1], self.features)
+        kernel = self.param("kernel", weight_init, shape, jnp.float32)
+        if self.policy.low_pass:
+            x = ops.low_pass(x, boundary=self.policy.boundary)
+
+        # Swin concatenates each group column by column.
+        convolution = einops.rearrange(kernel, "(q p c) f -> p q c f", p=rows, q=columns)
+        adaptive = self.policy.adaptive_merging
+        groups, offset = cut_patches(
+            self, x, convolution, offset, self.policy, adaptive=adaptive, fill="zeros"
+        )
+        groups = einops.rearrange(groups, "b h w p q c -> b h w (q p c)")
+        groups = LayerNorm(dtype=self.dtype, name="norm")(groups)
+        return groups @ kernel.astype(self.dtype), offset

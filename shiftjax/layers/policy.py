@@ -1,0 +1,69 @@
+"""The choices that travel down a model to its layers."""
+
+import dataclasses
+from typing import Any
+
+from jaxtyping import Array
+
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
+from shiftjax.ops.selection import Criterion, scoring_function
+
+_MODULES = ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions")
+SWITCHES = (*_MODULES, "low_pass")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GridPolicy:
+    """How layers lay their grids over a map. No choice here changes the parameters.
+
+    Attributes:
+        boundary: `"circular"` or `"open"`, for both axes or as a pair (rows, columns).
+        criterion: `"peak"`, `"l2"` or a scoring function, as in `ops.select_offset`.
+        score_channels: How many projected channels `"peak"` scores. Other criteria score all.
+        adaptive_tokens: A-token: the content chooses the patch grid.
+        adaptive_windows: A-WSA: the content chooses the window grid.
+        adaptive_merging: A-PMerge: the content chooses which tokens merge.
+        circular_positions: A-RPE: distances wrap along a circular axis that one window spans.
+        low_pass: Whether tokens are smoothed before they merge.
+        anchor: Whether a model anchors its input. None anchors it where an axis is circular and
+            all four adaptive modules are on, so that the anchor hides no missing module.
+    """
+
+    boundary: Boundary = "circular"
+    criterion: Criterion = "peak"
+    score_channels: int = 8
+    adaptive_tokens: bool = True
+    adaptive_windows: bool = True
+    adaptive_merging: bool = True
+    circular_positions: bool = True
+    low_pass: bool = True
+    anchor: bool | None = None
+
+    def __post_init__(self) -> None:
+        # As a tuple it is hashable, and equal policies compare equal.
+        object.__setattr__(self, "boundary", boundary_pair(self.boundary))
+        scoring_function(self.criterion)
+        check_integer("score_channels", self.score_channels)
+        for name in SWITCHES if self.anchor is None else (*SWITCHES, "anchor"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"{name} must be True or False, got {getattr(self, name)!r}.")
+        if self.anchor and not any(circular_axes(self.boundary)):
+            raise UsageError("anchor=True needs a circular axis, but both boundaries are open.")
+
+    @classmethod
+    def fixed(cls, **changes: Any) -> "GridPolicy":
+        """The policy of the published baselines: fixed grids, open boundaries and no filter."""
+        options: dict[str, Any] = {"boundary": "open", **dict.fromkeys(SWITCHES, False), **changes}
+        return cls(**options)
+
+    @property
+    def anchored(self) -> bool:
+        """Whether a model with this policy anchors its input."""
+        if self.anchor is not None:
+            return self.anchor
+        return any(circular_axes(self.boundary)) and all(getattr(self, name) for name in _MODULES)
+
+    def scored_part(self, kernel: Array) -> Array:
+        """The features of a projection that the criterion looks at."""
+        return kernel[..., : self.score_channels] if self.criterion == "peak" else kernel

@@ -1,0 +1,92 @@
+"""A-token: from pixels to tokens."""
+
+import einops
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from shiftjax import ops
+from shiftjax.errors import UsageError
+from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.records import record
+from shiftjax.layers.standard import weight_init
+from shiftjax.layers.strided import cut_patches
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
+from shiftjax.ops.boundaries import circular_axes
+
+_kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+# With a zero bias a blank patch is a zero token, where the next LayerNorm's gradient is huge.
+_bias_init = weight_init
+
+
+class Tokenizer(nn.Module):
+    """Projects patches to tokens, on the grid whose projection scores highest.
+
+    `tokens = X(m*) E + bias` with `m* = argmax over m of F(X(m) E)`, where X(m) is the image
+    shifted by m and cut into patches.
+
+    Attributes:
+        features: The width of a token.
+        patch: The size of a patch.
+        policy: Its `adaptive_tokens` switches the choice on.
+        dtype: The dtype of the computation. Parameters and scores stay in float32.
+
+    Example:
+        >>> import jax
+        >>> images = jax.random.normal(jax.random.key(0), (2, 32, 32, 3))
+        >>> (tokens, offset), _ = Tokenizer(16).init_with_output(jax.random.key(1), images)
+        >>> tokens.shape, offset.shape
+        ((2, 8, 8, 16), (2, 2))
+    """
+
+    features: int
+    patch: int | Pair = 4
+    policy: GridPolicy = GridPolicy()
+    dtype: DTypeLike = jnp.float32
+
+    def __call__(
+        self, images: Map, offset: Offset | None = None
+    ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
+        """Returns the tokens and their grid's offset in pixels. A given offset is used as it is."""
+        kernel, bias = self._weights(images)
+        adaptive = self.policy.adaptive_tokens
+        patches, offset = cut_patches(
+            self, images, kernel, offset, self.policy, adaptive=adaptive, fill="reflect"
+        )
+        patches = einops.rearrange(patches, "b h w p q c -> b h w (p q c)").astype(self.dtype)
+        tokens = patches @ kernel.reshape(-1, self.features).astype(self.dtype)
+        return tokens + bias.astype(self.dtype)[None, None, None], offset
+
+    def centring_offset(self, images: Map, stride: int) -> Offset:
+        """The offset that centres the strongest response, where `stride` does not divide.
+
+        It is zero along open axes and along the axes that `stride` divides.
+        """
+        kernel, _ = self._weights(images)
+        rows, columns = (
+            stride if wraps and length % stride else 1
+            for length, wraps in zip(
+                extent(images), circular_axes(self.policy.boundary), strict=True
+            )
+        )
+        scored = kernel[..., : self.policy.score_channels]
+        selection = ops.select_patch_offset(
+            images, scored, (rows, columns), boundary=self.policy.boundary
+        )
+        return record(self, selection, "centring")
+
+    @nn.compact
+    def _weights(self, images: Map) -> tuple[Array, Array]:
+        check_floating(images)
+        channels = images.shape[-1]
+        if self.has_variable("params", "kernel"):
+            expected = self.get_variable("params", "kernel").shape[2]
+            if channels != expected:
+                raise UsageError(
+                    f"Expected images of shape (batch, height, width, {expected}), as when the "
+                    f"parameters were made, got {images.shape}."
+                )
+        shape = (*as_pair("patch", self.patch), channels, self.features)
+        kernel = self.param("kernel", _kernel_init, shape, jnp.float32)
+        return kernel, self.param("bias", _bias_init, (self.features,), jnp.float32)

@@ -1,0 +1,27 @@
+"""Pure functions on `(batch, height, width, channels)` arrays.
+
+An *offset* is an int32 array `(batch, 2)`, row then column: the position that becomes the first.
+A *boundary* is `"circular"` or `"open"`, for both axes or as a pair.
+"""
+
+from shiftjax.ops.anchoring import anchor, unanchor
+from shiftjax.ops.filtering import low_pass
+from shiftjax.ops.patches import patchify, select_patch_offset
+from shiftjax.ops.positions import relative_position_index
+from shiftjax.ops.selection import Selection, select_offset
+from shiftjax.ops.shifting import shift
+from shiftjax.ops.windows import Windows, select_window_offset
+
+__all__ = [
+    "Selection",
+    "Windows",
+    "anchor",
+    "low_pass",
+    "patchify",
+    "relative_position_index",
+    "select_offset",
+    "select_patch_offset",
+    "select_window_offset",
+    "shift",
+    "unanchor",
+]

@@ -1,0 +1,89 @@
+"""The anchor: a canonical position for each image, found in integer arithmetic."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from shiftjax.ops.arrays import Offset, as_offset, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.shifting import shift
+
+
+def anchor(
+    images: Shaped[Array, "batch height width channels"], *, boundary: Boundary = "circular"
+) -> tuple[Shaped[Array, "batch height width channels"], Offset]:
+    """Rolls each image so that all its circular shifts become the same array, bit for bit.
+
+    Every position gets a 64-bit hash of the whole image as seen from there, and the largest
+    becomes the origin. Short of a hash collision, positions tie only in an image that equals a
+    shift of itself, and then they give the same array.
+
+    This makes any network invariant to circular shifts and does nothing for real ones. It is a
+    tie-breaker for networks that are equivariant without it.
+
+    Args:
+        images: Maps of any dtype.
+        boundary: Only circular axes are rolled.
+
+    Returns:
+        The rolled images, and the offset that `unanchor` takes.
+
+    Example:
+        >>> x = jnp.arange(12.0).reshape(1, 3, 4, 1)
+        >>> anchored, offset = anchor(x)
+        >>> bool((anchor(jnp.roll(x, (1, 2), axis=(1, 2)))[0] == anchored).all())
+        True
+        >>> bool((unanchor(anchored, offset) == x).all())
+        True
+    """
+    extent(images)
+    words = _words(jax.lax.stop_gradient(jnp.asarray(images)))
+    axes = tuple(axis + 1 for axis, wraps in enumerate(circular_axes(boundary)) if wraps)
+    # Two 32-bit hashes, because JAX has no 64-bit integers by default.
+    high, low = (_hash_views(words, axes, seed) for seed in (0x243F6A88, 0x13198A2E))
+
+    batch, rows, columns = high.shape
+    high, low = (hashes.reshape(batch, rows * columns) for hashes in (high, low))
+    leads = high == jnp.max(high, axis=1, keepdims=True)
+    origin = jnp.argmax(jnp.where(leads, jnp.maximum(low, 1), 0), axis=1)
+    offset = jnp.stack(jnp.divmod(origin, columns), axis=1).astype(jnp.int32)
+    return shift(images, offset), offset
+
+
+def unanchor(
+    x: Shaped[Array, "batch height width channels"], offset: Offset
+) -> Shaped[Array, "batch height width channels"]:
+    """Returns a dense output, of the anchored image's size, to the caller's position."""
+    return shift(x, -as_offset(offset, len(x)))
+
+
+def _words(x: Array) -> Array:
+    """The bits of `x` as uint32, in twice the channels if its dtype has 64 bits."""
+    if x.dtype == jnp.bool_:
+        return x.astype(jnp.uint32)
+    words = jax.lax.bitcast_convert_type(x, jnp.dtype(f"uint{min(8 * x.dtype.itemsize, 32)}"))
+    return words.astype(jnp.uint32).reshape(*x.shape[:3], math.prod(words.shape[3:]))
+
+
+def _hash_views(words: Array, axes: tuple[int, ...], seed: int) -> Array:
+    """Hashes each image as seen from every position on `axes`. Other axes shrink to length 1."""
+    # A word's place along the other axes salts it, so that summing them loses no order.
+    others = tuple(axis for axis in (1, 2, 3) if axis not in axes)
+    places = [length if axis in others else 1 for axis, length in enumerate(words.shape)]
+    salt = _scramble(jnp.arange(math.prod(places), dtype=jnp.uint32) + jnp.uint32(seed))
+    salted = _scramble(words ^ salt.reshape(places))
+    hashes = jnp.sum(salted, axis=others, keepdims=True, dtype=jnp.uint32)[..., 0]
+    for axis in axes:
+        for doubling in range((hashes.shape[axis] - 1).bit_length()):
+            further = jnp.roll(hashes, -(2**doubling), axis)
+            hashes = _scramble(hashes * jnp.uint32(0x9E3779B1) + further + jnp.uint32(seed))
+    return hashes
+
+
+def _scramble(x: Array) -> Array:
+    """A bijection of uint32 in which every bit affects every other: MurmurHash3's finalizer."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -1,0 +1,58 @@
+"""What lies beyond the edge of a map."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from shiftjax.errors import UsageError, unknown
+from shiftjax.ops.arrays import Pair, extent
+
+Boundary: TypeAlias = str | Sequence[str]
+Axes: TypeAlias = tuple[bool, bool]
+
+_BOUNDARIES = ("circular", "open")
+
+
+def boundary_pair(boundary: Boundary) -> tuple[str, str]:
+    """Returns the boundary of the rows' axis and that of the columns' axis."""
+    pair = (boundary, boundary) if isinstance(boundary, str) else boundary
+    if not isinstance(pair, Sequence) or len(pair) != 2:
+        raise UsageError(
+            f"boundary must be 'circular', 'open' or a pair of them, got {boundary!r}."
+        )
+    for name in pair:
+        if name not in _BOUNDARIES:
+            raise unknown("boundary", name, _BOUNDARIES)
+    return pair[0], pair[1]
+
+
+def circular_axes(boundary: Boundary) -> Axes:
+    """Tells for each axis whether it wraps."""
+    rows, columns = boundary_pair(boundary)
+    return rows == "circular", columns == "circular"
+
+
+def open_axes(boundary: Boundary) -> Axes:
+    """Tells for each axis whether it ends."""
+    rows, columns = circular_axes(boundary)
+    return not rows, not columns
+
+
+def wrap_end(x: Array, kernel: Pair, boundary: Boundary) -> Array:
+    """Extends the circular axes so that a kernel fits at every position."""
+    rows, columns = (
+        (0, size - 1 if wraps else 0)
+        for size, wraps in zip(kernel, circular_axes(boundary), strict=True)
+    )
+    return jnp.pad(x, ((0, 0), rows, columns, (0, 0)), mode="wrap")
+
+
+def pad_to_multiple(x: Array, multiple: Pair, axes: Axes = (True, True)) -> Array:
+    """Appends zeros to the given axes until `multiple` divides them."""
+    rows, columns = (
+        -length % size if padded else 0
+        for length, size, padded in zip(extent(x), multiple, axes, strict=True)
+    )
+    return jnp.pad(x, ((0, 0), (0, rows), (0, columns), (0, 0))) if rows or columns else x

@@ -1,0 +1,126 @@
+"""The choice of an offset, which every adaptive layer makes in the same way."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import einops
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from shiftjax.errors import UsageError, unknown
+from shiftjax.ops.arrays import Pair, as_pair, extent, widen
+from shiftjax.ops.boundaries import Boundary, circular_axes
+
+Score: TypeAlias = Callable[[Array], Array]
+Criterion: TypeAlias = str | Score
+
+
+class Selection(NamedTuple):
+    """A choice of grid for each example.
+
+    Attributes:
+        offset: The winning offset, int32 `(batch, 2)`.
+        margin: The winner's lead over the runner-up, relative to its score, `(batch,)`. It is zero
+            for a tie and infinite where there was one candidate.
+    """
+
+    offset: Array
+    margin: Array
+
+
+def _peak(responses: Array) -> Array:
+    return jnp.sqrt(jnp.max(jnp.sum(jnp.square(responses), axis=-1)))
+
+
+def _l2(responses: Array) -> Array:
+    return jnp.sqrt(jnp.sum(jnp.square(responses)))
+
+
+_CRITERIA = {"peak": _peak, "l2": _l2}
+
+
+def scoring_function(criterion: Criterion) -> Score:
+    """Looks up a criterion by name. A function stands for itself."""
+    if callable(criterion):
+        return criterion
+    if not isinstance(criterion, str) or criterion not in _CRITERIA:
+        raise unknown("criterion", criterion, _CRITERIA)
+    return _CRITERIA[criterion]
+
+
+def select_offset(
+    responses: Float[Array, "batch height width channels"],
+    stride: int | Pair,
+    *,
+    boundary: Boundary = "circular",
+    criterion: Criterion = "peak",
+) -> Selection:
+    """Chooses for each example the offset whose grid responds most strongly.
+
+    `offset = argmax over (m, n) of F(responses[m::stride, n::stride])`, in float32 or wider and
+    without a gradient. Of tied offsets the first wins, and zero is the first.
+
+    | Axis | Offsets |
+    |---|---|
+    | circular | 0 to `stride - 1` |
+    | circular, not divided by `stride` | any: the one that brings the best position to the centre |
+    | open | `stride` offsets centred on zero, scored on equally many responses each |
+    | open, with fewer responses than `stride` | zero |
+
+    Args:
+        responses: The response of the patch that starts at each position. Along an open axis,
+            give only the patches that lie wholly inside the map.
+        stride: The spacing of the grid.
+        boundary: Whether each axis wraps.
+        criterion: F. `"peak"` is the largest ℓ2 norm of one response and `"l2"` the norm of all.
+            A function takes one grid `(rows, columns, channels)` to a scalar, and must not depend
+            on circular shifts of that grid.
+
+    Example:
+        >>> responses = jnp.zeros((1, 8, 8, 1)).at[0, 5, 3].set(1.0)
+        >>> select_offset(responses, 4).offset.tolist()
+        [[1, 3]]
+        >>> select_offset(responses, 4, boundary="open").offset.tolist()
+        [[1, -1]]
+    """
+    score = scoring_function(criterion)
+    axes = zip(extent(responses), as_pair("stride", stride), circular_axes(boundary), strict=True)
+    rows, columns = (_candidates(*axis) for axis in axes)
+
+    height, width = extent(responses)
+    responses = responses[:, : height - height % len(rows), : width - width % len(columns)]
+    grids = einops.rearrange(
+        widen(jax.lax.stop_gradient(responses)),
+        "b (h m) (w n) c -> b (m n) h w c",
+        m=len(rows),
+        n=len(columns),
+    )
+    scores = jax.lax.stop_gradient(jax.vmap(jax.vmap(score))(grids))
+    if scores.ndim != 2:
+        raise UsageError(f"A criterion must return a scalar, got shape {scores.shape[2:]}.")
+
+    winner = jnp.argmax(scores, axis=1)
+    row, column = jnp.divmod(winner, len(columns))
+    offset = jnp.stack([jnp.asarray(rows)[row], jnp.asarray(columns)[column]], axis=1)
+    return Selection(offset, _margin(widen(scores), winner))
+
+
+def _candidates(length: int, stride: int, circular: bool) -> np.ndarray:
+    """The offsets to try along one axis, in the order of their first responses."""
+    if circular and length % stride:
+        return (np.arange(length, dtype=np.int32) - length // 2) % length
+    if circular:
+        return np.arange(stride, dtype=np.int32)
+    if length < stride:
+        return np.zeros(1, np.int32)
+    # An even stride leans negative: the padding is at the far end, so that loses less content.
+    return (np.arange(stride, dtype=np.int32) + stride // 2) % stride - stride // 2
+
+
+def _margin(scores: Array, winner: Array) -> Array:
+    best = jnp.max(scores, axis=1)
+    is_winner = jnp.arange(scores.shape[1])[None] == winner[:, None]
+    lead = best - jnp.max(jnp.where(is_winner, -jnp.inf, scores), axis=1)
+    return lead / jnp.maximum(jnp.abs(best), jnp.finfo(best.dtype).tiny)

@@ -1,0 +1,108 @@
+"""The per-example shift that every layer uses."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from shiftjax.errors import unknown
+from shiftjax.ops.arrays import Offset, Pair, as_offset, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes, open_axes, pad_to_multiple
+
+_FILLS = ("zeros", "reflect")
+
+
+def shift(
+    x: Shaped[Array, "batch height width channels"],
+    offset: Offset,
+    *,
+    boundary: Boundary = "circular",
+    fill: str = "zeros",
+) -> Shaped[Array, "batch height width channels"]:
+    """Moves each example so that its offset becomes the first position.
+
+    `out[b, i, j] = x[b, i + offset[b, 0], j + offset[b, 1]]`, which on circular axes is
+    `jnp.roll` by minus the offset.
+
+    Args:
+        x: The maps to move.
+        offset: Any integers, `(batch, 2)`, or `(1, 2)` to move all examples alike.
+        boundary: Whether each axis wraps.
+        fill: What enters along an open axis: `"zeros"` or `"reflect"`.
+
+    Example:
+        >>> x = jnp.arange(4).reshape(1, 1, 4, 1)
+        >>> shift(x, jnp.array([[0, 1]])).ravel().tolist()
+        [1, 2, 3, 0]
+        >>> shift(x, jnp.array([[0, 1]]), boundary="open", fill="reflect").ravel().tolist()
+        [1, 2, 3, 2]
+    """
+    if fill not in _FILLS:
+        raise unknown("fill", fill, _FILLS)
+    height, width = extent(x)
+    x, offset = jnp.asarray(x), as_offset(offset, len(x))
+    wrap_rows, wrap_columns = circular_axes(boundary)
+    if wrap_rows and wrap_columns:
+        return _roll(x, offset)
+
+    rows, columns = _positions(x, offset)
+    if fill == "reflect":
+        return _take(
+            x,
+            rows % height if wrap_rows else _reflect(rows, height),
+            columns % width if wrap_columns else _reflect(columns, width),
+        )
+    row_inside = wrap_rows | ((rows >= 0) & (rows < height))
+    column_inside = wrap_columns | ((columns >= 0) & (columns < width))
+    inside = row_inside[:, :, None, None] & column_inside[:, None, :, None]
+    return jnp.where(inside, _roll(x, offset), jnp.zeros((), x.dtype))
+
+
+def align(
+    x: Array, offset: Offset | None, cell: Pair, boundary: Boundary, *, fill: str | None
+) -> Array:
+    """Shifts `x` by `offset` and pads it with zeros to a whole number of cells.
+
+    An open axis is padded first, so that the padding stays at the true border. A circular axis is
+    padded last, so that it wraps at its true length. With `fill=None` open axes wrap too.
+    """
+    x = pad_to_multiple(x, cell, open_axes(boundary))
+    if offset is not None:
+        x = shift(x, offset) if fill is None else shift(x, offset, boundary=boundary, fill=fill)
+    return pad_to_multiple(x, cell)
+
+
+def _positions(x: Array, offset: Array) -> tuple[Array, Array]:
+    height, width = extent(x)
+    return offset[:, :1] + jnp.arange(height)[None], offset[:, 1:] + jnp.arange(width)[None]
+
+
+def _reflect(positions: Array, length: int) -> Array:
+    period = max(2 * (length - 1), 1)
+    return jnp.minimum(positions % period, -positions % period)
+
+
+def _take(x: Array, rows: Array, columns: Array) -> Array:
+    # Unlike indexing with arange(batch), this needs no communication on a sharded batch.
+    batch, height, width, channels = x.shape
+    index = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), height * width, 1)
+    flat = x.reshape(batch, height * width, channels)
+    return jnp.take_along_axis(flat, index, axis=1, mode="promise_in_bounds").reshape(x.shape)
+
+
+def _roll(x: Array, offset: Array) -> Array:
+    height, width = extent(x)
+
+    def roll(x: Array, offset: Array) -> Array:
+        rows, columns = _positions(x, offset)
+        return _take(x, rows % height, columns % width)
+
+    if not jnp.issubdtype(x.dtype, jnp.inexact):
+        return roll(x, offset)
+    # The transpose of a roll is the opposite roll, so the gradient needs no scatter. Posing the
+    # roll as a linear solve tells JAX so and, unlike custom_vjp, keeps forward mode working.
+    return jax.lax.custom_linear_solve(
+        lambda y: roll(y, -offset),
+        x,
+        solve=lambda _, y: roll(y, offset),
+        transpose_solve=lambda _, y: roll(y, -offset),
+    )
