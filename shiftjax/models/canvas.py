@@ -1,0 +1,82 @@
+"""The way from the caller's image to the canvas that a backbone works on, and back."""
+
+from collections.abc import Callable
+
+import flax.struct
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from shiftjax import ops
+from shiftjax.errors import UsageError
+from shiftjax.layers import GridPolicy
+from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent
+from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
+
+
+class Level(flax.struct.PyTreeNode):
+    """One level of a feature pyramid.
+
+    Token (i, j) starts at pixel `offset + stride * (i, j)`, wrapped along circular axes.
+
+    Attributes:
+        tokens: `(batch, rows, columns, width)`, with the image's size over the stride, rounded up.
+        offset: The pixel where the first token starts, int32 `(batch, 2)`.
+        stride: The pixels from one token to the next.
+    """
+
+    tokens: Array
+    offset: Array
+    stride: int = flax.struct.field(pytree_node=False)
+
+
+def to_canvas(
+    images: Map, policy: GridPolicy, stride: int, centring_offset: Callable[[Map, int], Offset]
+) -> tuple[Map, Offset]:
+    """Checks and anchors the images, and pads their circular axes to a multiple of `stride`.
+
+    Padding cuts the circle open. To cut every shift of an image at the same place, its strongest
+    response is moved to the centre first.
+
+    Args:
+        images: The caller's images.
+        policy: The model's policy.
+        stride: The model's total stride.
+        centring_offset: Finds the strongest response, as `Tokenizer.centring_offset` does.
+
+    Returns:
+        The canvas, and the position of its first pixel in the caller's images.
+    """
+    check_images(images, stride)
+    canvas, origin = jnp.asarray(images), jnp.zeros((len(images), 2), jnp.int32)
+    if policy.anchored:
+        canvas, origin = ops.anchor(canvas, boundary=policy.boundary)
+
+    circular = circular_axes(policy.boundary)
+    cut_open = any(wraps and n % stride for wraps, n in zip(circular, extent(images), strict=True))
+    if cut_open and policy.adaptive_tokens:
+        offset = centring_offset(canvas, stride)
+        canvas, origin = ops.shift(canvas, offset), origin + offset
+    return pad_to_multiple(canvas, (stride, stride), circular), origin
+
+
+def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) -> Level:
+    """Drops the tokens of a level that cover only padding, and locates it in the caller's image."""
+    rows, columns = (-(-length // level.stride) for length in size)
+    offset = origin + level.offset
+    circular = jnp.array([circular_axes(policy.boundary)])
+    offset = jnp.where(circular, offset % jnp.array([size], jnp.int32), offset)
+    return Level(level.tokens[:, :rows, :columns], offset, level.stride)
+
+
+def check_images(images: Array, stride: int) -> None:
+    """Raises unless a model of this total stride can take `images`."""
+    check_floating(images)
+    height, width = extent(images)
+    if min(height, width) >= stride:
+        return
+    channels_first = height < stride <= min(width, images.shape[-1])
+    raise UsageError(
+        f"Expected images of shape (batch, height, width, channels), at least {stride}×{stride}, "
+        f"got {images.shape}."
+        + (" If channels come first, use images.transpose(0, 2, 3, 1)." if channels_first else "")
+    )
