@@ -1,0 +1,148 @@
+"""A-WSA and A-RPE against the reference."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shiftjax import layers, ops
+from tests.reference import attention
+from tests.reference.harness import (
+    BOUNDARIES,
+    CIRCULAR,
+    OPEN,
+    PANORAMA,
+    UPRIGHT_PANORAMA,
+    assert_close,
+    assert_offsets_vary,
+    assert_same_offsets,
+    case_id,
+    pairs,
+    random_maps,
+    random_params,
+    run,
+    wraps_of,
+)
+
+HEADS = 2
+WIDTH = 8
+
+
+def table_shape(window):
+    return (2 * window[0] - 1) * (2 * window[1] - 1), HEADS
+
+
+def check_attention(x, window, shifted, policy, offset=None):
+    """Compares the layer's output with the reference's on the same grid, and returns its offset."""
+    params = random_params(
+        {
+            "qkv": {"kernel": (WIDTH, 3 * WIDTH), "bias": (3 * WIDTH,)},
+            "positions": {"table": table_shape(window)},
+            "output": {"kernel": (WIDTH, WIDTH), "bias": (WIDTH,)},
+        }
+    )
+    layer = layers.WindowAttention(HEADS, window, shifted, policy)
+    apply = functools.partial(layer.apply, mutable="intermediates")
+    y, state = run(apply, {"params": params}, x, offset)
+    if state:
+        offset = state["intermediates"]["grid"]["selection"][0].offset
+    elif offset is None:
+        offset = np.zeros((len(x), 2), np.int32)
+
+    wraps = wraps_of(policy.boundary)
+    options = {"shifted": shifted, "circular_positions": policy.circular_positions}
+    for example, start, actual in zip(x, offset.tolist(), y, strict=True):
+        assert_close(actual, attention.attend(example, params, window, start, wraps, **options))
+    return offset
+
+
+@pytest.mark.parametrize(
+    ("boundary", "criterion", "extent", "window", "shifted"),
+    [
+        (CIRCULAR, "peak", (8, 12), (4, 4), False),
+        (CIRCULAR, "l2", (6, 9), (3, 3), True),
+        (CIRCULAR, "peak", (7, 6), (3, 4), True),
+        (CIRCULAR, "l2", (6, 7), (3, 3), False),
+        (CIRCULAR, "l2", (4, 8), (4, 4), True),  # One window spans the rows.
+        (OPEN, "peak", (9, 6), (3, 3), False),
+        (OPEN, "l2", (8, 8), (4, 4), True),
+        (OPEN, "peak", (7, 9), (3, 4), True),
+        (PANORAMA, "peak", (7, 8), (3, 4), True),
+        (PANORAMA, "l2", (8, 3), (3, 4), False),  # The window shrinks to fit the columns.
+        (UPRIGHT_PANORAMA, "peak", (7, 3), (3, 3), True),
+    ],
+    ids=case_id,
+)
+def test_adaptive_attention(boundary, criterion, extent, window, shifted):
+    x = random_maps(extent, WIDTH)
+    policy = layers.GridPolicy(boundary=boundary, criterion=criterion)
+    offset = check_attention(x, window, shifted, policy)
+
+    choices = [attention.window_offset(one, window, wraps_of(boundary), criterion) for one in x]
+    assert_same_offsets(offset, choices)
+    assert_offsets_vary(offset)
+
+
+@pytest.mark.parametrize(
+    ("extent", "shifted"), [((6, 8), False), ((7, 10), True), ((3, 8), True)], ids=case_id
+)
+def test_fixed_attention(extent, shifted):
+    x = random_maps(extent, WIDTH, batch=2)
+    assert not check_attention(x, (4, 4), shifted, layers.GridPolicy.fixed()).any()
+
+
+def test_attention_in_one_window_that_spans_the_map():
+    x = random_maps((4, 3), WIDTH, batch=2)
+    assert not check_attention(x, (4, 4), True, layers.GridPolicy()).any()
+
+
+@pytest.mark.parametrize("boundary", [CIRCULAR, OPEN], ids=case_id)
+def test_attention_at_given_offsets_beyond_one_window(boundary):
+    offset = np.int32([[0, 0], [-4, 5], [7, -3], [2, 13]])
+    x = random_maps((6, 7), WIDTH, batch=len(offset))
+    check_attention(x, (3, 4), True, layers.GridPolicy(boundary=boundary), offset)
+
+
+@given(
+    extent=pairs(1, 12),
+    window=pairs(2, 4),
+    boundary=st.sampled_from(BOUNDARIES),
+    criterion=st.sampled_from(["peak", "l2"]),
+)
+def test_window_offset(extent, window, boundary, criterion):
+    x = random_maps(extent, 2)
+    offset, _ = run(
+        lambda x: ops.select_window_offset(x, window, boundary=boundary, criterion=criterion), x
+    )
+    choices = [attention.window_offset(one, window, wraps_of(boundary), criterion) for one in x]
+    assert_same_offsets(offset, choices)
+
+
+@pytest.mark.parametrize(
+    ("boundary", "extent", "circular_positions"),
+    [
+        (CIRCULAR, (4, 5), True),
+        (CIRCULAR, (3, 2), True),
+        (CIRCULAR, (4, 10), True),
+        (CIRCULAR, (4, 5), False),
+        (PANORAMA, (4, 5), True),
+        (OPEN, (3, 5), True),
+    ],
+    ids=case_id,
+)
+def test_position_bias(boundary, extent, circular_positions):
+    window = (4, 5)
+    table = random_params(table_shape(window))
+    policy = layers.GridPolicy(boundary=boundary, circular_positions=circular_positions)
+    layer = layers.RelativePositionBias(HEADS, window, policy)
+    bias = run(lambda table: layer.apply({"params": {"table": table}}, extent), table)
+
+    wrapped = [circular_positions and wraps for wraps in wraps_of(boundary)]
+    positions = np.array(list(np.ndindex(*np.minimum(extent, window))))
+    expected = [
+        [attention.position_bias(table, window, extent, query - key, wrapped) for key in positions]
+        for query in positions
+    ]
+    np.testing.assert_array_equal(bias, np.moveaxis(expected, -1, 0))
