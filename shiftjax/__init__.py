@@ -1,3 +1,7 @@
-from shiftjax.models import create_model, list_models
+"""Shift-equivariant vision transformers in JAX and Flax linen."""
 
-__all__ = ["create_model", "list_models"]
+from shiftjax import layers, ops
+from shiftjax.models import create_model, list_models
+from shiftjax.weights import load, metadata
+
+__all__ = ["create_model", "layers", "list_models", "load", "metadata", "ops"]

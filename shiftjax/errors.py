@@ -8,13 +8,18 @@ class UsageError(ValueError):
     """Bad input, described in one line. The commands print it without a traceback."""
 
 
-def unknown(kind: str, name: object, valid: Iterable[str]) -> UsageError:
-    """Builds the error for a mistyped name, offering the nearest valid ones."""
+def unknown(
+    kind: str, name: object, valid: Iterable[str], *, listed: Iterable[str] | None = None
+) -> UsageError:
+    """Builds the error for a mistyped name, offering the nearest valid ones.
+
+    If none is near it offers them all, or those in `listed`.
+    """
     valid = list(valid)
     if nearest := difflib.get_close_matches(str(name), valid, n=3):
         hint = f"Did you mean {' or '.join(map(repr, nearest))}?"
     else:
-        hint = f"Choose from: {', '.join(valid)}."
+        hint = f"Choose from: {', '.join(listed or valid)}."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
 
 

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from shiftjax import ops
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
 from shiftjax.layers.standard import Dense, weight_init
@@ -104,8 +104,7 @@ class WindowAttention(nn.Module):
         """Attends within windows. A given offset, such as `WindowGrid`'s, is used as it is."""
         check_floating(x)
         width = x.shape[-1]
-        if width % self.num_heads:
-            raise UsageError(f"{self.num_heads} heads do not divide a width of {width}.")
+        check_heads(self.num_heads, width)
         if offset is None:
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 
@@ -122,3 +121,10 @@ class WindowAttention(nn.Module):
 
         y = einops.rearrange(weights @ v, "b w h t d -> b w t (h d)")
         return Dense(width, dtype=self.dtype, name="output")(windows.join(y, offset))
+
+
+def check_heads(num_heads: int, width: int) -> None:
+    """Raises unless the heads can share a token evenly."""
+    check_integer("num_heads", num_heads)
+    if width % num_heads:
+        raise UsageError(f"{num_heads} heads do not divide a width of {width}.")

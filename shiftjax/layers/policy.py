@@ -9,8 +9,8 @@ from shiftjax.errors import UsageError, check_integer
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
 from shiftjax.ops.selection import Criterion, scoring_function
 
-_MODULES = ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions")
-SWITCHES = (*_MODULES, "low_pass")
+MODULES = ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions")
+SWITCHES = (*MODULES, "low_pass")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class GridPolicy:
         """Whether a model with this policy anchors its input."""
         if self.anchor is not None:
             return self.anchor
-        return any(circular_axes(self.boundary)) and all(getattr(self, name) for name in _MODULES)
+        return any(circular_axes(self.boundary)) and all(getattr(self, name) for name in MODULES)
 
     def scored_part(self, kernel: Array) -> Array:
         """The features of a projection that the criterion looks at."""

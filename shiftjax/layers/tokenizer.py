@@ -81,7 +81,7 @@ class Tokenizer(nn.Module):
         check_floating(images)
         channels = images.shape[-1]
         if self.has_variable("params", "kernel"):
-            expected = self.get_variable("params", "kernel").shape[2]
+            expected = self.variables["params"]["kernel"].shape[2]
             if channels != expected:
                 raise UsageError(
                     f"Expected images of shape (batch, height, width, {expected}), as when the "

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from shiftjax.errors import UsageError, check_fraction, check_integer
 from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
+from shiftjax.layers.attention import check_heads
 from shiftjax.layers.standard import Dense, DropPath, LayerNorm, Mlp
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, extent
@@ -142,6 +143,8 @@ class Swin(nn.Module):
             )
         for count in (*self.depths, *self.num_heads):
             check_integer("Each of depths and num_heads", count)
+        for i, heads in enumerate(self.num_heads):
+            check_heads(heads, self.width << i)
         super().__post_init__()
 
 

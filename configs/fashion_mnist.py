@@ -1,0 +1,18 @@
+"""A-Swin micro on the bundled part of Fashion-MNIST. This is the default config.
+
+shiftjax train --workdir=runs/fashion
+"""
+
+from ml_collections import ConfigDict
+
+from shiftjax.training import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.model.name = "a_swin_micro"
+    config.data.name = "fashion_mnist_small"
+    config.total_steps = 1000
+    config.batch_size = 64
+    config.optimizer.learning_rate = 1e-3
+    return config

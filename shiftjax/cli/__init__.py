@@ -1,0 +1,32 @@
+"""The `shiftjax` command."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from shiftjax.errors import UsageError, unknown
+
+_COMMANDS = {"train": "Train a model, or resume training it, and evaluate it."}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: shiftjax COMMAND [--help]\n")
+        print("\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items()))
+        return 0
+    try:
+        if command not in _COMMANDS:
+            raise unknown("command", command, _COMMANDS)
+        importlib.import_module(f"shiftjax.cli.{command}").run(arguments)
+    except UsageError as error:
+        print(f"shiftjax: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"shiftjax: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("shiftjax: Interrupted.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Data sets, and the Grain pipelines that turn them into batches."""

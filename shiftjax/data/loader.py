@@ -1,0 +1,53 @@
+"""Batches for training and for evaluation."""
+
+import functools
+from collections.abc import Callable
+
+import grain
+import numpy as np
+
+from shiftjax.data.sources import Source
+from shiftjax.data.transforms import Example, decode
+from shiftjax.preprocessing import Preprocessing
+
+Batch = dict[str, np.ndarray]
+
+# Grain would buffer 500 batches, and its threads would compete with XLA's.
+_READ_OPTIONS = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+
+
+def training_batches(
+    source: Source,
+    preprocessing: Preprocessing,
+    augment: Callable[[Example, np.random.Generator], Example],
+    *,
+    batch_size: int,
+    seed: int,
+    steps: range,
+) -> grain.IterDataset:
+    """Returns the batches for `steps`. Each depends only on the seed and its step."""
+    examples = _decoded(source, preprocessing).seed(seed).shuffle().repeat().random_map(augment)
+    wanted = examples[steps.start * batch_size : steps.stop * batch_size]
+    return wanted.batch(batch_size).to_iter_dataset(_READ_OPTIONS)
+
+
+def evaluation_batches(
+    source: Source, preprocessing: Preprocessing, *, batch_size: int
+) -> grain.IterDataset:
+    """Returns every example once, in order, with its `index`.
+
+    The last batch is filled up to keep its shape, with examples whose `counts` is false.
+    """
+    examples = _decoded(source, preprocessing)
+    size = len(examples)
+
+    def example_at(index: int) -> Example:
+        return {**examples[index % size], "index": index, "counts": index < size}
+
+    indices = grain.MapDataset.range(size + -size % batch_size)
+    return indices.map(example_at).batch(batch_size).to_iter_dataset(_READ_OPTIONS)
+
+
+def _decoded(source: Source, preprocessing: Preprocessing) -> grain.MapDataset:
+    records = grain.MapDataset.source(source.records)
+    return records.map(functools.partial(decode, preprocessing=preprocessing))

@@ -1,0 +1,1 @@
+"""Accuracy, consistency under shifts, and pictures of both."""

@@ -1,0 +1,70 @@
+"""Accuracy and shift consistency of any classifier."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import jax
+import numpy as np
+
+from shiftjax import ops
+
+Classifier = Callable[[np.ndarray], jax.Array]
+Batches = Iterable[Mapping[str, np.ndarray]]
+
+_shift = jax.jit(ops.shift, static_argnames="boundary")
+
+
+def top1(classify: Classifier, batches: Batches) -> float:
+    """The percentage of unshifted images that get their true label.
+
+    Args:
+        classify: From normalised images to logits.
+        batches: As from `data.loader.evaluation_batches`.
+    """
+    return _percent(
+        (_labels(classify, batch["image"]) == batch["label"])[batch["counts"]] for batch in batches
+    )
+
+
+def consistency(
+    classify: Classifier, batches: Batches, *, boundary: str, max_shift: int, seed: int
+) -> float:
+    """The percentage of images whose two randomly shifted copies get the same label.
+
+    Args:
+        classify: From normalised images to logits.
+        batches: As from `data.loader.evaluation_batches`.
+        boundary: `"circular"` gives C-Cons. `"open"` gives S-Cons: the background, which
+            normalises to zero, enters at the border.
+        max_shift: Shifts are drawn evenly from minus this to this, along each axis.
+        seed: With an example's index, it decides the shifts.
+    """
+
+    def agreements() -> Iterator[np.ndarray]:
+        for batch in batches:
+            shifts = draw_shifts(batch["index"], max_shift=max_shift, seed=seed)
+            first, second = (
+                _labels(classify, shifted(batch["image"], offset, boundary)) for offset in shifts
+            )
+            yield (first == second)[batch["counts"]]
+
+    return _percent(agreements())
+
+
+def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray:
+    """Returns two offsets for each example, `(2, batch, 2)`, the same however it is batched."""
+    generators = (np.random.default_rng([seed, index]) for index in indices)
+    return np.stack([rng.integers(-max_shift, max_shift + 1, (2, 2)) for rng in generators], 1)
+
+
+def shifted(images: np.ndarray, offset: np.ndarray, boundary: str) -> np.ndarray:
+    """`ops.shift` from host to host, which leaves the classifier to place its input."""
+    return np.asarray(_shift(images, offset, boundary=boundary))
+
+
+def _labels(classify: Classifier, images: np.ndarray) -> np.ndarray:
+    return np.argmax(np.asarray(classify(images), np.float32), axis=-1)
+
+
+def _percent(outcomes: Iterable[np.ndarray]) -> float:
+    joined = np.concatenate(list(outcomes))
+    return 100 * int(joined.sum()) / len(joined)

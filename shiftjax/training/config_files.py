@@ -1,0 +1,56 @@
+"""Finding and running config files."""
+
+import functools
+import operator
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from shiftjax.errors import UsageError, unknown
+from shiftjax.training.config import complete, flatten
+
+DEFAULT = "fashion_mnist"
+
+
+def named_configs() -> dict[str, Path]:
+    """Returns the files of configs/, which a wheel holds inside the package."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Returns the checked config of a file or a name, with some dotted keys overridden."""
+    path = _find(spec)
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+        values = flatten(config)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        if not lines and not isinstance(error, SyntaxError | OSError):
+            raise UsageError(f"{path} needs a get_config() that returns a ConfigDict.") from error
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UsageError(f"{path}{''.join(lines[-1:])}: {cause}") from error
+
+    for key, value in (overrides or {}).items():
+        if isinstance(config, ConfigDict) and key in values:
+            # Set in place, so that values which the file derived from this one follow it.
+            *sections, name = key.split(".")
+            section = functools.reduce(operator.getitem, sections, config)
+            with section.ignore_type():
+                section[name] = value
+    return complete({**flatten(config), **(overrides or {})})
+
+
+def _find(spec: str) -> Path:
+    path, named = Path(spec).expanduser(), named_configs()
+    if path.is_file():
+        return path
+    if (name := spec.removeprefix("configs/").removesuffix(".py")) in named:
+        return named[name]
+    raise UsageError(f"{unknown('config', spec, named)} No file has that path either.")

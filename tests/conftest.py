@@ -1,0 +1,64 @@
+"""A prepared data set and a finished run, made once and shared."""
+
+import socket
+
+import pytest
+
+from shiftjax.data import sources
+from shiftjax.training.config_files import load_config
+from shiftjax.training.loop import train
+
+TINY_RUN = {
+    "model.width": 8,
+    "model.depths": (1, 1),
+    "model.num_heads": (1, 2),
+    "model.drop_path": 0.1,
+    "data.train_split": "train[:200]",
+    "data.eval_split": "test[:50]",
+    "optimizer.learning_rate": 5e-3,
+    "batch_size": 16,
+    "total_steps": 60,
+    "log_every": 10,
+    "eval_every": 30,
+    "checkpoint_every": 25,
+}
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """Holds the bundled set, prepared with every connection and look-up refused."""
+    folder, attempts = str(tmp_path_factory.mktemp("data")), []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("no network in tests")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket.socket, "connect", refuse)
+        patch.setattr(socket, "getaddrinfo", refuse)
+        sources.open_source(sources.BUNDLED, "train", folder)
+    assert attempts == []
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_overrides(data_dir):
+    return {**TINY_RUN, "data.data_dir": data_dir}
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tiny_overrides):
+    return lambda changes=None: load_config(overrides={**tiny_overrides, **(changes or {})})
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny_overrides):
+    return [f"--config.{key}={value}" for key, value in tiny_overrides.items()]
+
+
+@pytest.fixture(scope="session")
+def finished_run(tiny_config, tmp_path_factory):
+    """The folder of a finished run. Copy it before you change it."""
+    workdir = tmp_path_factory.mktemp("run")
+    train(tiny_config(), workdir)
+    return workdir

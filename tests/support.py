@@ -1,0 +1,120 @@
+"""Random weights, awkward images, and the measurement of equivariance."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shiftjax.data.fashion_mnist import read_split
+from shiftjax.layers import smallest_margin
+
+# A choice that leads by less than this may be decided by rounding, and promises nothing.
+ROUNDING = 1e-5
+# Errors are relative to the largest output. Equivariance gives about 1e-6, and a fault about 1.
+TOLERANCE = 1e-4
+CLEAR_FAILURE = 1e-2
+
+
+def noise(*shape, seed=0):
+    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+def random_variables(module, *inputs, seed=0):
+    """Variables with nothing near zero: small tables and biases would hide faults."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path, leaf):
+        values = rng.standard_normal(leaf.shape, np.float32)
+        match path[-1].key:
+            case "kernel":
+                values /= np.sqrt(leaf.size / leaf.shape[-1], dtype=np.float32)
+            case "scale":
+                values = 1 + 0.3 * values
+            case "bias":
+                values *= 0.5
+        return jnp.asarray(values)
+
+    return jax.tree.map_with_path(draw, jax.eval_shape(module.init, jax.random.key(0), *inputs))
+
+
+def every_shift(rows, columns):
+    return list(itertools.product(range(rows), range(columns)))
+
+
+def rolled(x, shift):
+    return np.roll(np.asarray(x), shift, axis=(1, 2))
+
+
+def fashion_images(count):
+    images = np.pad(read_split("test")[0][:count], ((0, 0), (2, 2), (2, 2)))
+    return images[..., None].astype(np.float32) / 64
+
+
+def patterns(height, width):
+    """Grey images on which scores tie: flat, periodic, nearly empty and repeated."""
+    rows, columns = np.indices((height, width))
+    dot, twins, even_twins = np.zeros((3, height, width))
+    dot[3, 5] = 1
+    thing = np.asarray(noise(5, 5))
+    twins[1:6, 2:7] = twins[12:17, 21:26] = thing
+    even_twins[:5, :5] = even_twins[height // 2 :, width // 2 :][:5, :5] = thing
+    images = [
+        np.zeros((height, width)),
+        np.full((height, width), 0.7),
+        rows % 2,
+        columns % 3 == 0,
+        columns // 4 % 2,
+        (rows + columns) % 2,
+        (rows // 4 + columns // 4) % 2,
+        dot,
+        twins,
+        even_twins,
+    ]
+    return np.stack(images)[..., None].astype(np.float32)
+
+
+def at_their_pixels(tokens, offset, stride, size):
+    """Puts each token where its patch starts, in an otherwise zero map of the input's size."""
+    tokens, stride = np.asarray(tokens, np.float32), np.broadcast_to(stride, 2)
+    spread = np.zeros((len(tokens), *size, tokens.shape[-1]), np.float32)
+    spread[:, :: stride[0], :: stride[1]] = tokens
+    starts = np.asarray(offset)
+    return np.stack([np.roll(x, at, axis=(0, 1)) for x, at in zip(spread, starts, strict=True)])
+
+
+def relative_errors(actual, expected):
+    """Each example's largest difference, over its largest value."""
+    actual, expected = (np.asarray(x, np.float32).reshape(len(x), -1) for x in (actual, expected))
+    return np.abs(actual - expected).max(axis=1) / np.abs(expected).max(axis=1)
+
+
+def shift_errors(function, x, shifts):
+    """Each example's worst error over `shifts`.
+
+    `function` returns a list of arrays. Maps must move with the input, and vectors must stay.
+    """
+    expected = function(jnp.asarray(x))
+    errors = [
+        relative_errors(output, rolled(original, shift) if original.ndim == 4 else original)
+        for shift in shifts
+        for output, original in zip(function(jnp.asarray(rolled(x, shift))), expected, strict=True)
+    ]
+    return np.max(errors, axis=0)
+
+
+def with_margin(module, method=None):
+    """`module.apply`, with each example's narrowest win, which is infinite if none is chosen."""
+
+    def apply(variables, x):
+        output, state = module.apply(variables, x, mutable="intermediates", method=method)
+        return output, smallest_margin(state) if state else jnp.full(len(x), jnp.inf)
+
+    return apply
+
+
+def decided(margins, *, at_least=0.75):
+    """Marks the examples that promise 3 covers, and insists that they are most of them."""
+    covered = np.asarray(margins) > ROUNDING
+    assert covered.mean() >= at_least, f"only {covered.mean():.1%} are decided: {margins}"
+    return covered
