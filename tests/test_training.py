@@ -65,7 +65,7 @@ def test_resumed_run_ends_on_the_same_bits(finished_run, run_copy, tiny_config, 
     results = train(tiny_config({"log_every": 7, "eval_every": 0}), run_copy)
 
     progress = capsys.readouterr().err
-    assert "25/60" in progress
+    assert "resume from step 25" in progress
     assert "images/s" in progress
     assert results == read_results(finished_run)
     chex.assert_trees_all_equal(shiftjax.load(run_copy)[1], shiftjax.load(finished_run)[1])

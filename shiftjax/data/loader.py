@@ -1,6 +1,7 @@
 """Batches for training and for evaluation."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import grain
@@ -14,6 +15,8 @@ Batch = dict[str, np.ndarray]
 
 # Grain would buffer 500 batches, and its threads would compete with XLA's.
 _READ_OPTIONS = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+# A set that fits in this is decoded once. Beside a small model, decoding is a real share of a step.
+_CACHE_BYTES = 256 * 2**20
 
 
 def training_batches(
@@ -49,5 +52,9 @@ def evaluation_batches(
 
 
 def _decoded(source: Source, preprocessing: Preprocessing) -> grain.MapDataset:
-    records = grain.MapDataset.source(source.records)
-    return records.map(functools.partial(decode, preprocessing=preprocessing))
+    def example_at(index: int) -> Example:
+        return decode(source.records[index], preprocessing)
+
+    size = len(source.records)
+    is_small = 4 * size * math.prod(preprocessing.shape) <= _CACHE_BYTES
+    return grain.MapDataset.range(size).map(functools.cache(example_at) if is_small else example_at)

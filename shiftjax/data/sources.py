@@ -1,6 +1,9 @@
 """Labelled images from TFDS, read without TensorFlow and without the network."""
 
+import contextlib
 import dataclasses
+import io
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,9 +53,12 @@ def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
 
 def _prepare_bundled(data_dir: str | None) -> tfds.core.DatasetBuilder:
     builder = FashionMnistSmall(data_dir=data_dir, file_format="array_record")
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
+    if not builder.is_prepared():
+        print(f"Unpacking {BUNDLED} into {builder.data_dir}", file=sys.stderr, flush=True)
+        offline = tfds.download.DownloadConfig(try_download_gcs=False)
+        # TFDS would announce a download, and there is none.
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            builder.download_and_prepare(download_config=offline)
     return builder
 
 

@@ -1,5 +1,7 @@
 """A-WSA and A-RPE: attention within windows."""
 
+import functools
+
 import einops
 import flax.linen as nn
 import jax
@@ -11,7 +13,7 @@ from shiftjax import ops
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
-from shiftjax.layers.standard import Dense, weight_init
+from shiftjax.layers.standard import Initializer, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes
 
@@ -50,18 +52,20 @@ class RelativePositionBias(nn.Module):
         num_heads: The number of attention heads.
         window: The size of a window.
         policy: Its `circular_positions` switches the wrapping on.
+        table_init: Draws B.
     """
 
     num_heads: int
     window: int | Pair = 7
     policy: GridPolicy = GridPolicy()
+    table_init: Initializer = weight_init
 
     @nn.compact
     def __call__(self, map_size: Pair) -> Float[Array, "heads tokens tokens"]:
         """Returns the bias within one window of a token map of this height and width."""
         rows, columns = as_pair("window", self.window)
         shape = ((2 * rows - 1) * (2 * columns - 1), self.num_heads)
-        table = self.param("table", weight_init, shape, jnp.float32)
+        table = self.param("table", self.table_init, shape, jnp.float32)
 
         windows = ops.Windows(map_size, self.window)
         boundary = [
@@ -83,6 +87,8 @@ class WindowAttention(nn.Module):
         shifted: Whether the grid moves on by half a window, as in every second Swin block.
         policy: Its `adaptive_windows` switches the choice on, and `circular_positions` A-RPE.
         dtype: The dtype of the computation. Parameters, scores and the softmax stay in float32.
+        kernel_init: Draws the projections.
+        table_init: Draws the position table.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -98,6 +104,8 @@ class WindowAttention(nn.Module):
     shifted: bool = False
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
+    kernel_init: Initializer = weight_init
+    table_init: Initializer = weight_init
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
@@ -109,10 +117,13 @@ class WindowAttention(nn.Module):
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 
         windows = ops.Windows(extent(x), self.window, self.policy.boundary, self.shifted)
-        qkv = Dense(3 * width, dtype=self.dtype, name="qkv")(windows.split(x, offset))
+        dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
+        qkv = dense(3 * width, name="qkv")(windows.split(x, offset))
         q, k, v = einops.rearrange(qkv, "b w t (n h d) -> n b w h t d", n=3, h=self.num_heads)
 
-        positions = RelativePositionBias(self.num_heads, self.window, self.policy, name="positions")
+        positions = RelativePositionBias(
+            self.num_heads, self.window, self.policy, self.table_init, name="positions"
+        )
         logits = widen(jnp.einsum("bwhqd,bwhkd->bwhqk", q * q.shape[-1] ** -0.5, k))
         logits += positions(extent(x))[None, None]
         if (mask := windows.mask(offset)) is not None:
@@ -120,7 +131,7 @@ class WindowAttention(nn.Module):
         weights = jax.nn.softmax(logits).astype(self.dtype)
 
         y = einops.rearrange(weights @ v, "b w h t d -> b w t (h d)")
-        return Dense(width, dtype=self.dtype, name="output")(windows.join(y, offset))
+        return dense(width, name="output")(windows.join(y, offset))
 
 
 def check_heads(num_heads: int, width: int) -> None:

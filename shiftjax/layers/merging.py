@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from shiftjax import ops
 from shiftjax.layers.policy import GridPolicy
-from shiftjax.layers.standard import LayerNorm, weight_init
+from shiftjax.layers.standard import Initializer, LayerNorm, weight_init
 from shiftjax.layers.strided import cut_patches
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
 
@@ -26,6 +26,7 @@ class PatchMerging(nn.Module):
         stride: The size of a merged group.
         policy: Its `adaptive_merging` switches the choice on, and its `low_pass` the filter.
         dtype: The dtype of the computation. Parameters and scores stay in float32.
+        kernel_init: Draws E.
 
     Example:
         >>> import jax
@@ -39,6 +40,7 @@ class PatchMerging(nn.Module):
     stride: int | Pair = 2
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
+    kernel_init: Initializer = weight_init
 
     @nn.compact
     def __call__(
@@ -48,7 +50,7 @@ class PatchMerging(nn.Module):
         check_floating(x)
         rows, columns = as_pair("stride", self.stride)
         shape = (rows * columns * x.shape[-1], self.features)
-        kernel = self.param("kernel", weight_init, shape, jnp.float32)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
         if self.policy.low_pass:
             x = ops.low_pass(x, boundary=self.policy.boundary)
 

@@ -1,15 +1,20 @@
 """The ordinary parts of a transformer, with the published models' settings in place of Flax's."""
 
 import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-weight_init = nn.initializers.normal(0.02)
+Initializer: TypeAlias = Callable[..., Array]
 
-Dense = functools.partial(nn.Dense, kernel_init=weight_init)
+weight_init = nn.initializers.normal(0.02)
+fan_in_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's default
+
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
 
 
@@ -18,12 +23,15 @@ class Mlp(nn.Module):
 
     ratio: int = 4
     dtype: DTypeLike = jnp.float32
+    kernel_init: Initializer = weight_init
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        hidden = Dense(self.ratio * x.shape[-1], dtype=self.dtype, name="expand")(x)
-        hidden = nn.gelu(hidden, approximate=False)
-        return Dense(x.shape[-1], dtype=self.dtype, name="reduce")(hidden)
+        dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
+        hidden = dense(self.ratio * x.shape[-1], name="expand")(x)
+        # On CPU this is faster than nn.gelu(approximate=False), which goes through erfc.
+        hidden = 0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))
+        return dense(x.shape[-1], name="reduce")(hidden)
 
 
 class DropPath(nn.Module):

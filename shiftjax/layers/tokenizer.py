@@ -1,7 +1,10 @@
 """A-token: from pixels to tokens."""
 
+import math
+
 import einops
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -10,14 +13,10 @@ from shiftjax import ops
 from shiftjax.errors import UsageError
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
-from shiftjax.layers.standard import weight_init
+from shiftjax.layers.standard import fan_in_init
 from shiftjax.layers.strided import cut_patches
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
-
-_kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-# With a zero bias a blank patch is a zero token, where the next LayerNorm's gradient is huge.
-_bias_init = weight_init
 
 
 class Tokenizer(nn.Module):
@@ -33,7 +32,6 @@ class Tokenizer(nn.Module):
         dtype: The dtype of the computation. Parameters and scores stay in float32.
 
     Example:
-        >>> import jax
         >>> images = jax.random.normal(jax.random.key(0), (2, 32, 32, 3))
         >>> (tokens, offset), _ = Tokenizer(16).init_with_output(jax.random.key(1), images)
         >>> tokens.shape, offset.shape
@@ -88,5 +86,8 @@ class Tokenizer(nn.Module):
                     f"parameters were made, got {images.shape}."
                 )
         shape = (*as_pair("patch", self.patch), channels, self.features)
-        kernel = self.param("kernel", _kernel_init, shape, jnp.float32)
-        return kernel, self.param("bias", _bias_init, (self.features,), jnp.float32)
+        kernel = self.param("kernel", fan_in_init, shape, jnp.float32)
+        # Not zero, or the LayerNorm that follows would erase the brightness of a flat patch.
+        bound = math.prod(shape[:-1]) ** -0.5
+        bias = self.param("bias", jax.random.uniform, (self.features,), jnp.float32, -bound, bound)
+        return kernel, bias

@@ -1,8 +1,8 @@
 """Swin Transformer (Liu et al., 2021), with fixed or adaptive grids."""
 
 import functools
-import itertools
 from collections.abc import Sequence
+from itertools import islice
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,12 +10,19 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax.errors import UsageError, check_fraction, check_integer
+from shiftjax.errors import UsageError, check_fraction, check_integer, unknown
 from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
 from shiftjax.layers.attention import check_heads
-from shiftjax.layers.standard import Dense, DropPath, LayerNorm, Mlp
+from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, extent
+
+# How kernels and position tables are drawn. The published 0.02 suits wide models and long runs. A
+# narrow model learns much sooner from larger kernels and attention that starts out positional.
+_INITIALIZERS = {
+    "published": (weight_init, weight_init),
+    "quick": (fan_in_init, nn.initializers.normal(2.0)),
+}
 
 
 class Block(nn.Module):
@@ -25,17 +32,28 @@ class Block(nn.Module):
     window: int
     shifted: bool
     drop_path: float
+    initializer: str
     policy: GridPolicy
     dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None, *, train: bool) -> Map:
-        attention = WindowAttention(
-            self.num_heads, self.window, self.shifted, self.policy, self.dtype, name="attention"
-        )
-        y = attention(LayerNorm(dtype=self.dtype, name="attention_norm")(x), offset)
+        kernel_init, table_init = _INITIALIZERS[self.initializer]
+        y = LayerNorm(dtype=self.dtype, name="attention_norm")(x)
+        y = WindowAttention(
+            num_heads=self.num_heads,
+            window=self.window,
+            shifted=self.shifted,
+            policy=self.policy,
+            dtype=self.dtype,
+            kernel_init=kernel_init,
+            table_init=table_init,
+            name="attention",
+        )(y, offset)
         x = x + DropPath(self.drop_path)(y, train=train)
-        y = Mlp(dtype=self.dtype, name="mlp")(LayerNorm(dtype=self.dtype, name="mlp_norm")(x))
+
+        y = LayerNorm(dtype=self.dtype, name="mlp_norm")(x)
+        y = Mlp(dtype=self.dtype, kernel_init=kernel_init, name="mlp")(y)
         return x + DropPath(self.drop_path)(y, train=train)
 
 
@@ -45,6 +63,7 @@ class Stage(nn.Module):
     num_heads: int
     window: int
     drop_paths: Sequence[float]
+    initializer: str
     policy: GridPolicy
     dtype: DTypeLike
 
@@ -54,17 +73,16 @@ class Stage(nn.Module):
         # and nothing would pass between windows.
         offset = WindowGrid(self.window, self.policy, name="grid")(x)
         for i, drop_path in enumerate(self.drop_paths):
-            shifted = i % 2 == 1
-            block = Block(
-                self.num_heads,
-                self.window,
-                shifted,
-                drop_path,
-                self.policy,
-                self.dtype,
+            x = Block(
+                num_heads=self.num_heads,
+                window=self.window,
+                shifted=i % 2 == 1,
+                drop_path=drop_path,
+                initializer=self.initializer,
+                policy=self.policy,
+                dtype=self.dtype,
                 name=f"block_{i}",
-            )
-            x = block(x, offset, train=train)
+            )(x, offset, train=train)
         return x
 
 
@@ -78,6 +96,7 @@ class Swin(nn.Module):
         patch: The side of a patch in pixels.
         window: The side of a window in tokens.
         drop_path: The last block's stochastic depth. It rises evenly from zero at the first.
+        initializer: `"published"`, or `"quick"` for narrow models and short runs.
         num_classes: The number of logits, or None for pooled features.
         policy: How the grids are laid.
         dtype: The dtype of the computation and the output. Parameters stay in float32.
@@ -89,6 +108,7 @@ class Swin(nn.Module):
     patch: int = 4
     window: int = 7
     drop_path: float = 0.0
+    initializer: str = "published"
     num_classes: int | None = 1000
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
@@ -99,20 +119,22 @@ class Swin(nn.Module):
         return self.patch << (len(self.depths) - 1)
 
     def setup(self) -> None:
-        policy, dtype = self.policy, self.dtype
+        initializer, policy, dtype = self.initializer, self.policy, self.dtype
+        kernel_init, _ = _INITIALIZERS[initializer]
         rates = iter(np.linspace(0, self.drop_path, sum(self.depths)).tolist())
         self.tokenizer = Tokenizer(self.width, self.patch, policy, dtype)
         self.tokenizer_norm = LayerNorm(dtype=dtype)
         self.stage = [
-            Stage(heads, self.window, tuple(itertools.islice(rates, depth)), policy, dtype)
+            Stage(heads, self.window, tuple(islice(rates, depth)), initializer, policy, dtype)
             for depth, heads in zip(self.depths, self.num_heads, strict=True)
         ]
         self.merging = [
-            PatchMerging(self.width << i, 2, policy, dtype) for i in range(1, len(self.depths))
+            PatchMerging(self.width << i, 2, policy, dtype, kernel_init)
+            for i in range(1, len(self.depths))
         ]
         self.norm = LayerNorm(dtype=dtype)
         if self.num_classes is not None:
-            self.head = Dense(self.num_classes, dtype=dtype)
+            self.head = nn.Dense(self.num_classes, dtype=dtype, kernel_init=weight_init)
 
     def __call__(self, images: Map, *, train: bool = False) -> Array:
         """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
@@ -136,6 +158,8 @@ class Swin(nn.Module):
         for name in ("width", "patch", "window"):
             check_integer(name, getattr(self, name))
         check_fraction("drop_path", self.drop_path)
+        if self.initializer not in _INITIALIZERS:
+            raise unknown("initializer", self.initializer, _INITIALIZERS)
         if np.ndim(self.depths) != 1 or np.shape(self.depths) != np.shape(self.num_heads):
             raise UsageError(
                 "depths and num_heads need one entry for each stage, "
@@ -148,7 +172,9 @@ class Swin(nn.Module):
         super().__post_init__()
 
 
-swin_micro = functools.partial(Swin, width=32, depths=(2, 2, 2), num_heads=(1, 2, 4), window=4)
+swin_micro = functools.partial(
+    Swin, width=32, depths=(2, 2, 2), num_heads=(1, 2, 4), window=4, initializer="quick"
+)
 swin_t = functools.partial(
     Swin, width=96, depths=(2, 2, 6, 2), num_heads=(3, 6, 12, 24), drop_path=0.2
 )

@@ -1,5 +1,6 @@
 """The progress bar and the TensorBoard log."""
 
+import functools
 import sys
 import time
 from collections.abc import Mapping
@@ -14,9 +15,14 @@ class Reporter:
     def __init__(self, logdir: str, name: str, steps: range, batch_size: int) -> None:
         # Purging hides what an interrupted run logged after its last checkpoint.
         self._writer = SummaryWriter(logdir, purge_step=steps.start + 1)
-        self._bar = tqdm(
+        if steps:
+            resumed = f" to resume from step {steps.start}" if steps.start else ""
+            print(f"Compiling {name}{resumed}", file=sys.stderr, flush=True)
+        # The bar starts after the first step, whose compilation would spoil the time left.
+        self._bar: tqdm | None = None
+        self._new_bar = functools.partial(
+            tqdm,
             desc=name,
-            initial=steps.start,
             total=steps.stop,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]",
             mininterval=0.1 if sys.stderr.isatty() else 10,
@@ -30,7 +36,11 @@ class Reporter:
         steps, now = step - self._step, time.perf_counter()
         throughput = steps * self._batch_size / (now - self._time)
         self._step, self._time = step, now
-        self.scalars(step, "train", {**metrics, "images_per_second": throughput})
+        self.scalars(step, "train", metrics)
+        if self._bar is None:
+            self._bar = self._new_bar(initial=step)
+            return
+        self.scalars(step, "train", {"images_per_second": throughput})
         status = f"{throughput:.0f} images/s, loss {metrics['loss']:.3f}"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(steps)
@@ -40,7 +50,8 @@ class Reporter:
             self._writer.add_scalar(f"{group}/{name}", value, step)
 
     def end_bar(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
     def close(self) -> None:
         self.end_bar()
