@@ -89,18 +89,29 @@ def relative_errors(actual, expected):
     return np.abs(actual - expected).max(axis=1) / np.abs(expected).max(axis=1)
 
 
-def shift_errors(function, x, shifts):
-    """Each example's worst error over `shifts`.
+def shift_errors(function, x, shifts, *, shifts_per_call=1):
+    """The worst error over `shifts`, for each example that is no near tie.
 
-    `function` returns a list of arrays. Maps must move with the input, and vectors must stay.
+    `function` returns a list of arrays and the margins. Maps must move with the input, and vectors
+    must stay. Several shifts can share a call, which matters to the speed of eager tests.
     """
-    expected = function(jnp.asarray(x))
-    errors = [
-        relative_errors(output, rolled(original, shift) if original.ndim == 4 else original)
-        for shift in shifts
-        for output, original in zip(function(jnp.asarray(rolled(x, shift))), expected, strict=True)
-    ]
-    return np.max(errors, axis=0)
+
+    def call(group):
+        filled = itertools.islice(itertools.cycle(group), shifts_per_call)
+        return function(jnp.asarray(np.concatenate([rolled(x, shift) for shift in filled])))
+
+    originals, margins = call([(0, 0)])
+    errors = []
+    for start in range(0, len(shifts), shifts_per_call):
+        group = shifts[start : start + shifts_per_call]
+        for outputs, original in zip(call(group)[0], originals, strict=True):
+            original = np.asarray(original)[: len(x)]
+            for output, shift in zip(
+                np.split(np.asarray(outputs), shifts_per_call), group, strict=False
+            ):
+                expected = rolled(original, shift) if original.ndim == 4 else original
+                errors.append(relative_errors(output, expected))
+    return np.max(errors, axis=0)[decided(np.asarray(margins)[: len(x)])]
 
 
 def with_margin(module, method=None):
@@ -114,7 +125,7 @@ def with_margin(module, method=None):
 
 
 def decided(margins, *, at_least=0.75):
-    """Marks the examples that promise 3 covers, and insists that they are most of them."""
+    """Marks the examples that are no near ties, and insists that they are most of them."""
     covered = np.asarray(margins) > ROUNDING
     assert covered.mean() >= at_least, f"only {covered.mean():.1%} are decided: {margins}"
     return covered

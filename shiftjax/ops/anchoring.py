@@ -1,5 +1,6 @@
 """The anchor: a canonical position for each image, found in integer arithmetic."""
 
+import functools
 import math
 
 import jax
@@ -39,16 +40,8 @@ def anchor(
         True
     """
     extent(images)
-    words = _words(jax.lax.stop_gradient(jnp.asarray(images)))
     axes = tuple(axis + 1 for axis, wraps in enumerate(circular_axes(boundary)) if wraps)
-    # Two 32-bit hashes, because JAX has no 64-bit integers by default.
-    high, low = (_hash_views(words, axes, seed) for seed in (0x243F6A88, 0x13198A2E))
-
-    batch, rows, columns = high.shape
-    high, low = (hashes.reshape(batch, rows * columns) for hashes in (high, low))
-    leads = high == jnp.max(high, axis=1, keepdims=True)
-    origin = jnp.argmax(jnp.where(leads, jnp.maximum(low, 1), 0), axis=1)
-    offset = jnp.stack(jnp.divmod(origin, columns), axis=1).astype(jnp.int32)
+    offset = _origin(jax.lax.stop_gradient(jnp.asarray(images)), axes)
     return shift(images, offset), offset
 
 
@@ -57,6 +50,19 @@ def unanchor(
 ) -> Shaped[Array, "batch height width channels"]:
     """Returns a dense output, of the anchored image's size, to the caller's position."""
     return shift(x, -as_offset(offset, len(x)))
+
+
+@functools.partial(jax.jit, static_argnames="axes")
+def _origin(images: Array, axes: tuple[int, ...]) -> Array:
+    words = _words(images)
+    # Two 32-bit hashes, because JAX has no 64-bit integers by default.
+    high, low = (_hash_views(words, axes, seed) for seed in (0x243F6A88, 0x13198A2E))
+
+    batch, rows, columns = high.shape
+    high, low = (hashes.reshape(batch, rows * columns) for hashes in (high, low))
+    leads = high == jnp.max(high, axis=1, keepdims=True)
+    origin = jnp.argmax(jnp.where(leads, jnp.maximum(low, 1), 0), axis=1)
+    return jnp.stack(jnp.divmod(origin, columns), axis=1).astype(jnp.int32)
 
 
 def _words(x: Array) -> Array:

@@ -89,6 +89,7 @@ def _take(x: Array, rows: Array, columns: Array) -> Array:
     return jnp.take_along_axis(flat, index, axis=1, mode="promise_in_bounds").reshape(x.shape)
 
 
+@jax.jit  # or each call outside jit would trace the solve anew
 def _roll(x: Array, offset: Array) -> Array:
     height, width = extent(x)
 

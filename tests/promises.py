@@ -1,0 +1,63 @@
+"""Measurements of the promises, for any model of any size."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tests import support
+
+
+def logits_and_levels(model, images):
+    return model(images), model.features(images)
+
+
+def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, shifts_per_call=1):
+    """The worst error of the logits, and of every level, for each example that is no near tie."""
+    assert not model.policy.anchored, "the anchor would make any model pass"
+    apply = variant(support.with_margin(model, logits_and_levels if levels else None))
+    apply = functools.partial(apply, support.random_variables(model, images))
+
+    def outputs(images):
+        output, margins = apply(images)
+        if not levels:
+            return [output], margins
+        size = images.shape[1:3]
+        # A few channels show a fault as well as all do, in far less memory.
+        maps = [(np.asarray(x.tokens)[..., :4], x.offset, x.stride) for x in output[1]]
+        return [output[0], *(support.at_their_pixels(*level, size) for level in maps)], margins
+
+    return support.shift_errors(outputs, images, shifts, shifts_per_call=shifts_per_call)
+
+
+def bit_identical(model, images, shifts, variant=jax.jit):
+    """Tells for each example whether its logits keep every bit under all `shifts`."""
+    apply = functools.partial(variant(model.apply), support.random_variables(model, images))
+
+    def bits(shift):
+        logits = np.asarray(apply(jnp.asarray(support.rolled(images, shift))))
+        assert logits.dtype == model.dtype
+        assert np.isfinite(logits.astype(np.float32)).all()
+        return logits.view(np.uint8)
+
+    original = bits((0, 0))
+    assert len(np.unique(original, axis=0)) > len(images) // 2, "a constant model would pass"
+    return np.all([bits(shift) == original for shift in shifts], axis=(0, 2))
+
+
+def awkward_images(height, width):
+    images = [support.patterns(height, width), support.noise(2, height, width, 1)]
+    padding = ((0, 0), (0, height - 32), (0, width - 32), (0, 0))
+    return np.concatenate([*images, np.pad(support.fashion_images(4), padding)])
+
+
+def without_gradient(model, images):
+    """The paths of the parameter arrays whose gradient is zero or not finite."""
+    loss = lambda variables: jnp.sum(model.apply(variables, images) ** 2)  # noqa: E731
+    gradients = jax.jit(jax.grad(loss))(support.random_variables(model, images))
+    return [
+        jax.tree_util.keystr(path)
+        for path, gradient in jax.tree.leaves_with_path(jax.device_get(gradients))
+        if not (np.isfinite(gradient).all() and np.abs(gradient).max() > 1e-6)
+    ]

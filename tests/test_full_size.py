@@ -1,0 +1,67 @@
+"""The promises at the published sizes."""
+
+import numpy as np
+import pytest
+
+from shiftjax import create_model
+from shiftjax.layers.policy import MODULES
+from tests import promises, support
+
+pytestmark = pytest.mark.slow
+
+SHIFTS = [(1, 0), (0, 3), (37, -110)]
+
+
+def test_every_offset_without_the_anchor():
+    model = create_model("a_swin_t", anchor=False)
+    # Every offset of the total stride, moved on by whole strides to meet every window offset too.
+    shifts = np.array(support.every_shift(32, 32))
+    shifts += 32 * (shifts[:, ::-1] % 7)
+    assert all(len(set(along_axis)) == 224 for along_axis in shifts.T)
+    errors = promises.unanchored_errors(model, support.noise(1, 224, 224, 3), shifts)
+    assert errors.max() < support.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "criterion"),
+    [
+        ("a_swin_t", (224, 224), "l2"),
+        ("a_swin_t", (112, 112), "peak"),
+        ("a_swin_t", (192, 640), "peak"),
+        ("a_swin_t", (512, 512), "peak"),
+        ("a_swin_t", (225, 225), "peak"),
+        ("a_swin_s", (224, 224), "peak"),
+        ("a_swin_b", (224, 224), "peak"),
+    ],
+)
+def test_other_sizes_without_the_anchor(name, size, criterion):
+    model = create_model(name, anchor=False, criterion=criterion)
+    errors = promises.unanchored_errors(model, support.noise(8, *size, 3), SHIFTS)
+    assert errors.max() < support.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"),
+    [((224, 224), "float32"), ((224, 224), "bfloat16"), ((112, 225), "float32")],
+)
+def test_bit_identical_with_the_anchor(size, dtype):
+    model = create_model("a_swin_t", dtype=dtype)
+    assert promises.bit_identical(model, promises.awkward_images(*size), SHIFTS).all()
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_control_with_one_module_off(module):
+    model = create_model("a_swin_t", **{module: False})
+    errors = promises.unanchored_errors(model, support.noise(4, 224, 224, 3), SHIFTS)
+    assert errors.min() > support.CLEAR_FAILURE
+
+
+def test_control_the_baseline_is_not_invariant():
+    images = support.noise(4, 224, 224, 3)
+    errors = promises.unanchored_errors(create_model("swin_t"), images, SHIFTS, levels=False)
+    assert errors.min() > support.CLEAR_FAILURE
+
+
+@pytest.mark.parametrize("name", ["swin_t", "a_swin_t"])
+def test_every_parameter_gets_a_gradient(name):
+    assert promises.without_gradient(create_model(name), support.noise(1, 224, 224, 3)) == []

@@ -1,0 +1,112 @@
+"""Each layer alone moves with its input, and its fixed-grid twin does not."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import parameterized
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention
+from tests import support
+
+partial = functools.partial
+
+
+def sum_of_cubes(responses):
+    return jnp.sum(jnp.abs(responses) ** 3)
+
+
+# The layer, the size of its input, its period, and the switch that makes it equivariant.
+CASES = {
+    "tokens": (partial(Tokenizer, 12, 4), (12, 16), (4, 4), "adaptive_tokens"),
+    "oblong_tokens": (partial(Tokenizer, 12, (3, 5)), (12, 15), (3, 5), "adaptive_tokens"),
+    "merging": (partial(PatchMerging, 12, 2), (12, 16), (2, 2), "adaptive_merging"),
+    "merging_by_3": (partial(PatchMerging, 12, 3), (12, 15), (3, 3), "adaptive_merging"),
+    "windows": (partial(WindowAttention, 2, 4), (12, 16), (4, 4), "adaptive_windows"),
+    "shifted_windows": (partial(WindowAttention, 2, 3, True), (12, 15), (3, 3), "adaptive_windows"),
+    "uneven_windows": (partial(WindowAttention, 2, 3, True), (6, 7), (3, 7), "adaptive_windows"),
+    "one_window": (partial(WindowAttention, 2, 5, True), (4, 5), (4, 5), "circular_positions"),
+    "column_of_windows": (partial(WindowAttention, 2, 3), (6, 3), (3, 3), "circular_positions"),
+}
+EVERY_CASE = [(name, name) for name in CASES]
+CHANNELS = 6
+
+
+def layer_errors(layer, size, shifts, variant=jax.jit, x=None):
+    x = support.noise(16, *size, CHANNELS) if x is None else x
+    apply = partial(variant(support.with_margin(layer)), support.random_variables(layer, x))
+
+    def dense_output(x):
+        output, margins = apply(x)
+        if not isinstance(layer, WindowAttention):
+            stride = layer.patch if isinstance(layer, Tokenizer) else layer.stride
+            output = support.at_their_pixels(*output, stride, size)
+        return [output], margins
+
+    return support.shift_errors(dense_output, x, shifts, shifts_per_call=8)
+
+
+class LayerEquivarianceTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    @parameterized.named_parameters(EVERY_CASE)
+    def test_every_offset(self, case):
+        build, size, period, _ = CASES[case]
+        for criterion in ("peak", "l2"):
+            layer = build(policy=GridPolicy(criterion=criterion))
+            errors = layer_errors(layer, size, support.every_shift(*period), self.variant)
+            assert errors.max() < support.TOLERANCE, criterion
+
+    @chex.variants(with_jit=True, without_jit=True)
+    @parameterized.named_parameters(EVERY_CASE)
+    def test_control_fixed_twin_fails(self, case):
+        build, size, period, switch = CASES[case]
+        twin = build(policy=GridPolicy(**{switch: False}))
+        errors = layer_errors(twin, size, support.every_shift(*period), self.variant)
+        assert errors.min() > support.CLEAR_FAILURE
+
+    @parameterized.parameters("tokens", "merging", "shifted_windows", "one_window")
+    def test_panorama_along_its_circular_axis_only(self, case):
+        build, size, period, _ = CASES[case]
+        layer = build(policy=GridPolicy(boundary=("open", "circular")))
+        along = layer_errors(layer, size, support.every_shift(1, period[1]))
+        across = layer_errors(layer, size, [(1, 0)])
+        assert along.max() < support.TOLERANCE
+        assert across.min() > support.CLEAR_FAILURE
+
+    @parameterized.parameters("tokens", "merging", "windows")
+    def test_scoring_function_of_the_users_own(self, case):
+        build, size, period, _ = CASES[case]
+        layer = build(policy=GridPolicy(criterion=sum_of_cubes))
+        errors = layer_errors(layer, size, support.every_shift(*period))
+        assert errors.max() < support.TOLERANCE
+
+
+@given(
+    kind=st.sampled_from(
+        [partial(Tokenizer, 9), partial(PatchMerging, 9), partial(WindowAttention, 2)]
+    ),
+    stride=st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    size=st.tuples(st.integers(5, 14), st.integers(5, 14)),
+    criterion=st.sampled_from(["peak", "l2"]),
+    shifts=st.lists(st.tuples(st.integers(-30, 30), st.integers(-30, 30)), min_size=4, max_size=4),
+)
+def test_any_size_stride_and_shift(kind, stride, size, criterion, shifts):
+    layer = kind(stride, policy=GridPolicy(criterion=criterion))
+    assert layer_errors(layer, size, shifts).max() < support.TOLERANCE
+
+
+def test_open_tokenizer_follows_a_real_shift():
+    """An object on a flat background gives the same tokens, wherever it stands."""
+    images = np.zeros((4, 24, 24, 1), np.float32)
+    images[:, 8:14, 8:14] = support.noise(4, 6, 6, 1)
+
+    def errors(**options):
+        layer = Tokenizer(8, 4, GridPolicy(boundary="open", **options))
+        return layer_errors(layer, (24, 24), support.every_shift(4, 4), x=images)
+
+    assert errors().max() < support.TOLERANCE
+    assert errors(adaptive_tokens=False).min() > support.CLEAR_FAILURE

@@ -1,0 +1,204 @@
+"""The registry, and what a model does with its options and its input."""
+
+import dataclasses
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+from shiftjax import create_model, list_models
+from shiftjax.errors import UsageError
+from shiftjax.layers import smallest_margin
+from shiftjax.layers.policy import MODULES
+from tests import promises, support
+
+
+def shapes(model, *image_shape):
+    """The shapes of the output and of the parameters, by path."""
+    images = jax.ShapeDtypeStruct(image_shape, jnp.float32)
+    output, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), images)
+    assert list(variables) == ["params"]
+    params = traverse_util.flatten_dict(variables["params"], sep="/")
+    return output.shape, {path: leaf.shape for path, leaf in params.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("swin_t", 28_288_354), ("swin_s", 49_606_258), ("swin_b", 87_768_224)]
+)
+def test_published_parameter_counts(name, count):
+    _, baseline = shapes(create_model(name), 1, 224, 224, 3)
+    assert sum(map(np.prod, baseline.values())) == count
+    assert shapes(create_model("a_" + name), 1, 224, 224, 3)[1] == baseline
+
+
+@pytest.mark.parametrize("name", ["swin_t", "a_swin_t"])
+def test_same_parameters_at_every_size(name):
+    model = create_model(name, depths=(2, 2, 2, 2))
+    expected = shapes(model, 2, 224, 224, 3)
+    for size in [(32, 32), (112, 112), (192, 640), (512, 512), (225, 225)]:
+        assert shapes(model, 2, *size, 3) == expected
+
+
+def test_parameter_paths_are_stable():
+    model = create_model("a_swin_micro", depths=(1, 1), num_heads=(1, 2), num_classes=10)
+    block = [
+        "attention/qkv",
+        "attention/output",
+        "attention/positions",
+        "attention_norm",
+        "mlp/expand",
+        "mlp/reduce",
+        "mlp_norm",
+    ]
+    expected = {"tokenizer", "tokenizer_norm", "merging_0", "merging_0/norm", "norm", "head"}
+    expected |= {f"stage_{stage}/block_0/{part}" for stage in (0, 1) for part in block}
+    assert {path.rpartition("/")[0] for path in shapes(model, 1, 32, 32, 3)[1]} == expected
+
+
+def test_any_channels_and_pooled_features():
+    model = create_model("a_swin_micro", num_classes=None)
+    output, params = shapes(model, 2, 32, 48, 13)
+    assert output == (2, model.width << (len(model.depths) - 1))
+    assert not any(path.startswith("head") for path in params)
+
+
+@pytest.mark.parametrize("name", ["swin_micro", "a_swin_micro"])
+def test_every_parameter_gets_a_gradient(name):
+    model = create_model(name, num_classes=10)
+    assert promises.without_gradient(model, support.noise(2, 32, 32, 1)) == []
+
+
+def test_open_model_at_offset_zero_without_the_filter_is_the_baseline():
+    images = support.noise(2, 37, 50, 3)
+    baseline = create_model("swin_micro")
+    variables = support.random_variables(baseline, images)
+    all_tie = create_model(
+        "a_swin_micro", boundary="open", low_pass=False, criterion=lambda x: jnp.zeros(())
+    )
+    np.testing.assert_allclose(
+        jax.jit(all_tie.apply)(variables, images),
+        jax.jit(baseline.apply)(variables, images),
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("boundary", ["circular", "open"])
+def test_levels_say_which_pixels_their_tokens_came_from(boundary):
+    """With the blocks silenced, a token is a function of exactly the square that it names."""
+    options = {"patch": 2, "width": 8, "depths": (1, 1, 1), "num_heads": (1, 1, 1)}
+    model = create_model("a_swin_micro", boundary=boundary, low_pass=False, **options)
+    images = support.noise(4, 32, 24, 1)
+    variables = jax.tree.map_with_path(
+        lambda path, x: x * (path[-2].key not in ("output", "reduce")),
+        support.random_variables(model, images),
+    )
+
+    def second_token(images):
+        level = model.apply(variables, images, method="features")[-1]
+        return jnp.sum(level.tokens[:, 1, 1] ** 2), level
+
+    gradient, level = jax.jit(jax.grad(second_token, has_aux=True))(images)
+    assert level.stride == 8
+    for seen, offset in zip(np.asarray(gradient)[..., 0] != 0, level.offset.tolist(), strict=True):
+        square = np.zeros_like(seen)
+        square[8:16, 8:16] = True
+        np.testing.assert_array_equal(seen, np.roll(square, offset, axis=(0, 1)))
+
+
+def test_drop_path_acts_only_in_training():
+    model = create_model("swin_micro", drop_path=0.5, depths=(2,), num_heads=(1,))
+    images = jnp.repeat(support.noise(1, 8, 8, 1), 32, axis=0)
+    variables = support.random_variables(model, images)
+    apply = jax.jit(model.apply, static_argnames="train")
+    trained = apply(variables, images, train=True, rngs={"dropout": jax.random.key(0)})
+    # The first block is never dropped, and each of the second's two branches is or is not.
+    assert len(np.unique(np.round(trained[:, 0], 3))) == 4
+    assert len(np.unique(np.round(apply(variables, images)[:, 0], 3))) == 1
+
+
+def test_anchor_is_on_only_where_it_hides_nothing():
+    assert create_model("a_swin_t").policy.anchored
+    assert create_model("a_swin_t", boundary=["open", "circular"], low_pass=False).policy.anchored
+    assert create_model("swin_t", boundary="circular", anchor=True).policy.anchored
+    assert not create_model("a_swin_t", boundary="open").policy.anchored
+    assert not create_model("swin_t", boundary="circular").policy.anchored
+    for module in MODULES:
+        assert not create_model("a_swin_t", **{module: False}).policy.anchored
+
+
+def test_an_adaptive_name_differs_only_in_its_policy():
+    for name in list_models():
+        model, baseline = create_model(name), create_model(name.removeprefix("a_"))
+        assert model.policy.adaptive_tokens == name.startswith("a_")
+        assert hash(dataclasses.replace(model, policy=baseline.policy)) == hash(baseline)
+
+
+@pytest.mark.usefixtures("unchecked_annotations")
+class TestMistakes:
+    @pytest.mark.parametrize(
+        ("name", "options", "message"),
+        [
+            ("a_swin_tiny", {}, "Did you mean 'a_swin_t'"),
+            ("resnet", {}, "Choose from: swin_micro, a_swin_micro"),
+            ("swin_t", {"num_class": 3}, "Did you mean 'num_classes'"),
+            ("swin_t", {"criterion": "peek"}, "Did you mean 'peak'"),
+            ("swin_t", {"boundary": ("open", "circ")}, "Did you mean 'circular'"),
+            ("swin_t", {"dtype": "bf16"}, "bfloat16"),
+            ("swin_t", {"dtype": jnp.int32}, "Unknown dtype 'int32'"),
+            ("swin_t", {"num_classes": 0}, "num_classes must be an integer of at least 1"),
+            ("swin_t", {"low_pass": "False"}, "low_pass must be True or False"),
+            ("swin_t", {"anchor": True}, "needs a circular axis"),
+            ("swin_t", {"depths": (2, 2)}, "one entry for each stage"),
+            ("swin_t", {"drop_path": 1}, "drop_path must be a number from 0 to below 1"),
+            ("swin_t", {"width": 100}, "3 heads do not divide a width of 100"),
+        ],
+    )
+    def test_options(self, name, options, message):
+        with pytest.raises(UsageError, match=message):
+            create_model(name, **options)
+
+    @pytest.mark.parametrize(
+        ("shape", "dtype", "message"),
+        [
+            ((224, 224, 3), np.float32, r"\(batch, height, width, channels\).*Add a batch axis"),
+            ((1, 2, 224, 224, 3), np.float32, r"\(batch, height, width, channels\)"),
+            ((1, 3, 224, 224), np.float32, r"transpose\(0, 2, 3, 1\)"),
+            ((1, 28, 64, 3), np.float32, "at least 32×32"),
+            ((1, 224, 224, 3), np.uint8, "floating-point input, got uint8"),
+        ],
+    )
+    def test_images(self, shape, dtype, message):
+        with pytest.raises(UsageError, match=message):
+            create_model("a_swin_t").init(jax.random.key(0), np.zeros(shape, dtype))
+
+    def test_other_channels_than_at_init(self):
+        model = create_model("swin_micro")
+        variables = support.random_variables(model, jnp.zeros((1, 32, 32, 1)))
+        with pytest.raises(UsageError, match=r"\(batch, height, width, 1\)"):
+            model.apply(variables, np.zeros((1, 32, 32, 3), np.float32))
+
+    def test_margin_without_a_record(self):
+        with pytest.raises(UsageError, match="mutable='intermediates'"):
+            smallest_margin({})
+
+
+def test_models_import_nothing_heavy():
+    heavy = [
+        "tensorflow_datasets",
+        "grain",
+        "orbax",
+        "ml_collections",
+        "matplotlib",
+        "tensorflow",
+        "torch",
+    ]
+    program = f"""
+import sys, shiftjax
+shiftjax.create_model("a_swin_t")
+print([name for name in {heavy} if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
