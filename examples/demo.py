@@ -66,8 +66,9 @@ def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
         }
         for boundary in ("circular", "open")
     }
-    # The first images on which either model changes its label, so that neither is favoured.
+    # The first images on which either model changes its label within the measured range.
     labels = np.argmax([p for models in curves.values() for p in models.values()], axis=-1)
+    labels = labels[..., np.abs(SHIFTS) <= config.evaluation.max_shift]
     steady = (labels == labels[..., :1]).all(axis=(0, 2))
     shown = np.argsort(steady, kind="stable")[:PICTURED]
     truth = batch["label"][shown]
@@ -80,6 +81,7 @@ def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
             boundary: {name: p[shown, :, truth] for name, p in models.items()}
             for boundary, models in curves.items()
         },
+        trained_shift=config.augment.max_shift,
     )
     figure.savefig(path)
 

@@ -13,6 +13,8 @@ def plot_shift_responses(
     titles: Sequence[str],
     shifts: np.ndarray,
     probabilities: Mapping[str, Mapping[str, np.ndarray]],
+    *,
+    trained_shift: int,
 ) -> Figure:
     """Draws images, and under each its true class's probability against the shift.
 
@@ -21,6 +23,7 @@ def plot_shift_responses(
         titles: The true class of each image.
         shifts: The shifts in pixels, `(steps,)`.
         probabilities: By boundary and then by model, arrays `(count, steps)`.
+        trained_shift: The largest shift seen in training. That range is shaded.
     """
     rows = 1 + len(probabilities)
     figure = Figure(figsize=(2.6 * len(images), 1.9 * rows), dpi=120, layout="constrained")
@@ -33,6 +36,9 @@ def plot_shift_responses(
         for index, axis in enumerate(row):
             for name, curves in models.items():
                 axis.plot(shifts, curves[index], marker=".", label=name)
+            axis.axvspan(
+                -trained_shift, trained_shift, color="0.93", label="shifts seen in training"
+            )
             axis.set(ylim=(-0.03, 1.03), xlabel=f"{_KINDS[boundary]} (pixels)")
             axis.spines[["top", "right"]].set_visible(False)
         row[0].set_ylabel("P(true class)")
