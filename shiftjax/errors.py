@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class UsageError(ValueError):
@@ -25,11 +26,11 @@ def unknown(
 
 def check_integer(name: str, value: object, minimum: int = 1) -> None:
     """Raises unless `value` is a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise UsageError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
 
 
 def check_fraction(name: str, value: object) -> None:
     """Raises unless `value` is a number in [0, 1)."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise UsageError(f"{name} must be a number from 0 to below 1, got {value!r}.")

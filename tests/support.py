@@ -20,6 +20,15 @@ def noise(*shape, seed=0):
     return jnp.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
 
 
+def scenes(count, height, width):
+    """Colour noise with a photo's spectrum. Deep in a model, white noise looks alike everywhere."""
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.fftfreq(width)[None])
+    frequency[0, 0] = np.inf
+    spectrum = np.fft.fft2(np.asarray(noise(count, 3, height, width))) / frequency
+    images = np.fft.ifft2(spectrum).real.transpose(0, 2, 3, 1)
+    return jnp.asarray(images / images.std(), jnp.float32)
+
+
 def random_variables(module, *inputs, seed=0):
     """Variables with nothing near zero: small tables and biases would hide faults."""
     rng = np.random.default_rng(seed)
@@ -76,11 +85,15 @@ def patterns(height, width):
 
 def at_their_pixels(tokens, offset, stride, size):
     """Puts each token where its patch starts, in an otherwise zero map of the input's size."""
-    tokens, stride = np.asarray(tokens, np.float32), np.broadcast_to(stride, 2)
+    tokens = np.asarray(tokens, np.float32)
+    example, *grid = np.indices(tokens.shape[:3])
+    rows, columns = (
+        (np.asarray(offset)[:, axis, None, None] + step * grid[axis]) % size[axis]
+        for axis, step in enumerate(np.broadcast_to(stride, 2))
+    )
     spread = np.zeros((len(tokens), *size, tokens.shape[-1]), np.float32)
-    spread[:, :: stride[0], :: stride[1]] = tokens
-    starts = np.asarray(offset)
-    return np.stack([np.roll(x, at, axis=(0, 1)) for x, at in zip(spread, starts, strict=True)])
+    np.add.at(spread, (example, rows, columns), tokens)
+    return spread
 
 
 def relative_errors(actual, expected):

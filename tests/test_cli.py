@@ -102,6 +102,7 @@ def test_own_file_may_be_partial_and_derive_values(config_of, tmp_path):
         ("--config.data.eval_split=tets", "Did you mean 'test'"),
         ("--config.data.eval_split=test[5", "is no slice"),
         ("--config.data.eval_split=test[:0]", "test[:0]"),
+        ("--config.data.eval_split=test[10:5]", "test[10:5]"),
         ("--config.data.mean=0.1,0.2,0.3", "has 1 channel"),
         ("--config.data.image_size=4", "image_size of at least 8"),
         ("--config.model.num_classes=3", "has 10 classes"),

@@ -41,7 +41,9 @@ def test_table_of_config_keys_is_true():
 def test_every_public_name_is_documented():
     page = (ROOT / "docs/library.md").read_text("utf-8")
     names = [*shiftjax.__all__, *shiftjax.layers.__all__, *shiftjax.ops.__all__]
-    assert [name for name in names + shiftjax.list_models() if name not in page] == []
+    assert [
+        name for name in names + shiftjax.list_models() if not re.search(rf"[`.]{name}\b", page)
+    ] == []
 
 
 def test_demo_prints_what_it_measured_and_draws(tiny_overrides, tmp_path, capsys):

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+from shiftjax.errors import UsageError
 from shiftjax.evaluation import metrics
 
 consistency = functools.partial(metrics.consistency, max_shift=1, seed=0)
@@ -40,6 +41,13 @@ def brightest_pixel(images):
 def test_top1_ignores_the_filling():
     labels = np.array([1, 1, 1, 0, 0])
     assert metrics.top1(is_lit, batches(dots(5, 0, 0), labels, 4)) == 60
+
+
+def test_nan_logits_do_not_pass_for_consistent():
+    with pytest.raises(UsageError, match="NaN"):
+        consistency(
+            lambda x: np.nan * is_lit(x), batches(dots(4, 0, 0), np.zeros(4), 4), boundary="open"
+        )
 
 
 def test_circular_shifts_keep_what_real_shifts_push_out():

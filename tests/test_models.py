@@ -86,27 +86,31 @@ def test_open_model_at_offset_zero_without_the_filter_is_the_baseline():
     )
 
 
-@pytest.mark.parametrize("boundary", ["circular", "open"])
-def test_levels_say_which_pixels_their_tokens_came_from(boundary):
-    """With the blocks silenced, a token is a function of exactly the square that it names."""
-    options = {"patch": 2, "width": 8, "depths": (1, 1, 1), "num_heads": (1, 1, 1)}
+@pytest.mark.parametrize(
+    ("boundary", "height"), [("circular", 32), ("open", 32), ("circular", 33), ("circular", 36)]
+)
+def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
+    """With windows of one token, a row of tokens depends on just the pixel rows that it names."""
+    options = {"patch": 2, "width": 8, "depths": (1, 1, 1), "num_heads": (1, 1, 1), "window": 1}
     model = create_model("a_swin_micro", boundary=boundary, low_pass=False, **options)
-    images = support.noise(4, 32, 24, 1)
-    variables = jax.tree.map_with_path(
-        lambda path, x: x * (path[-2].key not in ("output", "reduce")),
-        support.random_variables(model, images),
-    )
+    images = support.noise(8, height, 16, 1)
+    variables = support.random_variables(model, images)
 
-    def second_token(images):
-        level = model.apply(variables, images, method="features")[-1]
-        return jnp.sum(level.tokens[:, 1, 1] ** 2), level
+    def token_rows(images):
+        levels = model.apply(variables, images, method="features")
+        return [jnp.sum(level.tokens**2, axis=(0, 2, 3)) for level in levels], levels
 
-    gradient, level = jax.jit(jax.grad(second_token, has_aux=True))(images)
-    assert level.stride == 8
-    for seen, offset in zip(np.asarray(gradient)[..., 0] != 0, level.offset.tolist(), strict=True):
-        square = np.zeros_like(seen)
-        square[8:16, 8:16] = True
-        np.testing.assert_array_equal(seen, np.roll(square, offset, axis=(0, 1)))
+    jacobians, levels = jax.jit(jax.jacrev(token_rows, has_aux=True))(images)
+    assert [level.stride for level in levels] == [2, 4, 8]
+    for jacobian, level in zip(jacobians, levels, strict=True):
+        seen = np.asarray(jacobian).any(axis=(3, 4))  # token row, example, pixel row
+        starts = np.asarray(level.offset)[:, 0] + level.stride * np.arange(len(seen))[:, None]
+        named = (np.arange(height) - starts[..., None]) % height < level.stride
+        # The outer tokens may reach over a border or a cut.
+        np.testing.assert_array_equal(seen[1:-2], named[1:-2])
+        if boundary == "circular":
+            assert not (seen & ~named).any()
+            assert seen.any(axis=0).all()
 
 
 def test_drop_path_acts_only_in_training():
@@ -128,6 +132,11 @@ def test_anchor_is_on_only_where_it_hides_nothing():
     assert not create_model("swin_t", boundary="circular").policy.anchored
     for module in MODULES:
         assert not create_model("a_swin_t", **{module: False}).policy.anchored
+
+
+def test_options_as_other_code_produces_them():
+    model = create_model("swin_t", num_classes=np.int64(10), window=np.int32(7), dtype=None)
+    assert model == create_model("swin_t", num_classes=10)
 
 
 def test_an_adaptive_name_differs_only_in_its_policy():
@@ -153,6 +162,7 @@ class TestMistakes:
             ("swin_t", {"low_pass": "False"}, "low_pass must be True or False"),
             ("swin_t", {"anchor": True}, "needs a circular axis"),
             ("swin_t", {"depths": (2, 2)}, "one entry for each stage"),
+            ("swin_t", {"depths": (), "num_heads": ()}, "one entry for each stage"),
             ("swin_t", {"drop_path": 1}, "drop_path must be a number from 0 to below 1"),
             ("swin_t", {"width": 100}, "3 heads do not divide a width of 100"),
         ],

@@ -72,6 +72,14 @@ def test_l2_window_choice_survives_nearly_equal_norms():
     assert np.mean(np.asarray(offset) @ [3, 1] == np.argmax(scores, axis=0)) > 0.95
 
 
+def test_l2_choice_does_not_depend_on_the_order_of_summation():
+    """The grids' norms agree to about seven digits, as those of a smooth map do."""
+    responses = 1 + 1e-6 * support.noise(64, 16, 16, 1)
+    select = jax.jit(lambda x: ops.select_offset(x, 2, criterion="l2").offset)
+    moved = select(support.rolled(responses, (5, 3)))
+    assert np.mean(np.all(moved == (select(responses) + 1) % 2, axis=1)) > 0.95
+
+
 class TestAnchor:
     @given(size=sizes, boundary=boundaries, shift=offsets, density=st.sampled_from([0.05, 0.5]))
     def test_shifts_of_binary_images_become_one_array(self, size, boundary, shift, density):
@@ -112,6 +120,9 @@ class TestAnchor:
         (lambda x: ops.shift(x, jnp.zeros(2, int)), r"integer offset of shape \(2, 2\)"),
         (lambda x: ops.shift(x, jnp.zeros((2, 2))), "got float32"),
         (lambda x: ops.shift(x, jnp.zeros((2, 2), int), fill="zero"), "Did you mean 'zeros'"),
+        (lambda x: ops.anchor(x.tolist()), "Expected an array, got a list"),
+        (lambda x: ops.Windows((2, 8), 2).split(x), r"for maps of \(2, 8\)"),
+        (lambda x: ops.select_patch_offset(x, jnp.ones((4, 8))), "Expected a kernel of shape"),
         (lambda x: ops.anchor(x[0]), r"\(batch, height, width, channels\)"),
         (lambda x: ops.low_pass(x, boundary="circle"), "Did you mean 'circular'"),
         (lambda x: ops.low_pass(x, boundary=("open",)), "or a pair"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -90,6 +91,28 @@ def test_another_run_in_a_used_folder_is_refused(run_copy, tiny_config, change, 
     with pytest.raises(UsageError, match=message):
         train(tiny_config(change), run_copy)
     assert contents(run_copy) == before
+
+
+def test_run_from_before_an_option_existed_resumes(finished_run, run_copy, tiny_config):
+    description, config = (run_copy / f"steps/60/{x}/metadata" for x in ("description", "config"))
+    description.write_text(description.read_text().replace('"score_channels": 8, ', ""))
+    for entry in ('"model.score_channels": 8, ', '"optimizer.clip_norm": 1.0, '):
+        config.write_text(config.read_text().replace(entry, ""))
+    assert not re.search("score_channels|clip_norm", description.read_text() + config.read_text())
+    assert train(tiny_config(), run_copy) == read_results(finished_run)
+
+
+def test_folder_that_orbax_cannot_use_is_refused_at_once(tiny_config, tmp_path):
+    with pytest.raises(UsageError, match="square brackets"):
+        train(tiny_config(), tmp_path / "lr[1]" / "run")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_config_takes_paths_and_numpy_values(tmp_path):
+    config = complete({"seed": np.int64(3), "data": {"data_dir": tmp_path, "std": np.ones(2)}})
+    stored = json.loads(json.dumps(config.to_dict()))
+    assert (stored["seed"], stored["data"]["std"]) == (3, [1, 1])
+    assert stored["data"]["data_dir"] == str(tmp_path)
 
 
 def test_diverged_run_stops_and_saves_nothing_broken(tiny_config, tmp_path):

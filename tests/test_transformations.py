@@ -1,5 +1,6 @@
-"""Layers and models under vmap, grad and jvp."""
+"""Layers and models under JAX's and Flax's transformations."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 from shiftjax import create_model
-from shiftjax.layers import PatchMerging, Tokenizer
+from shiftjax.layers import PatchMerging, Tokenizer, WindowAttention, smallest_margin
 from tests import support
 
 SMALL = {
@@ -64,3 +65,34 @@ def test_gradient_flows_through_the_chosen_grid_only(layer):
     for chosen, given in zip(gradients(None), gradients(offset), strict=True):
         np.testing.assert_allclose(chosen, given, rtol=1e-5, atol=1e-5)
     assert not np.allclose(gradients(None)[-1], gradients(offset + 1)[-1], atol=1e-2)
+
+
+def test_export_with_a_symbolic_batch():
+    model, variables, images = small_model(("open", "circular"))
+    shape = jax.export.symbolic_shape("batch, 13, 12, 2")
+    apply = jax.jit(lambda x: model.apply(variables, x))
+    exported = jax.export.export(apply, platforms=("cpu", "cuda", "tpu"))(
+        jax.ShapeDtypeStruct(shape, jnp.float32)
+    )
+    np.testing.assert_allclose(exported.call(images), apply(images), atol=1e-5)
+
+
+def test_layers_under_scan_and_remat_report_one_margin_for_each_example():
+    class Residual(nn.Module):
+        @nn.compact
+        def __call__(self, x, _):
+            return x + nn.remat(WindowAttention)(num_heads=2, window=2)(x), None
+
+    class Encoder(nn.Module):
+        @nn.compact
+        def __call__(self, images):
+            axes = {"params": 0, "intermediates": 0}
+            blocks = nn.scan(Residual, variable_axes=axes, split_rngs={"params": True}, length=3)
+            return blocks()(Tokenizer(8, 2)(images)[0], None)[0]
+
+    images = support.noise(5, 8, 8, 1)
+    variables = support.random_variables(Encoder(), images)
+    _, state = jax.jit(lambda x: Encoder().apply(variables, x, mutable="intermediates"))(images)
+    margins = [leaf for leaf in jax.tree.leaves(state) if leaf.dtype == jnp.float32]
+    assert np.vstack(margins).shape == (4, 5)
+    np.testing.assert_array_equal(smallest_margin(state), np.vstack(margins).min(axis=0))

@@ -53,7 +53,7 @@ def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
 
 def _prepare_bundled(data_dir: str | None) -> tfds.core.DatasetBuilder:
     builder = FashionMnistSmall(data_dir=data_dir, file_format="array_record")
-    if not builder.is_prepared():
+    if not builder.data_path.exists():
         print(f"Unpacking {BUNDLED} into {builder.data_dir}", file=sys.stderr, flush=True)
         offline = tfds.download.DownloadConfig(try_download_gcs=False)
         # TFDS would announce a download, and there is none.
@@ -88,5 +88,5 @@ def _check_split(info: tfds.core.DatasetInfo, split: str) -> None:
         raise UsageError(
             f"{split!r} is no slice of the splits {list(info.splits)}, as in 'train[:90%]'."
         ) from None
-    if not examples:
+    if examples <= 0:
         raise UsageError(f"The split {split!r} of {info.name} is empty.")

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from shiftjax import ops
+from shiftjax.errors import UsageError
 
 Classifier = Callable[[np.ndarray], jax.Array]
 Batches = Iterable[Mapping[str, np.ndarray]]
@@ -62,7 +63,10 @@ def shifted(images: np.ndarray, offset: np.ndarray, boundary: str) -> np.ndarray
 
 
 def _labels(classify: Classifier, images: np.ndarray) -> np.ndarray:
-    return np.argmax(np.asarray(classify(images), np.float32), axis=-1)
+    logits = np.asarray(classify(images), np.float32)
+    if np.isnan(logits).any():  # their argmax is always zero, which would look consistent
+        raise UsageError("The model's logits are NaN, so it cannot be evaluated.")
+    return np.argmax(logits, axis=-1)
 
 
 def _percent(outcomes: Iterable[np.ndarray]) -> float:

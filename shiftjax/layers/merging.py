@@ -7,6 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from shiftjax import ops
+from shiftjax.errors import check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.standard import Initializer, LayerNorm, weight_init
 from shiftjax.layers.strided import cut_patches
@@ -48,6 +49,7 @@ class PatchMerging(nn.Module):
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
         """Returns the merged tokens and their grid's offset. A given offset is used as it is."""
         check_floating(x)
+        check_integer("features", self.features)
         rows, columns = as_pair("stride", self.stride)
         shape = (rows * columns * x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)

@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
-from shiftjax.ops.selection import Criterion, scoring_function
+from shiftjax.ops.selection import Criterion, check_criterion
 
 MODULES = ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions")
 SWITCHES = (*MODULES, "low_pass")
@@ -43,7 +43,7 @@ class GridPolicy:
     def __post_init__(self) -> None:
         # As a tuple it is hashable, and equal policies compare equal.
         object.__setattr__(self, "boundary", boundary_pair(self.boundary))
-        scoring_function(self.criterion)
+        check_criterion(self.criterion)
         check_integer("score_channels", self.score_channels)
         for name in SWITCHES if self.anchor is None else (*SWITCHES, "anchor"):
             if not isinstance(getattr(self, name), bool):

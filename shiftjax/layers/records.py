@@ -34,4 +34,5 @@ def smallest_margin(state: Mapping[str, Any]) -> Float[Array, " batch"]:
         raise UsageError(
             "No offset was recorded. Apply an adaptive model with mutable='intermediates'."
         )
-    return jnp.min(jnp.stack(margins), axis=0)
+    # Under nn.scan a margin has a leading axis of layers.
+    return jnp.min(jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in margins]), axis=0)

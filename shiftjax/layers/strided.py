@@ -32,5 +32,5 @@ def cut_patches(
         offset = record(module, selection)
     size = kernel.shape[0], kernel.shape[1]
     patches = ops.patchify(x, size, offset, boundary=policy.boundary, fill=fill)
-    start = jnp.zeros((1, 2), jnp.int32) if offset is None else as_offset(offset, len(x))
-    return patches, jnp.broadcast_to(start, (len(x), 2))
+    start = jnp.zeros((1, 2), jnp.int32) if offset is None else as_offset(offset, x.shape[0])
+    return patches, jnp.broadcast_to(start, (x.shape[0], 2))

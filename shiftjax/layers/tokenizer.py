@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from shiftjax import ops
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
 from shiftjax.layers.standard import fan_in_init
@@ -77,6 +77,7 @@ class Tokenizer(nn.Module):
     @nn.compact
     def _weights(self, images: Map) -> tuple[Array, Array]:
         check_floating(images)
+        check_integer("features", self.features)
         channels = images.shape[-1]
         if self.has_variable("params", "kernel"):
             expected = self.variables["params"]["kernel"].shape[2]

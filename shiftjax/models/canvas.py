@@ -1,5 +1,6 @@
 """The way from the caller's image to the canvas that a backbone works on, and back."""
 
+import math
 from collections.abc import Callable
 
 import flax.struct
@@ -16,10 +17,12 @@ from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
 class Level(flax.struct.PyTreeNode):
     """One level of a feature pyramid.
 
-    Token (i, j) starts at pixel `offset + stride * (i, j)`, wrapped along circular axes.
+    Token (i, j) starts at pixel `offset + stride * (i, j)`, wrapped along circular axes. One that
+    the model's total stride does not divide is cut open and padded. The first and last tokens then
+    reach over the cut into the padding, so there may be one more than the image's length needs.
 
     Attributes:
-        tokens: `(batch, rows, columns, width)`, with the image's size over the stride, rounded up.
+        tokens: `(batch, rows, columns, width)`.
         offset: The pixel where the first token starts, int32 `(batch, 2)`.
         stride: The pixels from one token to the next.
     """
@@ -47,7 +50,7 @@ def to_canvas(
         The canvas, and the position of its first pixel in the caller's images.
     """
     check_images(images, stride)
-    canvas, origin = jnp.asarray(images), jnp.zeros((len(images), 2), jnp.int32)
+    canvas, origin = jnp.asarray(images), jnp.zeros((images.shape[0], 2), jnp.int32)
     if policy.anchored:
         canvas, origin = ops.anchor(canvas, boundary=policy.boundary)
 
@@ -60,12 +63,22 @@ def to_canvas(
 
 
 def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) -> Level:
-    """Drops the tokens of a level that cover only padding, and locates it in the caller's image."""
-    rows, columns = (-(-length // level.stride) for length in size)
-    offset = origin + level.offset
-    circular = jnp.array([circular_axes(policy.boundary)])
-    offset = jnp.where(circular, offset % jnp.array([size], jnp.int32), offset)
-    return Level(level.tokens[:, :rows, :columns], offset, level.stride)
+    """Locates a level in the caller's image, without the tokens that can only hold padding."""
+    tokens, start, stride = level.tokens, level.offset, level.stride
+    circular = circular_axes(policy.boundary)
+    cut_open = [circular[i] and extent(tokens)[i] * stride != size[i] for i in range(2)]
+    if any(cut_open):
+        # The canvas's first pixels are in the last token, behind the padding. Bring it round.
+        steps = (jnp.array([cut_open]) & (start > 0)).astype(jnp.int32)
+        tokens, start = ops.shift(tokens, -steps), start - stride * steps
+        rows, columns = (
+            math.ceil((length + stride - 1) / stride) if cut else None
+            for length, cut in zip(size, cut_open, strict=True)
+        )
+        tokens = tokens[:, :rows, :columns]
+    offset = origin + start
+    offset = jnp.where(jnp.array([circular]), offset % jnp.array([size], jnp.int32), offset)
+    return Level(tokens, offset, stride)
 
 
 def check_images(images: Array, stride: int) -> None:

@@ -51,8 +51,8 @@ def create_model(name: str, **options: Any) -> nn.Module:
             raise unknown("model option", option, valid)
     if options.get("num_classes") is not None:
         check_integer("num_classes", options["num_classes"])
-    if "dtype" in options:
-        options["dtype"] = _floating_dtype(options["dtype"])
+    if (dtype := options.pop("dtype", None)) is not None:
+        options["dtype"] = _floating_dtype(dtype)
 
     choices = {option: options.pop(option) for option in POLICY_OPTIONS if option in options}
     adaptive = name.startswith(ADAPTIVE_PREFIX)

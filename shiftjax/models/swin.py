@@ -37,7 +37,7 @@ class Block(nn.Module):
     dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Map, offset: Offset | None, *, train: bool) -> Map:
+    def __call__(self, x: Map, offset: Offset | None, train: bool) -> Map:
         kernel_init, table_init = _INITIALIZERS[self.initializer]
         y = LayerNorm(dtype=self.dtype, name="attention_norm")(x)
         y = WindowAttention(
@@ -68,7 +68,7 @@ class Stage(nn.Module):
     dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Map, *, train: bool) -> Map:
+    def __call__(self, x: Map, train: bool) -> Map:
         # One choice for the stage. Blocks that chose for themselves could all land on one grid,
         # and nothing would pass between windows.
         offset = WindowGrid(self.window, self.policy, name="grid")(x)
@@ -136,13 +136,13 @@ class Swin(nn.Module):
         if self.num_classes is not None:
             self.head = nn.Dense(self.num_classes, dtype=dtype, kernel_init=weight_init)
 
-    def __call__(self, images: Map, *, train: bool = False) -> Array:
+    def __call__(self, images: Map, train: bool = False) -> Array:
         """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
         tokens = self.features(images, train=train)[-1].tokens
         pooled = jnp.mean(self.norm(tokens), axis=(1, 2))
         return pooled if self.num_classes is None else self.head(pooled)
 
-    def features(self, images: Map, *, train: bool = False) -> tuple[Level, ...]:
+    def features(self, images: Map, train: bool = False) -> tuple[Level, ...]:
         """Returns the output of every stage, finest first."""
         canvas, origin = to_canvas(images, self.policy, self.stride, self.tokenizer.centring_offset)
         x, offset = self.tokenizer(canvas)
@@ -160,7 +160,8 @@ class Swin(nn.Module):
         check_fraction("drop_path", self.drop_path)
         if self.initializer not in _INITIALIZERS:
             raise unknown("initializer", self.initializer, _INITIALIZERS)
-        if np.ndim(self.depths) != 1 or np.shape(self.depths) != np.shape(self.num_heads):
+        stages = np.shape(self.depths)
+        if len(stages) != 1 or stages == (0,) or stages != np.shape(self.num_heads):
             raise UsageError(
                 "depths and num_heads need one entry for each stage, "
                 f"got {self.depths!r} and {self.num_heads!r}."

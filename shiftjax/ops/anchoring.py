@@ -49,7 +49,7 @@ def unanchor(
     x: Shaped[Array, "batch height width channels"], offset: Offset
 ) -> Shaped[Array, "batch height width channels"]:
     """Returns a dense output, of the anchored image's size, to the caller's position."""
-    return shift(x, -as_offset(offset, len(x)))
+    return shift(x, -as_offset(offset, x.shape[0]))
 
 
 @functools.partial(jax.jit, static_argnames="axes")

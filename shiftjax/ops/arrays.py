@@ -17,11 +17,13 @@ def as_pair(name: str, value: int | Pair) -> Pair:
     rows, columns = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     check_integer(name, rows)
     check_integer(name, columns)
-    return rows, columns
+    return int(rows), int(columns)
 
 
 def extent(x: Any) -> Pair:
     """Returns the height and width of a batch of maps."""
+    if not hasattr(x, "shape"):
+        raise UsageError(f"Expected an array, got a {type(x).__name__}.")
     if len(x.shape) != 4:
         hint = " Add a batch axis with x[None], or a channel axis with x[..., None]."
         raise UsageError(
@@ -41,7 +43,7 @@ def check_floating(x: Any) -> None:
         )
 
 
-def as_offset(offset: Any, batch: int) -> Array:
+def as_offset(offset: Any, batch: Any) -> Array:
     """Returns an int32 offset of shape (batch, 2), or (1, 2) if the batch shares it."""
     offset = jnp.asarray(offset)
     shapes = [(batch, 2), (1, 2)]

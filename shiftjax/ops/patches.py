@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from shiftjax.errors import UsageError
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent, widen
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import Boundary, wrap_end
 from shiftjax.ops.selection import Criterion, Selection, select_offset
-from shiftjax.ops.shifting import align
+from shiftjax.ops.shifting import align, check_fill
 
 
 def patchify(
@@ -34,6 +34,7 @@ def patchify(
         >>> patchify(x, (1, 2), jnp.array([[0, 1]])).reshape(2, 2).tolist()
         [[1.0, 2.0], [3.0, 0.0]]
     """
+    check_fill(fill)
     rows, columns = size = as_pair("size", size)
     x = align(x, offset, size, boundary, fill=fill)
     return einops.rearrange(x, "b (h p) (w q) c -> b h w p q c", p=rows, q=columns)
@@ -59,6 +60,12 @@ def select_patch_offset(
         boundary: Whether each axis wraps.
         criterion: F, as in `select_offset`.
     """
+    check_floating(x)
+    if kernel.ndim != 4 or kernel.shape[2] != x.shape[3]:
+        raise UsageError(
+            f"Expected a kernel of shape (rows, columns, {x.shape[3]}, features), "
+            f"got {kernel.shape}."
+        )
     size = kernel.shape[0], kernel.shape[1]
     x = wrap_end(widen(jax.lax.stop_gradient(x)), size, boundary)
     if any(length < side for length, side in zip(extent(x), size, strict=True)):

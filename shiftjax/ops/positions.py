@@ -8,7 +8,7 @@ from shiftjax.ops.boundaries import Boundary, circular_axes
 
 
 def relative_position_index(
-    size: int | Pair, window: int | Pair, *, boundary: Boundary = "open"
+    size: int | Pair, window: int | Pair, *, boundary: Boundary = "circular"
 ) -> np.ndarray:
     """Indexes Swin's position table by query position minus key position.
 
@@ -25,9 +25,9 @@ def relative_position_index(
         Indices of shape `(tokens, tokens)`, query then key.
 
     Example:
-        >>> relative_position_index((1, 3), (1, 3)).tolist()
+        >>> relative_position_index((1, 3), (1, 3), boundary="open").tolist()
         [[2, 1, 0], [3, 2, 1], [4, 3, 2]]
-        >>> relative_position_index((1, 3), (1, 3), boundary="circular").tolist()
+        >>> relative_position_index((1, 3), (1, 3)).tolist()
         [[2, 1, 3], [3, 2, 1], [1, 3, 2]]
     """
     size, window = as_pair("size", size), as_pair("window", window)

@@ -13,8 +13,9 @@ from shiftjax.errors import UsageError, unknown
 from shiftjax.ops.arrays import Pair, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
 
-Score: TypeAlias = Callable[[Array], Array]
-Criterion: TypeAlias = str | Score
+Criterion: TypeAlias = str | Callable[[Array], Array]
+
+_CRITERIA = ("peak", "l2")
 
 
 class Selection(NamedTuple):
@@ -30,24 +31,10 @@ class Selection(NamedTuple):
     margin: Array
 
 
-def _peak(responses: Array) -> Array:
-    return jnp.sqrt(jnp.max(jnp.sum(jnp.square(responses), axis=-1)))
-
-
-def _l2(responses: Array) -> Array:
-    return jnp.sqrt(jnp.sum(jnp.square(responses)))
-
-
-_CRITERIA = {"peak": _peak, "l2": _l2}
-
-
-def scoring_function(criterion: Criterion) -> Score:
-    """Looks up a criterion by name. A function stands for itself."""
-    if callable(criterion):
-        return criterion
-    if not isinstance(criterion, str) or criterion not in _CRITERIA:
+def check_criterion(criterion: Criterion) -> None:
+    """Raises unless `criterion` is a known name or a function."""
+    if not callable(criterion) and criterion not in _CRITERIA:
         raise unknown("criterion", criterion, _CRITERIA)
-    return _CRITERIA[criterion]
 
 
 def select_offset(
@@ -85,7 +72,7 @@ def select_offset(
         >>> select_offset(responses, 4, boundary="open").offset.tolist()
         [[1, -1]]
     """
-    score = scoring_function(criterion)
+    check_criterion(criterion)
     axes = zip(extent(responses), as_pair("stride", stride), circular_axes(boundary), strict=True)
     rows, columns = (_candidates(*axis) for axis in axes)
 
@@ -97,14 +84,15 @@ def select_offset(
         m=len(rows),
         n=len(columns),
     )
-    scores = jax.lax.stop_gradient(jax.vmap(jax.vmap(score))(grids))
-    if scores.ndim != 2:
-        raise UsageError(f"A criterion must return a scalar, got shape {scores.shape[2:]}.")
-
+    common: Array | float = 0.0
+    if criterion == "l2":
+        scores, common = _l2_scores(grids)
+    else:
+        scores = _scores(grids, criterion if callable(criterion) else _peak)
     winner = jnp.argmax(scores, axis=1)
     row, column = jnp.divmod(winner, len(columns))
     offset = jnp.stack([jnp.asarray(rows)[row], jnp.asarray(columns)[column]], axis=1)
-    return Selection(offset, _margin(widen(scores), winner))
+    return Selection(offset, _margin(scores, common, winner))
 
 
 def _candidates(length: int, stride: int, circular: bool) -> np.ndarray:
@@ -119,8 +107,34 @@ def _candidates(length: int, stride: int, circular: bool) -> np.ndarray:
     return (np.arange(stride, dtype=np.int32) + stride // 2) % stride - stride // 2
 
 
-def _margin(scores: Array, winner: Array) -> Array:
+def _peak(grid: Array) -> Array:
+    return jnp.sqrt(jnp.max(jnp.sum(jnp.square(grid), axis=-1)))
+
+
+def _scores(grids: Array, score: Callable[[Array], Array]) -> Array:
+    scores = jax.vmap(jax.vmap(score))(grids)
+    if scores.ndim != 2:
+        raise UsageError(f"A criterion must return a scalar, got shape {scores.shape[2:]}.")
+    return widen(jax.lax.stop_gradient(scores))
+
+
+def _l2_scores(grids: Array) -> tuple[Array, Array]:
+    """The ℓ2 norm of each grid less a part that all have in common, and that part.
+
+    The norms of a smooth map's grids agree to six digits or more. Summed whole, the winner would
+    depend on the order of summation, which a shift changes.
+    """
+    energy = jnp.sum(jnp.square(grids), axis=-1)
+    typical = jnp.mean(energy, axis=(1, 2, 3), keepdims=True)
+    excess = jnp.sum(energy - typical, axis=(2, 3))
+    common = typical[:, :, 0, 0] * (energy.shape[2] * energy.shape[3])
+    # sqrt(common + excess) - sqrt(common), written so that no digits cancel.
+    roots = jnp.sqrt(jnp.maximum(common + excess, 0)) + jnp.sqrt(common)
+    return excess / jnp.maximum(roots, jnp.finfo(roots.dtype).tiny), jnp.sqrt(common[:, 0])
+
+
+def _margin(scores: Array, common: Array | float, winner: Array) -> Array:
     best = jnp.max(scores, axis=1)
     is_winner = jnp.arange(scores.shape[1])[None] == winner[:, None]
     lead = best - jnp.max(jnp.where(is_winner, -jnp.inf, scores), axis=1)
-    return lead / jnp.maximum(jnp.abs(best), jnp.finfo(best.dtype).tiny)
+    return lead / jnp.maximum(jnp.abs(common + best), jnp.finfo(best.dtype).tiny)

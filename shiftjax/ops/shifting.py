@@ -36,10 +36,9 @@ def shift(
         >>> shift(x, jnp.array([[0, 1]]), boundary="open", fill="reflect").ravel().tolist()
         [1, 2, 3, 2]
     """
-    if fill not in _FILLS:
-        raise unknown("fill", fill, _FILLS)
+    check_fill(fill)
     height, width = extent(x)
-    x, offset = jnp.asarray(x), as_offset(offset, len(x))
+    x, offset = jnp.asarray(x), as_offset(offset, x.shape[0])
     wrap_rows, wrap_columns = circular_axes(boundary)
     if wrap_rows and wrap_columns:
         return _roll(x, offset)
@@ -55,6 +54,11 @@ def shift(
     column_inside = wrap_columns | ((columns >= 0) & (columns < width))
     inside = row_inside[:, :, None, None] & column_inside[:, None, :, None]
     return jnp.where(inside, _roll(x, offset), jnp.zeros((), x.dtype))
+
+
+def check_fill(fill: str) -> None:
+    if fill not in _FILLS:
+        raise unknown("fill", fill, _FILLS)
 
 
 def align(
@@ -84,7 +88,7 @@ def _reflect(positions: Array, length: int) -> Array:
 def _take(x: Array, rows: Array, columns: Array) -> Array:
     # Unlike indexing with arange(batch), this needs no communication on a sharded batch.
     batch, height, width, channels = x.shape
-    index = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), height * width, 1)
+    index = (rows[:, :, None] * width + columns[:, None, :]).reshape(-1, height * width, 1)
     flat = x.reshape(batch, height * width, channels)
     return jnp.take_along_axis(flat, index, axis=1, mode="promise_in_bounds").reshape(x.shape)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, widen
 from shiftjax.ops.boundaries import Axes, Boundary, circular_axes, open_axes, wrap_end
 from shiftjax.ops.selection import Criterion, Selection, select_offset
@@ -52,6 +53,8 @@ class Windows:
         self, x: Map, offset: Offset | None = None
     ) -> Float[Array, "batch windows tokens channels"]:
         """Cuts `x` on the grid that starts at `offset`, padding it with zeros to whole windows."""
+        if extent(x) != tuple(self.extent):
+            raise UsageError(f"These windows are for maps of {self.extent}, got shape {x.shape}.")
         x = align(x, offset, self.size, self.boundary, fill=None)
         return self._cut(_static_shift(x, self._half_window))
 
@@ -66,7 +69,7 @@ class Windows:
         if offset is not None:
             wrap_rows, wrap_columns = circular_axes(self.boundary)
             x = x[:, : height if wrap_rows else None, : width if wrap_columns else None]
-            x = shift(x, -as_offset(offset, len(x)))
+            x = shift(x, -as_offset(offset, x.shape[0]))
         return x[:, :height, :width]
 
     def mask(self, offset: Offset | None = None) -> Bool[Array, "_ windows tokens tokens"] | None:

@@ -8,6 +8,7 @@ import orbax.checkpoint as ocp
 from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError
+from shiftjax.models.registry import create_model, options_of
 from shiftjax.training.config import complete, flatten
 from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
@@ -33,12 +34,15 @@ class Checkpoints:
     ) -> None:
         """Raises, before it writes anything, if `workdir` holds a different run."""
         self._description = description
-        self._config = _as_json({**flatten(config), **_model_keys(description)})
+        self._config = _settings(config, description)
+        folder = runs.steps_folder(workdir)
+        if "[" in str(folder):  # Orbax takes the path for a pattern, and misses its own files
+            raise UsageError(f"Orbax cannot save under a path with square brackets: {folder}.")
         self._latest = runs.latest_checkpoint(workdir)
         if self._latest is not None:
             self._check_same_run(workdir)
         options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(runs.steps_folder(workdir), options=options)
+        self._manager = ocp.CheckpointManager(folder, options=options)
 
     @property
     def first_step(self) -> int:
@@ -68,8 +72,7 @@ class Checkpoints:
     def _check_same_run(self, workdir: str | os.PathLike[str]) -> None:
         assert self._latest is not None
         saved = Description.from_json(runs.read_json(self._latest, "description"))
-        # Completing it lets a run from before a key existed resume with that key's default.
-        config = _as_json(flatten(complete(runs.read_json(self._latest, "config"))))
+        config = _settings(runs.read_json(self._latest, "config"), saved)
         differences = [
             f"{key} was {config.get(key)!r} and is now {value!r}"
             for key, value in self._config.items()
@@ -84,10 +87,9 @@ class Checkpoints:
             )
 
 
-def _model_keys(description: Description) -> dict[str, Any]:
-    return {f"model.{option}": value for option, value in description.options.items()}
-
-
-def _as_json(values: dict[str, Any]) -> dict[str, Any]:
+def _settings(config: ConfigDict | dict[str, Any], description: Description) -> dict[str, Any]:
+    """Every key and model option, as JSON holds them. One added since a save gets its default."""
+    options = options_of(description.name, create_model(description.name, **description.options))
+    values = flatten(complete(config)) | {f"model.{name}": x for name, x in options.items()}
     stored: dict[str, Any] = json.loads(json.dumps(values))
     return stored

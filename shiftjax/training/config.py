@@ -1,9 +1,11 @@
 """The keys of a training config, their defaults and their checks."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
@@ -84,7 +86,7 @@ def default_config() -> ConfigDict:
 
 def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Returns a checked and locked copy of `config`, with defaults for the keys that it lacks."""
-    values = {**flatten(default_config()), **flatten(config)}
+    values = {key: _plain(x) for key, x in (flatten(default_config()) | flatten(config)).items()}
     valid = [*_KEYS, *(f"model.{option}" for option in option_names(values["model.name"]))]
     for key, value in values.items():
         if key not in valid:
@@ -104,6 +106,15 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """Returns the values of a config by their dotted keys."""
     nested = config.to_dict() if isinstance(config, ConfigDict) else dict(config)
     return dict(traverse_util.flatten_dict(nested, sep="."))
+
+
+def _plain(value: Any) -> Any:
+    """Turns paths and NumPy's values into Python's own, which a checkpoint can store."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist())
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _nest(values: Mapping[str, Any]) -> ConfigDict:
