@@ -42,6 +42,8 @@ def random_variables(module, *inputs, seed=0):
                 values = 1 + 0.3 * values
             case "bias":
                 values *= 0.5
+            case "table":  # diffuse attention would average the tokens until they were all alike
+                values *= 4
         return jnp.asarray(values)
 
     return jax.tree.map_with_path(draw, jax.eval_shape(module.init, jax.random.key(0), *inputs))

@@ -1,5 +1,8 @@
 """The promises at the published sizes."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 
@@ -23,20 +26,30 @@ def test_every_offset_without_the_anchor():
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "criterion"),
+    ("name", "size"),
     [
-        ("a_swin_t", (224, 224), "l2"),
-        ("a_swin_t", (112, 112), "peak"),
-        ("a_swin_t", (192, 640), "peak"),
-        ("a_swin_t", (512, 512), "peak"),
-        ("a_swin_t", (225, 225), "peak"),
-        ("a_swin_s", (224, 224), "peak"),
-        ("a_swin_b", (224, 224), "peak"),
+        ("a_swin_t", (112, 112)),
+        ("a_swin_t", (192, 640)),
+        ("a_swin_t", (512, 512)),
+        ("a_swin_t", (225, 225)),
+        ("a_swin_s", (224, 224)),
+        ("a_swin_b", (224, 224)),
     ],
 )
-def test_other_sizes_without_the_anchor(name, size, criterion):
-    model = create_model(name, anchor=False, criterion=criterion)
+def test_other_sizes_without_the_anchor(name, size):
+    model = create_model(name, anchor=False)
     errors = promises.unanchored_errors(model, support.noise(8, *size, 3), SHIFTS)
+    assert errors.max() < support.TOLERANCE
+
+
+def test_l2_without_the_anchor():
+    """After the filter most ℓ2 margins are below rounding, so no example is excused by its own."""
+    model, images = (
+        create_model("a_swin_t", anchor=False, criterion="l2"),
+        support.scenes(16, 224, 224),
+    )
+    apply = functools.partial(jax.jit(model.apply), support.random_variables(model, images))
+    errors = support.shift_errors(lambda x: ([apply(x)], np.full(len(x), np.inf)), images, SHIFTS)
     assert errors.max() < support.TOLERANCE
 
 
@@ -52,12 +65,12 @@ def test_bit_identical_with_the_anchor(size, dtype):
 @pytest.mark.parametrize("module", MODULES)
 def test_control_with_one_module_off(module):
     model = create_model("a_swin_t", **{module: False})
-    errors = promises.unanchored_errors(model, support.noise(4, 224, 224, 3), SHIFTS)
+    errors = promises.unanchored_errors(model, support.scenes(4, 224, 224), SHIFTS)
     assert errors.min() > support.CLEAR_FAILURE
 
 
 def test_control_the_baseline_is_not_invariant():
-    images = support.noise(4, 224, 224, 3)
+    images = support.scenes(4, 224, 224)
     errors = promises.unanchored_errors(create_model("swin_t"), images, SHIFTS, levels=False)
     assert errors.min() > support.CLEAR_FAILURE
 
