@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
+# On CPU, XLA maps its scratch memory afresh at every step. Huge pages make that far cheaper.
+export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
+
 .PHONY: demo test test-slow lint lock
 
 demo: $(INSTALLED)
