@@ -1,6 +1,8 @@
 """A-Swin micro on the bundled part of Fashion-MNIST. This is the default config.
 
 shiftjax train --workdir=runs/fashion
+
+Expect a top-1 near 80, C-Cons 100 and S-Cons near 97, after about three minutes on two CPU cores.
 """
 
 from ml_collections import ConfigDict
