@@ -1,6 +1,7 @@
 """The error for mistakes that the caller can fix, and help in wording it."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -24,6 +25,11 @@ def unknown(
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
 
 
+def one_line(error: BaseException) -> str:
+    """The start of another library's message, to give as a cause."""
+    return " ".join(str(error).split())[:200]
+
+
 def check_integer(name: str, value: object, minimum: int = 1) -> None:
     """Raises unless `value` is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
@@ -34,3 +40,9 @@ def check_fraction(name: str, value: object) -> None:
     """Raises unless `value` is a number in [0, 1)."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise UsageError(f"{name} must be a number from 0 to below 1, got {value!r}.")
+
+
+def check_positive(name: str, value: object) -> None:
+    """Raises unless `value` is a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise UsageError(f"{name} must be a positive number, got {value!r}.")

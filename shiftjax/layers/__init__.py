@@ -4,16 +4,22 @@ Each takes a `GridPolicy`. The default is adaptive and circular, and `GridPolicy
 ordinary layer with the same parameters.
 """
 
-from shiftjax.layers.attention import RelativePositionBias, WindowAttention, WindowGrid
+from shiftjax.layers.attention import CosineWindowAttention, WindowAttention, WindowGrid
+from shiftjax.layers.convolution import StridedConv
 from shiftjax.layers.merging import PatchMerging
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.pooled_attention import PooledAttention
+from shiftjax.layers.positions import RelativePositionBias
 from shiftjax.layers.records import smallest_margin
 from shiftjax.layers.tokenizer import Tokenizer
 
 __all__ = [
+    "CosineWindowAttention",
     "GridPolicy",
     "PatchMerging",
+    "PooledAttention",
     "RelativePositionBias",
+    "StridedConv",
     "Tokenizer",
     "WindowAttention",
     "WindowGrid",

@@ -1,24 +1,20 @@
-"""A-WSA and A-RPE: attention within windows."""
+"""A-WSA: attention within windows."""
 
-import functools
+import math
 
 import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from shiftjax import ops
-from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.positions import ContinuousPositionBias, RelativePositionBias
 from shiftjax.layers.records import record
-from shiftjax.layers.standard import Initializer, weight_init
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
-from shiftjax.ops.boundaries import circular_axes
-
-# What the published Swin adds to the logits of masked pairs.
-_MASK_PENALTY = -100.0
+from shiftjax.layers.standard import Initializer, attend, check_heads, weight_init
+from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
 
 
 class WindowGrid(nn.Module):
@@ -42,40 +38,6 @@ class WindowGrid(nn.Module):
         return record(self, selection)
 
 
-class RelativePositionBias(nn.Module):
-    """A learned attention bias for each distance: `bias[i, j] = B[p_i - p_j]`.
-
-    Along a circular axis that one window spans, no choice of grid can follow a shift, so there the
-    distance wraps (A-RPE). Everywhere else this is Swin's ordinary bias, from the same table.
-
-    Attributes:
-        num_heads: The number of attention heads.
-        window: The size of a window.
-        policy: Its `circular_positions` switches the wrapping on.
-        table_init: Draws B.
-    """
-
-    num_heads: int
-    window: int | Pair = 7
-    policy: GridPolicy = GridPolicy()
-    table_init: Initializer = weight_init
-
-    @nn.compact
-    def __call__(self, map_size: Pair) -> Float[Array, "heads tokens tokens"]:
-        """Returns the bias within one window of a token map of this height and width."""
-        rows, columns = as_pair("window", self.window)
-        shape = ((2 * rows - 1) * (2 * columns - 1), self.num_heads)
-        table = self.param("table", self.table_init, shape, jnp.float32)
-
-        windows = ops.Windows(map_size, self.window)
-        boundary = [
-            "circular" if self.policy.circular_positions and wraps and spans else "open"
-            for wraps, spans in zip(circular_axes(self.policy.boundary), windows.spans, strict=True)
-        ]
-        index = ops.relative_position_index(windows.size, self.window, boundary=boundary)
-        return jnp.asarray(table).T[:, index]
-
-
 class WindowAttention(nn.Module):
     """Self-attention within windows, on the grid whose windows score highest.
 
@@ -89,6 +51,7 @@ class WindowAttention(nn.Module):
         dtype: The dtype of the computation. Parameters, scores and the softmax stay in float32.
         kernel_init: Draws the projections.
         table_init: Draws the position table.
+        mask_penalty: What attention across an open border loses from its logit.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -106,36 +69,80 @@ class WindowAttention(nn.Module):
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
     table_init: Initializer = weight_init
+    mask_penalty: float = 100.0
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
         """Attends within windows. A given offset, such as `WindowGrid`'s, is used as it is."""
         check_floating(x)
-        width = x.shape[-1]
-        check_heads(self.num_heads, width)
+        check_heads(self.num_heads, x.shape[-1])
         if offset is None:
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 
         windows = ops.Windows(extent(x), self.window, self.policy.boundary, self.shifted)
-        dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
-        qkv = dense(3 * width, name="qkv")(windows.split(x, offset))
-        q, k, v = einops.rearrange(qkv, "b w t (n h d) -> n b w h t d", n=3, h=self.num_heads)
+        q, k, v = self._project(windows.split(x, offset))
+        biases = [self._positions()(extent(x))[None, None]]
+        if (mask := windows.mask(offset)) is not None:
+            biases.append(jnp.where(mask, 0.0, -self.mask_penalty)[:, :, None])
 
-        positions = RelativePositionBias(
+        y = einops.rearrange(attend(q, k, v, *biases), "b w h t d -> b w t (h d)")
+        return self._dense(x.shape[-1], "output")(windows.join(y, offset))
+
+    def _project(self, tokens: Array) -> tuple[Array, Array, Array]:
+        """Returns the scaled queries, the keys and the values."""
+        q, k, v = self._split_heads(self._dense(3 * tokens.shape[-1], "qkv")(tokens))
+        return q * q.shape[-1] ** -0.5, k, v
+
+    def _positions(self) -> nn.Module:
+        return RelativePositionBias(
             self.num_heads, self.window, self.policy, self.table_init, name="positions"
         )
-        logits = widen(jnp.einsum("bwhqd,bwhkd->bwhqk", q * q.shape[-1] ** -0.5, k))
-        logits += positions(extent(x))[None, None]
-        if (mask := windows.mask(offset)) is not None:
-            logits += jnp.where(mask, 0.0, _MASK_PENALTY)[:, :, None]
-        weights = jax.nn.softmax(logits).astype(self.dtype)
 
-        y = einops.rearrange(weights @ v, "b w h t d -> b w t (h d)")
-        return dense(width, name="output")(windows.join(y, offset))
+    def _dense(self, features: int, name: str, use_bias: bool = True) -> nn.Dense:
+        return nn.Dense(features, use_bias, self.dtype, kernel_init=self.kernel_init, name=name)
+
+    def _split_heads(self, qkv: Array) -> Array:
+        return einops.rearrange(qkv, "b w t (n h d) -> n b w h t d", n=3, h=self.num_heads)
 
 
-def check_heads(num_heads: int, width: int) -> None:
-    """Raises unless the heads can share a token evenly."""
-    check_integer("num_heads", num_heads)
-    if width % num_heads:
-        raise UsageError(f"{num_heads} heads do not divide a width of {width}.")
+class CosineWindowAttention(WindowAttention):
+    """SwinV2's window attention: `scale * cos(q, k)` plus a continuous position bias.
+
+    Each head learns its scale, up to 100. Keys have no bias, and `table_init` has nothing to draw.
+
+    Attributes:
+        pretrained_window: The window that the position bias was learned for. None is the one in
+            use.
+    """
+
+    pretrained_window: int | None = None
+
+    def _project(self, tokens: Array) -> tuple[Array, Array, Array]:
+        width, zeros = tokens.shape[-1], nn.initializers.zeros
+        query_bias = self.param("query_bias", zeros, (width,), jnp.float32)
+        value_bias = self.param("value_bias", zeros, (width,), jnp.float32)
+        ten = nn.initializers.constant(math.log(10))
+        log_scale = self.param("log_scale", ten, (self.num_heads,), jnp.float32)
+
+        bias = jnp.concatenate([query_bias, jnp.zeros_like(query_bias), value_bias])
+        qkv = self._dense(3 * width, "qkv", use_bias=False)(tokens)
+        q, k, v = self._split_heads(qkv + bias.astype(qkv.dtype)[None, None, None])
+        scale = jnp.exp(jnp.minimum(log_scale, math.log(100))).reshape(1, 1, -1, 1, 1)
+        return (scale * _direction(q)).astype(v.dtype), _direction(k).astype(v.dtype), v
+
+    def _positions(self) -> nn.Module:
+        return ContinuousPositionBias(
+            self.num_heads,
+            self.window,
+            self.pretrained_window,
+            self.policy,
+            self.kernel_init,
+            name="positions",
+        )
+
+
+def _direction(x: Array) -> Array:
+    """Scales vectors to unit length. A zero, such as a key in the padding, gets no gradient."""
+    square = jnp.sum(jnp.square(widen(x)), axis=-1, keepdims=True)
+    is_zero = square < 1e-24
+    return x * jnp.where(is_zero, 0, jax.lax.rsqrt(jnp.where(is_zero, 1, square)))

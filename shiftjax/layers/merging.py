@@ -10,7 +10,7 @@ from shiftjax import ops
 from shiftjax.errors import check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.standard import Initializer, LayerNorm, weight_init
-from shiftjax.layers.strided import cut_patches
+from shiftjax.layers.strided import choose_offset, per_example
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
 
 
@@ -28,6 +28,7 @@ class PatchMerging(nn.Module):
         policy: Its `adaptive_merging` switches the choice on, and its `low_pass` the filter.
         dtype: The dtype of the computation. Parameters and scores stay in float32.
         kernel_init: Draws E.
+        post_norm: Whether to normalise after the projection, as SwinV2 does.
 
     Example:
         >>> import jax
@@ -42,6 +43,7 @@ class PatchMerging(nn.Module):
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
+    post_norm: bool = False
 
     @nn.compact
     def __call__(
@@ -57,11 +59,12 @@ class PatchMerging(nn.Module):
             x = ops.low_pass(x, boundary=self.policy.boundary)
 
         # Swin concatenates each group column by column.
-        convolution = einops.rearrange(kernel, "(q p c) f -> p q c f", p=rows, q=columns)
-        adaptive = self.policy.adaptive_merging
-        groups, offset = cut_patches(
-            self, x, convolution, offset, self.policy, adaptive=adaptive, fill="zeros"
-        )
+        if offset is None and self.policy.adaptive_merging:
+            convolution = einops.rearrange(kernel, "(q p c) f -> p q c f", p=rows, q=columns)
+            offset = choose_offset(self, x, convolution, self.policy)
+        groups = ops.patchify(x, (rows, columns), offset, boundary=self.policy.boundary)
         groups = einops.rearrange(groups, "b h w p q c -> b h w (q p c)")
-        groups = LayerNorm(dtype=self.dtype, name="norm")(groups)
-        return groups @ kernel.astype(self.dtype), offset
+
+        norm, kernel = LayerNorm(dtype=self.dtype, name="norm"), kernel.astype(self.dtype)
+        tokens = norm(groups @ kernel) if self.post_norm else norm(groups) @ kernel
+        return tokens, per_example(offset, x)

@@ -22,10 +22,10 @@ class GridPolicy:
         criterion: `"peak"`, `"l2"` or a scoring function, as in `ops.select_offset`.
         score_channels: How many projected channels `"peak"` scores. Other criteria score all.
         adaptive_tokens: A-token: the content chooses the patch grid.
-        adaptive_windows: A-WSA: the content chooses the window grid.
-        adaptive_merging: A-PMerge: the content chooses which tokens merge.
-        circular_positions: A-RPE: distances wrap along a circular axis that one window spans.
-        low_pass: Whether tokens are smoothed before they merge.
+        adaptive_windows: A-WSA: the content chooses the grid of windows, or of pooled keys.
+        adaptive_merging: A-PMerge: the content chooses the grid where the map shrinks.
+        circular_positions: A-RPE: distances wrap along a circular axis that attention spans.
+        low_pass: Whether tokens are smoothed before the map shrinks.
         anchor: Whether a model anchors its input. None anchors it where an axis is circular and
             all four adaptive modules are on, so that the anchor hides no missing module.
     """

@@ -8,7 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.ops.arrays import widen
 
 Initializer: TypeAlias = Callable[..., Array]
 
@@ -16,19 +19,37 @@ weight_init = nn.initializers.normal(0.02)
 fan_in_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's default
 
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+BatchNorm = functools.partial(nn.BatchNorm, momentum=0.9, epsilon=1e-5)
+
+
+def attend(
+    q: Float[Array, "*heads queries depth"],
+    k: Float[Array, "*heads keys depth"],
+    v: Float[Array, "*heads keys depth"],
+    *biases: Float[Array, "*#heads queries keys"],
+) -> Float[Array, "*heads queries depth"]:
+    """`softmax(q kᵀ + biases) v`, with the softmax in float32 or wider. Scale q first."""
+    logits = sum(biases, start=widen(jnp.einsum("...qd,...kd->...qk", q, k)))
+    return jax.nn.softmax(logits).astype(v.dtype) @ v
+
+
+def check_heads(num_heads: int, width: int) -> None:
+    """Raises unless the heads can share a token evenly."""
+    check_integer("num_heads", num_heads)
+    if width % num_heads:
+        raise UsageError(f"{num_heads} heads do not divide a width of {width}.")
 
 
 class Mlp(nn.Module):
     """Two dense layers round an exact GELU."""
 
-    ratio: int = 4
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
-        hidden = dense(self.ratio * x.shape[-1], name="expand")(x)
+        hidden = dense(4 * x.shape[-1], name="expand")(x)
         # On CPU this is faster than nn.gelu(approximate=False), which goes through erfc.
         hidden = 0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))
         return dense(x.shape[-1], name="reduce")(hidden)

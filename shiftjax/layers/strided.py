@@ -1,4 +1,4 @@
-"""What the layers that cut patches have in common."""
+"""What the layers that subsample have in common."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -7,30 +7,31 @@ from jaxtyping import Array
 from shiftjax import ops
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
-from shiftjax.ops.arrays import Map, Offset, as_offset
+from shiftjax.ops.arrays import Offset, Pair, as_offset
 
 
-def cut_patches(
+def choose_offset(
     module: nn.Module,
-    x: Map,
+    x: Array,
     kernel: Array,
-    offset: Offset | None,
     policy: GridPolicy,
-    *,
-    adaptive: bool,
-    fill: str,
-) -> tuple[Array, Offset]:
-    """Cuts the patches that `kernel` projects, and returns them with their offset.
+    stride: int | Pair | None = None,
+    padding: int = 0,
+) -> Offset:
+    """Chooses the grid on which `kernel` responds most strongly, and records the choice."""
+    kernel = policy.scored_part(kernel)
+    selection = ops.select_patch_offset(
+        x[..., : kernel.shape[2]],  # the scored part of a depthwise kernel has fewer channels
+        kernel,
+        stride,
+        padding=padding,
+        boundary=policy.boundary,
+        criterion=policy.criterion,
+    )
+    return record(module, selection)
 
-    The grid starts at `offset` if one is given, else where the content says if `adaptive`, else
-    at zero.
-    """
-    if offset is None and adaptive:
-        selection = ops.select_patch_offset(
-            x, policy.scored_part(kernel), boundary=policy.boundary, criterion=policy.criterion
-        )
-        offset = record(module, selection)
-    size = kernel.shape[0], kernel.shape[1]
-    patches = ops.patchify(x, size, offset, boundary=policy.boundary, fill=fill)
+
+def per_example(offset: Offset | None, x: Array) -> Offset:
+    """Spells an offset out for each example of `x`. None, the fixed grid, is zero."""
     start = jnp.zeros((1, 2), jnp.int32) if offset is None else as_offset(offset, x.shape[0])
-    return patches, jnp.broadcast_to(start, (x.shape[0], 2))
+    return jnp.broadcast_to(start, (x.shape[0], 2))

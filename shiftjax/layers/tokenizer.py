@@ -1,6 +1,7 @@
 """A-token: from pixels to tokens."""
 
 import math
+from typing import Any
 
 import einops
 import flax.linen as nn
@@ -14,7 +15,7 @@ from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.records import record
 from shiftjax.layers.standard import fan_in_init
-from shiftjax.layers.strided import cut_patches
+from shiftjax.layers.strided import choose_offset, per_example
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
 
@@ -30,6 +31,9 @@ class Tokenizer(nn.Module):
         patch: The size of a patch.
         policy: Its `adaptive_tokens` switches the choice on.
         dtype: The dtype of the computation. Parameters and scores stay in float32.
+        stride: The spacing of patches that overlap, which makes the layer a strided convolution
+            as in CvT and MViTv2. None lays them side by side and pads the last with zeros.
+        padding: How far a patch reaches back, as in PyTorch. It needs a `stride`.
 
     Example:
         >>> images = jax.random.normal(jax.random.key(0), (2, 32, 32, 3))
@@ -42,19 +46,26 @@ class Tokenizer(nn.Module):
     patch: int | Pair = 4
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
+    stride: int | Pair | None = None
+    padding: int = 0
 
     def __call__(
         self, images: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
         """Returns the tokens and their grid's offset in pixels. A given offset is used as it is."""
         kernel, bias = self._weights(images)
-        adaptive = self.policy.adaptive_tokens
-        patches, offset = cut_patches(
-            self, images, kernel, offset, self.policy, adaptive=adaptive, fill="reflect"
-        )
-        patches = einops.rearrange(patches, "b h w p q c -> b h w (p q c)").astype(self.dtype)
-        tokens = patches @ kernel.reshape(-1, self.features).astype(self.dtype)
-        return tokens + bias.astype(self.dtype)[None, None, None], offset
+        if offset is None and self.policy.adaptive_tokens:
+            offset = choose_offset(self, images, kernel, self.policy, self.stride, self.padding)
+
+        x, kernel = images.astype(self.dtype), kernel.astype(self.dtype)
+        border: dict[str, Any] = {"boundary": self.policy.boundary, "fill": "reflect"}
+        if self.stride is None:
+            patches = ops.patchify(x, self.patch, offset, **border)
+            patches = einops.rearrange(patches, "b h w p q c -> b h w (p q c)")
+            tokens = patches @ kernel.reshape(-1, self.features)
+        else:
+            tokens = ops.convolve(x, kernel, self.stride, offset, padding=self.padding, **border)
+        return tokens + bias.astype(self.dtype)[None, None, None], per_example(offset, x)
 
     def centring_offset(self, images: Map, stride: int) -> Offset:
         """The offset that centres the strongest response, where `stride` does not divide.
@@ -70,7 +81,7 @@ class Tokenizer(nn.Module):
         )
         scored = kernel[..., : self.policy.score_channels]
         selection = ops.select_patch_offset(
-            images, scored, (rows, columns), boundary=self.policy.boundary
+            images, scored, (rows, columns), padding=self.padding, boundary=self.policy.boundary
         )
         return record(self, selection, "centring")
 
@@ -78,6 +89,8 @@ class Tokenizer(nn.Module):
     def _weights(self, images: Map) -> tuple[Array, Array]:
         check_floating(images)
         check_integer("features", self.features)
+        if self.padding and self.stride is None:
+            raise UsageError(f"padding={self.padding} needs a stride.")
         channels = images.shape[-1]
         if self.has_variable("params", "kernel"):
             expected = self.variables["params"]["kernel"].shape[2]

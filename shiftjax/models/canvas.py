@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import einops
 import flax.struct
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -30,6 +31,26 @@ class Level(flax.struct.PyTreeNode):
     tokens: Array
     offset: Array
     stride: int = flax.struct.field(pytree_node=False)
+
+
+def halved(finer: Level, tokens: Array, offset: Offset) -> Level:
+    """Locates what a layer of stride 2 made of a level, given the offset that it returned."""
+    return Level(tokens, finer.offset + finer.stride * offset, 2 * finer.stride)
+
+
+def as_sequence(tokens: Map, class_token: Array | None) -> Array:
+    """Lays a map out row by row, behind the class token if there is one."""
+    sequence = einops.rearrange(tokens, "b y x c -> b (y x) c")
+    if class_token is None:
+        return sequence
+    first = jnp.broadcast_to(class_token.astype(tokens.dtype), sequence[:, :1].shape)
+    return jnp.concatenate([first, sequence], axis=1)
+
+
+def with_sequence(level: Level, sequence: Array) -> Level:
+    """Undoes `as_sequence`, and puts the map in the place of the level's own."""
+    rows, columns = extent(level.tokens)
+    return level.replace(tokens=sequence[:, -rows * columns :].reshape(level.tokens.shape))
 
 
 def to_canvas(

@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
-import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
-from shiftjax.models import swin
+from shiftjax.models import cvt, mvitv2, swin, swinv2, vit
+from shiftjax.models.backbone import Backbone
 
 ADAPTIVE_PREFIX = "a_"
 POLICY_OPTIONS = tuple(field.name for field in dataclasses.fields(GridPolicy))
@@ -20,16 +21,25 @@ _BASELINES: dict[str, functools.partial[Any]] = {
     "swin_t": swin.swin_t,
     "swin_s": swin.swin_s,
     "swin_b": swin.swin_b,
+    "swinv2_micro": swinv2.swinv2_micro,
+    "swinv2_t": swinv2.swinv2_t,
+    "cvt_micro": cvt.cvt_micro,
+    "cvt_13": cvt.cvt_13,
+    "mvitv2_micro": mvitv2.mvitv2_micro,
+    "mvitv2_t": mvitv2.mvitv2_t,
+    "vit_b16": vit.vit_b16,
 }
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 
 def list_models() -> list[str]:
     """Returns the names that `create_model` knows."""
-    return [prefix + name for name in _BASELINES for prefix in ("", ADAPTIVE_PREFIX)]
+    names = [prefix + name for name in _BASELINES for prefix in ("", ADAPTIVE_PREFIX)]
+    # The prefix stands for the promises, and a ViT can keep none of them.
+    return [name for name in names if not name.startswith(ADAPTIVE_PREFIX + "vit_")]
 
 
-def create_model(name: str, **options: Any) -> nn.Module:
+def create_model(name: str, **options: Any) -> Backbone:
     """Builds a model by name. The prefix `a_` makes a published baseline adaptive.
 
     Args:
@@ -59,7 +69,7 @@ def create_model(name: str, **options: Any) -> nn.Module:
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
     # Lists become tuples, so that the module is hashable.
     sizes = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
-    model: nn.Module = _variant(name)(policy=policy, **sizes)
+    model: Backbone = _variant(name)(policy=policy, **sizes)
     return model
 
 
@@ -76,6 +86,17 @@ def options_of(name: str, model: Any) -> dict[str, Any]:
         for option in option_names(name)
     }
     return {**options, "dtype": jnp.dtype(model.dtype).name}
+
+
+def nearest_name(family: str, options: Mapping[str, Any]) -> str:
+    """Returns the family's published baseline whose sizes differ least from `options`."""
+
+    def differences(name: str) -> int:
+        sizes = _BASELINES[name].keywords
+        return sum(not np.array_equal(options.get(key, x), x) for key, x in sizes.items())
+
+    names = [name for name in _BASELINES if name.startswith(f"{family}_") and "micro" not in name]
+    return min(names, key=differences)
 
 
 def _variant(name: str) -> functools.partial[Any]:

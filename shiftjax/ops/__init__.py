@@ -5,6 +5,7 @@ A *boundary* is `"circular"` or `"open"`, for both axes or as a pair.
 """
 
 from shiftjax.ops.anchoring import anchor, unanchor
+from shiftjax.ops.convolution import convolve
 from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.patches import patchify, select_patch_offset
 from shiftjax.ops.positions import relative_position_index
@@ -16,6 +17,7 @@ __all__ = [
     "Selection",
     "Windows",
     "anchor",
+    "convolve",
     "low_pass",
     "patchify",
     "relative_position_index",

@@ -40,6 +40,11 @@ def open_axes(boundary: Boundary) -> Axes:
     return not rows, not columns
 
 
+def pad_axis(x: Array, axis: int, widths: Pair, mode: str) -> Array:
+    """Pads the rows' axis (0) or the columns' (1) of a batch of maps."""
+    return jnp.pad(x, [widths if other == axis + 1 else (0, 0) for other in range(4)], mode=mode)
+
+
 def wrap_end(x: Array, kernel: Pair, boundary: Boundary) -> Array:
     """Extends the circular axes so that a kernel fits at every position."""
     rows, columns = (

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from shiftjax.errors import UsageError
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
-from shiftjax.ops.boundaries import Boundary, wrap_end
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent, widen
+from shiftjax.ops.boundaries import Boundary, circular_axes, pad_axis
+from shiftjax.ops.convolution import check_kernel, correlate
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.shifting import align, check_fill
 
@@ -42,9 +42,10 @@ def patchify(
 
 def select_patch_offset(
     x: Map,
-    kernel: Float[Array, "patch_height patch_width channels features"],
+    kernel: Float[Array, "patch_height patch_width *features"],
     stride: int | Pair | None = None,
     *,
+    padding: int = 0,
     boundary: Boundary = "circular",
     criterion: Criterion = "peak",
 ) -> Selection:
@@ -55,29 +56,31 @@ def select_patch_offset(
 
     Args:
         x: The maps to cut.
-        kernel: The projection E.
+        kernel: The projection E, full or depthwise as in `convolve`.
         stride: The spacing of the patches. The default is their size.
+        padding: How far a patch reaches back, as in `convolve`.
         boundary: Whether each axis wraps.
         criterion: F, as in `select_offset`.
     """
-    check_floating(x)
-    if kernel.ndim != 4 or kernel.shape[2] != x.shape[3]:
-        raise UsageError(
-            f"Expected a kernel of shape (rows, columns, {x.shape[3]}, features), "
-            f"got {kernel.shape}."
-        )
+    check_kernel(x, kernel, padding)
     size = kernel.shape[0], kernel.shape[1]
-    x = wrap_end(widen(jax.lax.stop_gradient(x)), size, boundary)
-    if any(length < side for length, side in zip(extent(x), size, strict=True)):
-        raise UsageError(f"Expected at least one whole patch of size {size}, got shape {x.shape}.")
-    responses = jax.lax.conv_general_dilated(
-        x,
-        jnp.asarray(jax.lax.stop_gradient(kernel), x.dtype),
-        window_strides=(1, 1),
-        padding="VALID",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
-        precision=jax.lax.Precision.HIGHEST,
-    )
-    stride = size if stride is None else stride
-    return select_offset(responses, stride, boundary=boundary, criterion=criterion)
+    strides = list(as_pair("stride", size if stride is None else stride))
+    x = widen(jax.lax.stop_gradient(x))
+    # Trim or extend each axis so that its first patch belongs to offset zero.
+    for axis, wraps in enumerate(circular_axes(boundary)):
+        skipped = -padding % strides[axis]
+        if wraps:
+            x = pad_axis(x, axis, (padding, size[axis] - 1 - padding), "wrap")
+        elif extent(x)[axis] - skipped >= size[axis]:
+            x = jax.lax.slice_in_dim(x, skipped, None, axis=axis + 1)
+        else:  # every patch crosses the border, which leaves nothing to choose by
+            x, strides[axis] = pad_axis(x, axis, (padding, padding), "constant"), 1
+
+    # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
+    responses = correlate(x, jax.lax.stop_gradient(kernel), (1, 1), jax.lax.Precision.HIGHEST)
+    grid = strides[0], strides[1]
+    offset, margin = select_offset(responses, grid, boundary=boundary, criterion=criterion)
+    if padding:
+        # Patches that already reach back lose less content if an even stride leans positive.
+        offset = jnp.where(2 * offset == -jnp.array([grid]), -offset, offset)
+    return Selection(offset, margin)

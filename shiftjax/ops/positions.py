@@ -1,6 +1,11 @@
-"""Relative positions within a window."""
+"""Relative positions, and the tables that they index."""
 
+import math
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Integer
 
 from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Pair, as_pair
@@ -43,3 +48,50 @@ def relative_position_index(
             distance = (distance + length // 2) % length - length // 2
         entries.append(distance + side - 1)
     return entries[0] * (2 * window[1] - 1) + entries[1]
+
+
+def pooled_table_length(length: int, strides: Pair) -> int:
+    """The rows of MViTv2's table for an axis of this length, pooled to queries and to keys."""
+    return 2 * math.ceil(length / min(strides)) - 1
+
+
+def pooled_position_index(
+    length: int, strides: Pair, lead: Integer[Array, " batch"], *, wraps: bool
+) -> Integer[Array, "batch queries keys"]:
+    """Indexes MViTv2's table for one axis by query position minus key position.
+
+    With g the smaller stride, distance d has the row `floor(d / g) + (length - key stride) / g`.
+    So zero is not always the middle row, and wrapping d into [-length / 2, length / 2) leaves a
+    pretrained table its meaning.
+
+    Args:
+        length: The length of the axis before pooling.
+        strides: Those of the queries and the keys.
+        lead: The queries' offset minus the keys'.
+        wraps: Whether distances wrap.
+
+    Example:
+        >>> pooled_position_index(4, (1, 2), jnp.array([0]), wraps=False)[0].T.tolist()
+        [[2, 3, 4, 5], [0, 1, 2, 3]]
+        >>> pooled_position_index(4, (1, 2), jnp.array([-1]), wraps=True)[0].T.tolist()
+        [[1, 2, 3, 0], [3, 0, 1, 2]]
+    """
+    queries, keys = (math.ceil(length / stride) for stride in strides)
+    i, j = np.indices((1, queries, keys), np.int32)[1:]
+    unit, lead = min(strides), lead[:, None, None]
+    if wraps:
+        distance = (strides[0] * i - strides[1] * j + lead + length // 2) % length - length // 2
+        index = distance // unit + (length - strides[1]) // unit
+    else:
+        # The same where the strides divide. Elsewhere the published model stretches the coarser
+        # grid over the finer one.
+        finer = max(queries, keys)
+        stretched = finer * (i * keys + (keys - 1 - j) * queries) // (queries * keys)
+        index = stretched + lead // unit
+    return jnp.clip(index, 0, pooled_table_length(length, strides) - 1)
+
+
+def resize_table(table: Array, size: tuple[int, ...]) -> Array:
+    """Interpolates the leading axes of a position table: one linearly, two bicubically."""
+    method = "linear" if len(size) == 1 else "cubic"
+    return jax.image.resize(table, (*size, table.shape[-1]), method, antialias=False)

@@ -1,0 +1,126 @@
+"""A-RPE: attention biases that depend on the distance from a key to a query."""
+
+from typing import TypeAlias
+
+import einops
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from shiftjax import ops
+from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.standard import Initializer, weight_init
+from shiftjax.ops.arrays import Offset, Pair, as_pair
+from shiftjax.ops.boundaries import circular_axes
+from shiftjax.ops.positions import pooled_position_index, pooled_table_length, resize_table
+
+WindowBias: TypeAlias = Float[Array, "heads tokens tokens"]
+
+
+class RelativePositionBias(nn.Module):
+    """A learned attention bias for each distance: `bias[i, j] = B[p_i - p_j]`.
+
+    Along a circular axis that one window spans, no choice of grid can follow a shift, so there the
+    distance wraps (A-RPE). Everywhere else this is Swin's ordinary bias, from the same table.
+
+    Attributes:
+        num_heads: The number of attention heads.
+        window: The size of a window.
+        policy: Its `circular_positions` switches the wrapping on.
+        table_init: Draws B.
+    """
+
+    num_heads: int
+    window: int | Pair = 7
+    policy: GridPolicy = GridPolicy()
+    table_init: Initializer = weight_init
+
+    @nn.compact
+    def __call__(self, map_size: Pair) -> WindowBias:
+        """Returns the bias within one window of a token map of this height and width."""
+        rows, columns = window = as_pair("window", self.window)
+        shape = ((2 * rows - 1) * (2 * columns - 1), self.num_heads)
+        table = self.param("table", self.table_init, shape, jnp.float32)
+        return _look_up(table, window, ops.Windows(map_size, window), self.policy)
+
+
+class ContinuousPositionBias(nn.Module):
+    """SwinV2's bias, whose table is a small network's output on the logarithm of each distance.
+
+    Distances wrap as in `RelativePositionBias`.
+
+    Attributes:
+        num_heads: The number of attention heads.
+        window: The size of a window.
+        pretrained_window: The window whose longest distance the network sees as 8. None is the
+            window in use, after it has shrunk to fit the map.
+        policy: Its `circular_positions` switches the wrapping on.
+        kernel_init: Draws the network.
+    """
+
+    num_heads: int
+    window: int | Pair
+    pretrained_window: int | None
+    policy: GridPolicy
+    kernel_init: Initializer
+
+    @nn.compact
+    def __call__(self, map_size: Pair) -> WindowBias:
+        windows = ops.Windows(map_size, self.window)
+        distances = [
+            8 * np.arange(1 - side, side) / max((self.pretrained_window or side) - 1, 1)
+            for side in windows.size
+        ]
+        t = np.stack(np.meshgrid(*distances, indexing="ij"), axis=-1).reshape(-1, 2)
+        coordinates = (np.sign(t) * np.log2(1 + np.abs(t)) / 3).astype(np.float32)
+
+        hidden = nn.relu(nn.Dense(512, kernel_init=self.kernel_init, name="expand")(coordinates))
+        reduce = nn.Dense(self.num_heads, False, kernel_init=self.kernel_init, name="reduce")
+        return _look_up(16 * jax.nn.sigmoid(reduce(hidden)), windows.size, windows, self.policy)
+
+
+def _look_up(table: Array, made_for: Pair, windows: ops.Windows, policy: GridPolicy) -> Array:
+    boundary = [
+        "circular" if policy.circular_positions and wraps and spans else "open"
+        for wraps, spans in zip(circular_axes(policy.boundary), windows.spans, strict=True)
+    ]
+    index = ops.relative_position_index(windows.size, made_for, boundary=boundary)
+    return jnp.asarray(table).T[:, index]
+
+
+class DecomposedPositionBias(nn.Module):
+    """MViTv2's bias: `q · R[row distance] + q · C[column distance]`.
+
+    Queries and keys lie on grids of their own, so a distance counts both grids' strides and
+    offsets. Attention is global, so it wraps along every circular axis.
+
+    Attributes:
+        strides: Those of the queries' grid and the keys'.
+        map_side: The side of the input map that R and C are made for. At other sizes they are
+            interpolated.
+        policy: Its `circular_positions` switches the wrapping on.
+    """
+
+    strides: Pair
+    map_side: int
+    policy: GridPolicy
+
+    @nn.compact
+    def __call__(
+        self, q: Float[Array, "batch heads rows columns depth"], map_size: Pair, lead: Offset
+    ) -> Float[Array, "batch heads queries keys"]:
+        """Returns the bias, where `lead` is the queries' offset minus the keys'."""
+        shape = (pooled_table_length(self.map_side, self.strides), q.shape[-1])
+        vectors = []
+        for axis, wraps in enumerate(circular_axes(self.policy.boundary)):
+            table = self.param(("row_table", "column_table")[axis], weight_init, shape, jnp.float32)
+            table = resize_table(table, (pooled_table_length(map_size[axis], self.strides),))
+            wraps = wraps and self.policy.circular_positions
+            index = pooled_position_index(map_size[axis], self.strides, lead[:, axis], wraps=wraps)
+            vectors.append(table.astype(q.dtype)[index])
+        rows = jnp.einsum("bhyxd,bykd->bhyxk", q, vectors[0])
+        columns = jnp.einsum("bhyxd,bxld->bhyxl", q, vectors[1])
+        bias = rows[..., :, None] + columns[..., None, :]
+        return einops.rearrange(bias, "b h y x k l -> b h (y x) (k l)")

@@ -1,0 +1,138 @@
+"""What every family has in common: its options, its input, its pyramid and its head."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from shiftjax.errors import UsageError, check_fraction, check_integer, unknown
+from shiftjax.layers import GridPolicy
+from shiftjax.layers.policy import MODULES
+from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
+from shiftjax.models.canvas import Level, from_canvas, to_canvas
+from shiftjax.ops.arrays import Map, Offset, extent
+
+# The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.
+_KERNEL_INITIALIZERS = {"published": weight_init, "quick": fan_in_init}
+
+
+class Encoding(NamedTuple):
+    """What a family makes of its first tokens.
+
+    Attributes:
+        stages: For each stage the output of each block, located on the canvas.
+        summary: The tokens that the head normalises and averages, `(batch, ..., width)`.
+    """
+
+    stages: Sequence[Sequence[Level]]
+    summary: Array
+
+
+class Backbone(nn.Module, kw_only=True):
+    """Tokenize, encode stage by stage, then pool and classify.
+
+    A family defines `_encode` and `stage_widths`, and sets up a `tokenizer` and the last `norm`.
+
+    Attributes:
+        depths: The number of blocks in each stage.
+        num_heads: The number of attention heads in each stage.
+        patch: The pixels from one token of the first stage to the next.
+        drop_path: The last block's stochastic depth. It rises evenly from zero.
+        initializer: `"published"`, or `"quick"` for narrow models and short runs.
+        num_classes: The number of logits, or None for pooled features.
+        policy: How the grids are laid.
+        dtype: The dtype of the computation and the output. Parameters stay in float32.
+    """
+
+    depths: Sequence[int]
+    num_heads: Sequence[int]
+    patch: int = 4
+    drop_path: float = 0.0
+    initializer: str = "published"
+    num_classes: int | None = 1000
+    policy: GridPolicy = GridPolicy()
+    dtype: DTypeLike = jnp.float32
+
+    # The switches that make this family adaptive.
+    switches: ClassVar[tuple[str, ...]] = MODULES
+    # The family's own options that are positive integers.
+    _counts: ClassVar[tuple[str, ...]] = ()
+
+    @nn.compact
+    def __call__(self, images: Map, train: bool = False) -> Array:
+        """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
+        summary = self.norm(self._run(images, train)[0].summary)
+        pooled = jnp.mean(summary, axis=tuple(range(1, summary.ndim - 1)))
+        if self.num_classes is None:
+            return pooled
+        head = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=weight_init, name="head")
+        return head(pooled)
+
+    def features(
+        self, images: Map, train: bool = False, *, every_block: bool = False
+    ) -> tuple[Level, ...]:
+        """Returns the output of every stage, or of every block, finest first."""
+        encoding, origin = self._run(images, train)
+        return tuple(
+            from_canvas(level, origin, extent(images), self.policy)
+            for blocks in encoding.stages
+            for level in (blocks if every_block else blocks[-1:])
+        )
+
+    @property
+    def stride(self) -> int:
+        """The pixels from one token of the last stage to the next, and the smallest input."""
+        return self.patch << (len(self.depths) - 1)
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        """The width of a token in each stage."""
+        raise NotImplementedError
+
+    def _encode(self, level: Level, train: bool) -> Encoding:
+        raise NotImplementedError
+
+    def _run(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
+        canvas, origin = to_canvas(images, self.policy, self.stride, self.tokenizer.centring_offset)
+        tokens, offset = self.tokenizer(canvas)
+        return self._encode(Level(tokens, offset, self.patch), train), origin
+
+    @property
+    def _kernel_init(self) -> Initializer:
+        return _KERNEL_INITIALIZERS[self.initializer]
+
+    @property
+    def _drop_paths(self) -> list[list[float]]:
+        """The rate of each block, stage by stage."""
+        rates = iter(np.linspace(0, self.drop_path, sum(self.depths)).tolist())
+        return [list(islice(rates, depth)) for depth in self.depths]
+
+    def __post_init__(self) -> None:
+        for name in ("patch", *self._counts):
+            check_integer(name, getattr(self, name))
+        check_fraction("drop_path", self.drop_path)
+        if self.initializer not in _KERNEL_INITIALIZERS:
+            raise unknown("initializer", self.initializer, _KERNEL_INITIALIZERS)
+        if np.ndim(self.depths) != 1 or not self.depths:
+            raise UsageError(f"depths needs one entry for each stage, got {self.depths!r}.")
+        self._check_stages("depths", self.depths)
+        self._check_stages("num_heads", self.num_heads)
+        self._check_stages("widths", self.stage_widths)
+        for heads, width in zip(self.num_heads, self.stage_widths, strict=True):
+            check_heads(heads, width)
+        super().__post_init__()
+
+    @nn.nowrap
+    def _check_stages(self, name: str, values: Sequence[int]) -> None:
+        if np.shape(values) != np.shape(self.depths):
+            raise UsageError(
+                f"depths and {name} need one entry for each stage, "
+                f"got {self.depths!r} and {values!r}."
+            )
+        for value in values:
+            check_integer(f"Each of {name}", value)

@@ -1,0 +1,68 @@
+"""Swin Transformer V2 (Liu et al., 2022): Swin with cosine attention and its norms moved last."""
+
+import functools
+from collections.abc import Sequence
+
+import flax.linen as nn
+
+from shiftjax.errors import check_positive
+from shiftjax.layers import CosineWindowAttention, PatchMerging
+from shiftjax.layers.standard import DropPath, LayerNorm, Mlp
+from shiftjax.models import swin
+from shiftjax.ops.arrays import Map, Offset
+
+
+class Block(nn.Module):
+    """Window attention and an MLP, each a residual branch that ends with a LayerNorm."""
+
+    attention: CosineWindowAttention
+    mlp: Mlp
+    drop_path: float
+
+    @nn.compact
+    def __call__(self, x: Map, offset: Offset | None, train: bool) -> Map:
+        norm = functools.partial(LayerNorm, dtype=self.mlp.dtype)
+        drop = functools.partial(DropPath(self.drop_path), train=train)
+        x += drop(norm(name="attention_norm")(self.attention(x, offset)))
+        return x + drop(norm(name="mlp_norm")(self.mlp(x)))
+
+
+class SwinV2(swin.Swin, kw_only=True):
+    """Swin's stages, with other blocks.
+
+    Attributes:
+        pretrained_windows: The window that each stage's position bias was learned for, if it was
+            not the one in use.
+        mask_penalty: What attention across an open border loses from its logit. Cosine logits
+            reach ±100, so its size shows: timm's is 100 and transformers' 200.
+    """
+
+    window: int = 8
+    pretrained_windows: Sequence[int] | None = None
+    mask_penalty: float = 100.0
+
+    def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
+        attention = CosineWindowAttention(
+            num_heads=self.num_heads[stage],
+            window=self.window,
+            shifted=shifted,
+            policy=self.policy,
+            dtype=self.dtype,
+            kernel_init=self._kernel_init,
+            pretrained_window=self.pretrained_windows[stage] if self.pretrained_windows else None,
+            mask_penalty=self.mask_penalty,
+        )
+        return Block(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+
+    def _merging(self, width: int) -> PatchMerging:
+        return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init, post_norm=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("mask_penalty", self.mask_penalty)
+        if self.pretrained_windows is not None:
+            self._check_stages("pretrained_windows", self.pretrained_windows)
+
+
+swinv2_micro = functools.partial(SwinV2, **swin.swin_micro.keywords)
+swinv2_t = functools.partial(SwinV2, **swin.swin_t.keywords)

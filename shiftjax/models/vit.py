@@ -1,0 +1,100 @@
+"""The plain Vision Transformer (Dosovitskiy et al., 2021), whose patch grid can be adaptive.
+
+Its position embedding is absolute, so no choice of grid makes it equivariant.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import einops
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from shiftjax.errors import UsageError, check_positive
+from shiftjax.layers import Tokenizer
+from shiftjax.layers.standard import DropPath, Mlp, attend, weight_init
+from shiftjax.models.backbone import Backbone, Encoding
+from shiftjax.models.canvas import Level, as_sequence, with_sequence
+from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.positions import resize_table
+
+
+class Block(nn.Module):
+    """Global attention and an MLP, each a residual branch that starts with a LayerNorm."""
+
+    num_heads: int
+    mlp: Mlp
+    drop_path: float
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        dense = functools.partial(nn.Dense, dtype=self.mlp.dtype, kernel_init=self.mlp.kernel_init)
+        norm = functools.partial(nn.LayerNorm, self.epsilon, dtype=self.mlp.dtype)
+        drop = functools.partial(DropPath(self.drop_path), train=train)
+
+        qkv = dense(3 * x.shape[-1], name="qkv")(norm(name="attention_norm")(x))
+        q, k, v = einops.rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.num_heads)
+        y = einops.rearrange(attend(q * q.shape[-1] ** -0.5, k, v), "b h t d -> b t (h d)")
+        x += drop(dense(x.shape[-1], name="output")(y))
+        return x + drop(self.mlp(norm(name="mlp_norm")(x)))
+
+
+class ViT(Backbone, kw_only=True):
+    """One stage of global attention. The head reads the class token.
+
+    Attributes:
+        width: The width of a token.
+        image_size: The side of the image that the position embedding is made for. At other sizes
+            it is interpolated.
+        epsilon: That of the LayerNorms.
+    """
+
+    width: int
+    patch: int = 16
+    image_size: int = 224
+    epsilon: float = 1e-12
+
+    switches = ("adaptive_tokens",)
+    _counts = ("width", "image_size")
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        return [self.width]
+
+    def setup(self) -> None:
+        self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
+        self.class_token = self.param("class_token", weight_init, (self.width,), jnp.float32)
+        shape = (1 + math.ceil(self.image_size / self.patch) ** 2, self.width)
+        self.embedding = self.param("position_embedding", weight_init, shape, jnp.float32)
+        self.block = [
+            Block(self.num_heads[0], Mlp(self.dtype, self._kernel_init), rate, self.epsilon)
+            for rate in self._drop_paths[0]
+        ]
+        self.norm = nn.LayerNorm(self.epsilon, dtype=self.dtype)
+
+    def _encode(self, level: Level, train: bool) -> Encoding:
+        embedding = resize_embedding(self.embedding, extent(level.tokens)).astype(self.dtype)
+        x, outputs = as_sequence(level.tokens, self.class_token) + embedding[None], []
+        for block in self.block:
+            x = block(x, train)
+            outputs.append(with_sequence(level, x))
+        return Encoding([outputs], x[:, 0])
+
+    def __post_init__(self) -> None:
+        if isinstance(self.depths, Sequence) and len(self.depths) > 1:
+            raise UsageError(f"A ViT has one stage, got depths {self.depths!r}.")
+        check_positive("epsilon", self.epsilon)
+        super().__post_init__()
+
+
+def resize_embedding(embedding: Array, map_size: Pair) -> Array:
+    """Fits the positions of a square map, which follow the class token's, to another map."""
+    side = math.isqrt(len(embedding) - 1)
+    grid = resize_table(embedding[1:].reshape(side, side, -1), map_size)
+    return jnp.concatenate([embedding[:1], grid.reshape(-1, grid.shape[-1])])
+
+
+vit_b16 = functools.partial(ViT, width=768, depths=(12,), num_heads=(12,))

@@ -1,0 +1,124 @@
+"""Overlapping windows at a stride, on a grid that starts at any offset."""
+
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes, pad_to_multiple
+from shiftjax.ops.shifting import check_fill, shift
+
+
+def convolve(
+    x: Map,
+    kernel: Float[Array, "kernel_height kernel_width *features"],
+    stride: int | Pair,
+    offset: Offset | None = None,
+    *,
+    padding: int = 0,
+    boundary: Boundary = "circular",
+    fill: str = "zeros",
+) -> Float[Array, "batch rows columns _"]:
+    """A strided convolution whose window i starts at `offset + stride * i - padding`.
+
+    At offset zero on an open axis this is PyTorch's convolution. A circular axis of length n
+    gives `ceil(n / stride)` windows, whatever the padding.
+
+    Args:
+        x: The maps. The result has their dtype.
+        kernel: `(rows, columns, channels, features)`, or `(rows, columns, channels)` to filter
+            each channel alone.
+        stride: The spacing of the windows.
+        offset: Where the grid starts. None is the fixed grid, and costs no gather.
+        padding: How far a window reaches back.
+        boundary: Whether each axis wraps.
+        fill: What the offset moves in at an open border: `"zeros"` or `"reflect"`.
+
+    Example:
+        >>> x, box = jnp.array([1.0, 2, 4, 8]).reshape(1, 1, 4, 1), jnp.ones((3, 3, 1))
+        >>> options = {"padding": 1, "boundary": ("open", "circular")}
+        >>> convolve(x, box, 2, **options).ravel().tolist()
+        [11.0, 14.0]
+        >>> convolve(x, box, 2, jnp.array([[0, 1]]), **options).ravel().tolist()
+        [7.0, 13.0]
+    """
+    check_kernel(x, kernel, padding)
+    check_fill(fill)
+    size, stride = (kernel.shape[0], kernel.shape[1]), as_pair("stride", stride)
+    if offset is not None and fill == "reflect":
+        x, offset = shift(x, offset, boundary=boundary, fill=fill), None
+    return correlate(_frame(x, size, stride, padding, offset, boundary), kernel, stride)
+
+
+def max_pool(
+    x: Map, stride: int, offset: Offset | None, *, boundary: Boundary
+) -> Float[Array, "batch rows columns channels"]:
+    """The maximum of each 3×3 window, on the grid of a convolution with a padding of one."""
+    framed, inside = (
+        _frame(y, (3, 3), (stride, stride), 1, offset, boundary)
+        for y in (x, jnp.ones_like(x[..., :1]))
+    )
+    taps = _taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
+    return functools.reduce(jnp.maximum, taps)
+
+
+def check_kernel(x: Array, kernel: Array, padding: int) -> None:
+    """Raises unless `kernel` can slide over `x` with this padding."""
+    check_floating(x)
+    if kernel.ndim not in (3, 4) or kernel.shape[2] != x.shape[3]:
+        raise UsageError(
+            f"Expected a kernel of shape (rows, columns, {x.shape[3]}, features), "
+            f"or a depthwise one without the features, got {kernel.shape}."
+        )
+    check_integer("padding", padding, minimum=0)
+    if padding >= min(kernel.shape[:2]):
+        raise UsageError(
+            f"Expected a padding below the kernel's {kernel.shape[:2]}, got {padding}."
+        )
+
+
+def correlate(
+    x: Array, kernel: Array, stride: Pair, precision: jax.lax.Precision | None = None
+) -> Array:
+    """Applies a full or depthwise kernel wherever it fits wholly inside `x`."""
+    kernel, size = jnp.asarray(kernel, x.dtype), (kernel.shape[0], kernel.shape[1])
+    if any(length < side for length, side in zip(extent(x), size, strict=True)):
+        raise UsageError(f"Expected at least one whole patch of size {size}, got shape {x.shape}.")
+    if kernel.ndim == 4:
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            x, kernel, stride, "VALID", dimension_numbers=layout, precision=precision
+        )
+    # Slices and sums, because XLA's depthwise convolution is slow on CPU.
+    weights = jnp.unstack(kernel.reshape(-1, 1, 1, 1, x.shape[3]))
+    return functools.reduce(jnp.add, map(jnp.multiply, _taps(x, size, stride), weights))
+
+
+def _frame(
+    x: Array, size: Pair, stride: Pair, padding: int, offset: Offset | None, boundary: Boundary
+) -> Array:
+    """Shifts and pads `x` so that the windows are those that fit inside it, from its corner on."""
+    circular = circular_axes(boundary)
+    # Zeros come before the shift, which would otherwise drop what the first window reaches back to.
+    zeros = [(0, 0) if wraps else (padding, padding) for wraps in circular]
+    x = jnp.pad(x, [(0, 0), *zeros, (0, 0)])
+    if offset is not None:
+        x = shift(x, offset, boundary=boundary)
+    wrapped = [
+        (padding, max(side - step - padding, 0)) if wraps else (0, 0)
+        for side, step, wraps in zip(size, stride, circular, strict=True)
+    ]
+    return jnp.pad(pad_to_multiple(x, stride, circular), [(0, 0), *wrapped, (0, 0)], mode="wrap")
+
+
+def _taps(x: Array, size: Pair, stride: Pair) -> Iterator[Array]:
+    """For each place in a window, what all the windows hold there."""
+    height, width = extent(x)
+    for row, column in np.ndindex(*size):
+        rows = jax.lax.slice_in_dim(x, row, height - size[0] + row + 1, stride[0], axis=1)
+        yield jax.lax.slice_in_dim(rows, column, width - size[1] + column + 1, stride[1], axis=2)
