@@ -1,5 +1,7 @@
 """Settings shared by the tests and the docstring examples."""
 
+import os
+
 import jax
 import jaxtyping
 import pytest
@@ -9,6 +11,15 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=15)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """The quick tests mostly compile, so they compile cheaply. The slow ones use XLA as it is."""
+    if config.option.markexpr == "not slow":
+        flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+        if jax.__version_info__ < (0, 11):  # later releases refuse the flag
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture

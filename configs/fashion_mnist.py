@@ -14,7 +14,6 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.model.name = "a_swin_micro"
     config.data.name = "fashion_mnist_small"
-    config.data.std = 0.5
     config.total_steps = 1600
     config.batch_size = 64
     config.optimizer.learning_rate = 2e-3

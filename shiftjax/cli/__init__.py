@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from shiftjax.errors import UsageError, unknown
 
-_COMMANDS = {"train": "Train a model, or resume training it, and evaluate it."}
+_COMMANDS = {
+    "train": "Train a model, or resume training it, and evaluate it.",
+    "predict": "Print the likeliest classes of images.",
+    "export": "Write a model to a folder that needs nothing else.",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,6 @@ import orbax.checkpoint as ocp
 from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError
-from shiftjax.models.registry import create_model, options_of
 from shiftjax.training.config import complete, flatten
 from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
@@ -79,7 +78,7 @@ class Checkpoints:
             if key not in _MAY_CHANGE and config.get(key) != value
         ]
         if not differences and saved.metadata != self._description.metadata:
-            differences = ["the data has other classes or channels"]
+            differences = ["the data has other classes or another preprocessing"]
         if differences:
             raise UsageError(
                 f"{workdir} holds a different run: {'; '.join(differences)}. "
@@ -89,7 +88,7 @@ class Checkpoints:
 
 def _settings(config: ConfigDict | dict[str, Any], description: Description) -> dict[str, Any]:
     """Every key and model option, as JSON holds them. One added since a save gets its default."""
-    options = options_of(description.name, create_model(description.name, **description.options))
-    values = flatten(complete(config)) | {f"model.{name}": x for name, x in options.items()}
+    options = {f"model.{name}": value for name, value in description.options.items()}
+    values = flatten(complete(config)) | options
     stored: dict[str, Any] = json.loads(json.dumps(values))
     return stored

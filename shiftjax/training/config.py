@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError, unknown
-from shiftjax.models import create_model
+from shiftjax.models import create_model, list_models
 from shiftjax.models.registry import option_names
 
 
@@ -46,7 +47,8 @@ _FRACTION = _Kind("a number from 0 to below 1", lambda x: _is_number(x) and 0 <=
 _FLAG = _Kind("True or False", lambda x: isinstance(x, bool))
 _TEXT = _Kind("text", lambda x: isinstance(x, str) and x != "")
 
-# Every key with its default and its kind. `model` also takes any option of `create_model`.
+# Every key with its default and its kind. `model` also takes any option of `create_model`, or of
+# `load` if its name is a source.
 _KEYS: dict[str, tuple[Any, _Kind]] = {
     "seed": (0, _NATURAL),
     "total_steps": (1000, _COUNT),
@@ -59,10 +61,10 @@ _KEYS: dict[str, tuple[Any, _Kind]] = {
     "data.data_dir": (None, _optional(_TEXT)),
     "data.train_split": ("train", _TEXT),
     "data.eval_split": ("test", _TEXT),
-    "data.image_size": (32, _COUNT),
-    "data.enlarge": (False, _FLAG),
+    "data.image_size": (None, _optional(_COUNT)),
+    "data.enlarge": (None, _optional(_FLAG)),
     "data.mean": (None, _optional(_per_channel(_FRACTION))),
-    "data.std": (0.25, _per_channel(_POSITIVE)),
+    "data.std": (None, _optional(_per_channel(_POSITIVE))),
     "augment.max_shift": (3, _NATURAL),
     "augment.flip": (True, _FLAG),
     "optimizer.learning_rate": (1e-3, _POSITIVE),
@@ -87,7 +89,11 @@ def default_config() -> ConfigDict:
 def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Returns a checked and locked copy of `config`, with defaults for the keys that it lacks."""
     values = {key: _plain(x) for key, x in (flatten(default_config()) | flatten(config)).items()}
-    valid = [*_KEYS, *(f"model.{option}" for option in option_names(values["model.name"]))]
+    name = values["model.name"]
+    if is_source(name):  # its options are checked when it is opened, which may need the network
+        valid = [*_KEYS, *(key for key in values if key.startswith("model."))]
+    else:
+        valid = [*_KEYS, *(f"model.{option}" for option in option_names(name))]
     for key, value in values.items():
         if key not in valid:
             # Someone who writes `learning_rate` means `optimizer.learning_rate`.
@@ -98,8 +104,16 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     if callable(values.get("model.criterion")):
         raise UsageError("config.model.criterion must be a name: a function cannot be saved.")
     completed = _nest(values).lock()
-    create_model(**completed.model)
+    if not is_source(name):
+        create_model(**completed.model)
     return completed
+
+
+def is_source(name: Any) -> bool:
+    """Tells whether a `model.name` is something for `load` to open."""
+    if not isinstance(name, str) or name in list_models():
+        return False
+    return "/" in name or (name != "" and Path(name).is_dir())
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from shiftjax.training.checkpoints import Checkpoints
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.reporting import Reporter
-from shiftjax.training.steps import TrainState, initial_state, train_step
+from shiftjax.training.steps import TrainState, train_step
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
@@ -54,17 +54,13 @@ def _keys(seed: int) -> tuple[jax.Array, jax.Array]:
 
 
 def _restore_or_initialise(experiment: Experiment, checkpoints: Checkpoints) -> TrainState:
-    initialise = jax.jit(
-        functools.partial(
-            initial_state,
-            model=experiment.model,
-            optimizer=experiment.optimizer,
-            image_shape=experiment.preprocessing.shape,
-        ),
-        out_shardings=experiment.shardings.state,
-    )
+    start = functools.partial(TrainState.start, optimizer=experiment.optimizer)
+    jit = functools.partial(jax.jit, out_shardings=experiment.shardings.state)
+    draw = jit(lambda key: start(experiment.description.initialise(key)))
     key, _ = _keys(experiment.config.seed)
-    return checkpoints.restore(initialise.eval_shape(key)) or initialise(key)
+    if restored := checkpoints.restore(draw.eval_shape(key)):
+        return restored
+    return draw(key) if experiment.pretrained is None else jit(start)(experiment.pretrained.read())
 
 
 def _run_steps(

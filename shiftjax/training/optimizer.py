@@ -28,5 +28,9 @@ def create_optimizer(config: ConfigDict) -> optax.GradientTransformation:
 
 
 def _decays(params: Any) -> Any:
-    """Only kernels decay: not norms, biases or position tables."""
-    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+    """Only kernels decay: not norms, biases, position tables or the network that makes them."""
+
+    def decays(path: Any, _: Any) -> bool:
+        return path[-1].key == "kernel" and all(part.key != "positions" for part in path)
+
+    return jax.tree.map_with_path(decays, params)

@@ -16,17 +16,9 @@ class TrainState(NamedTuple):
     variables: Any
     optimizer: Any
 
-
-def initial_state(
-    key: jax.Array,
-    *,
-    model: nn.Module,
-    optimizer: optax.GradientTransformation,
-    image_shape: tuple[int, ...],
-) -> TrainState:
-    """Draws the weights for images of shape (height, width, channels)."""
-    variables = model.init(key, jnp.zeros((1, *image_shape)))
-    return TrainState(variables, optimizer.init(variables["params"]))
+    @classmethod
+    def start(cls, variables: Any, optimizer: optax.GradientTransformation) -> "TrainState":
+        return cls(variables, optimizer.init(variables["params"]))
 
 
 def train_step(
@@ -42,17 +34,26 @@ def train_step(
     images, labels = batch["image"], batch["label"]
     chex.assert_shape(labels, images.shape[:1])
 
-    def loss_of(params: Any) -> tuple[jax.Array, jax.Array]:
-        rngs = {"dropout": jax.random.fold_in(key, step)}
-        logits = jnp.asarray(model.apply({"params": params}, images, train=True, rngs=rngs), float)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), logits
+    def loss_of(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
+        # Under jit a BatchNorm averages over the whole batch, however it is sharded.
+        logits, statistics = model.apply(
+            {**state.variables, "params": params},
+            images,
+            train=True,
+            rngs={"dropout": jax.random.fold_in(key, step)},
+            mutable="batch_stats",
+        )
+        logits = jnp.asarray(logits, float)
+        loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+        return loss, (logits, statistics)
 
     params = state.variables["params"]
-    (loss, logits), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
+    (loss, (logits, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
     metrics = {
         "loss": loss,
         "top1": 100 * jnp.mean(jnp.argmax(logits, axis=-1) == labels),
         "gradient_norm": optax.tree.norm(gradients),
     }
-    return TrainState({"params": optax.apply_updates(params, updates)}, optimizer_state), metrics
+    variables = {**statistics, "params": optax.apply_updates(params, updates)}
+    return TrainState(variables, optimizer_state), metrics

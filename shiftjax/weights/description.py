@@ -1,13 +1,21 @@
 """What is stored beside a model's weights so that they can be used again."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
 
 from shiftjax.errors import UsageError
+from shiftjax.models.backbone import Backbone
+from shiftjax.models.registry import create_model, options_of
 from shiftjax.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
+
+Variables = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +39,24 @@ class Description:
     options: Mapping[str, Any]
     metadata: Metadata
 
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, Any], metadata: Metadata) -> Self:
+        """Checks the options and fills in those left out."""
+        return cls(name, options_of(name, create_model(name, **options)), metadata)
+
+    @property
+    def model(self) -> Backbone:
+        return create_model(self.name, **self.options)
+
+    def initialise(self, key: jax.Array) -> Variables:
+        """Draws new variables."""
+        return dict(self.model.init(key, jnp.zeros((1, *self.metadata.preprocessing.shape))))
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each variable by its path, as in `params/head/kernel`."""
+        variables = jax.eval_shape(self.initialise, jax.random.key(0))
+        return {path: x.shape for path, x in traverse_util.flatten_dict(variables, sep="/").items()}
+
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
@@ -43,7 +69,19 @@ class Description:
             )
         preprocessing = Preprocessing(**_with_tuples(stored["metadata"]["preprocessing"]))
         metadata = Metadata(tuple(stored["metadata"]["class_names"]), preprocessing)
-        return cls(stored["name"], _with_tuples(stored["options"]), metadata)
+        return cls.of(stored["name"], stored["options"], metadata)
+
+
+class Saved(NamedTuple):
+    """A saved model, opened as far as its description. `read` returns NumPy arrays."""
+
+    description: Description
+    read: Callable[[], Variables]
+
+
+def numbered_classes(count: int | None) -> tuple[str, ...]:
+    """Stands in for class names that are not known."""
+    return tuple(map(str, range(count or 0)))
 
 
 def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:

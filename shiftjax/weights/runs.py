@@ -9,10 +9,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, one_line
+from shiftjax.weights.description import Description, Saved, Variables
 
 # Not "checkpoints": Colab's file browser hides what is in folders of that name.
 _FOLDER = "steps"
@@ -28,6 +30,24 @@ def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
     folder = steps_folder(workdir)
     steps = ocp.utils.checkpoint_steps(folder) if folder.is_dir() else []
     return folder / str(max(steps)) if steps else None
+
+
+def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
+    """Opens the model in the newest checkpoint, if there is one."""
+    if (checkpoint := latest_checkpoint(workdir)) is None:
+        return None
+    description = Description.from_json(read_json(checkpoint, "description"))
+
+    def read() -> Variables:
+        # Without a sharding, Orbax would look for the devices that saved the run.
+        sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        target = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            jax.eval_shape(description.initialise, jax.random.key(0)),
+        )
+        return dict(jax.device_get(read_arrays(checkpoint, "variables", target)))
+
+    return Saved(description, read)
 
 
 def read_json(checkpoint: epath.Path, item: str) -> dict[str, Any]:
@@ -48,8 +68,7 @@ def _reading(checkpoint: epath.Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax wraps some failures of TensorStore in a bare Exception
-        cause = " ".join(str(error).split())[:200]
         raise UsageError(
             f"Cannot read the checkpoint {checkpoint}. If it is damaged, move it out of "
-            f"{checkpoint.parent} to use the one before. Cause: {cause}"
+            f"{checkpoint.parent} to use the one before. Cause: {one_line(error)}"
         ) from error

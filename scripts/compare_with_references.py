@@ -1,0 +1,186 @@
+"""Compares the baselines with timm and transformers, on checkpoints that they save.
+
+pip install torch torchvision timm transformers
+python -m scripts.compare_with_references [--record]
+
+Every tensor is random. `--record` also rewrites the small cases in tests/recorded.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import timm
+import torch
+import transformers
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+import shiftjax
+from scripts.random_weights import random_images, random_photo, random_tensors
+
+TOLERANCE = 1e-4
+RECORDED = Path(__file__).parents[1] / "tests/recorded"
+
+
+class Case(NamedTuple):
+    library: str
+    architecture: str
+    arguments: dict[str, Any]
+    sizes: list[tuple[int, int]]
+
+
+class Reference(NamedTuple):
+    classify: Callable[[torch.Tensor], torch.Tensor]
+    preprocess: Callable[[Image.Image], torch.Tensor]
+
+
+FULL_SIZE = {
+    "transformers_swin_t": Case("transformers", "swin", {}, [(224, 224), (250, 300)]),
+    "transformers_swinv2_t": Case(
+        "transformers", "swinv2", {"image_size": 256, "window_size": 8}, [(256, 256), (250, 241)]
+    ),
+    "transformers_cvt_13": Case("transformers", "cvt", {}, [(224, 224), (181, 250)]),
+    "transformers_vit_b16": Case("transformers", "vit", {}, [(224, 224)]),
+    "timm_swin_t": Case("timm", "swin_tiny_patch4_window7_224", {}, [(224, 224)]),
+    "timm_swinv2_t": Case("timm", "swinv2_tiny_window8_256", {}, [(256, 256)]),
+    "timm_mvitv2_t": Case("timm", "mvitv2_tiny", {}, [(224, 224), (221, 222)]),
+}
+_SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
+_CVT = {"embed_dim": [8, 8, 16], "depth": [1, 2, 3], "num_heads": [1, 2, 2]}
+_VIT = {"hidden_size": 16, "intermediate_size": 64, "num_attention_heads": 2, "patch_size": 8}
+SMALL = {
+    "transformers_swin": Case("transformers", "swin", {**_SWIN, "image_size": 32}, [(37, 50)]),
+    "transformers_swinv2": Case("transformers", "swinv2", {**_SWIN, "image_size": 64}, [(37, 50)]),
+    "transformers_cvt": Case("transformers", "cvt", _CVT, [(37, 50)]),
+    "transformers_vit": Case(
+        "transformers", "vit", {**_VIT, "num_hidden_layers": 2, "image_size": 32}, [(32, 32)]
+    ),
+    # The last map is smaller than the window, so timm's last tables are too.
+    "timm_swin": Case(
+        "timm",
+        "swin_tiny_patch4_window7_224",
+        {
+            **_SWIN,
+            "window_size": 6,
+            "img_size": 24,
+            "patch_size": 2,
+            "depths": [2, 1, 1],
+            "num_heads": [1, 2, 2],
+        },
+        [(24, 24)],
+    ),
+    "timm_swinv2": Case(
+        "timm",
+        "swinv2_base_window12to16_192to256",
+        {**_SWIN, "img_size": 32},
+        [(32, 32)],
+    ),
+    # timm's config cannot describe a narrower MViT.
+    "timm_mvitv2": Case("timm", "mvitv2_tiny", {"img_size": 96}, [(96, 96)]),
+}
+
+
+def save_initial(case: Case, classes: int, folder: Path) -> None:
+    if case.library == "timm":
+        model = timm.create_model(case.architecture, num_classes=classes, **case.arguments)
+        timm.models.save_for_hf(model, folder, safe_serialization=True)
+        return
+    config = transformers.AutoConfig.for_model(
+        case.architecture, num_labels=classes, **case.arguments
+    )
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder)
+    colours = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    if case.architecture == "cvt":
+        transformers.ConvNextImageProcessorPil(size=32, **colours).save_pretrained(folder)
+    else:
+        transformers.ViTImageProcessorPil(size=config.image_size, **colours).save_pretrained(folder)
+
+
+def load_and_save_again(case: Case, folder: Path) -> Reference:
+    """Has the reference read the folder's weights and write them back its own way."""
+    if case.library == "timm":
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        (folder / "model.safetensors").unlink()
+        timm.models.save_for_hf(model, folder, safe_serialization=True)
+        settings = timm.data.resolve_model_data_config(model)
+        return Reference(model, timm.data.create_transform(**settings))
+    model, report = transformers.AutoModelForImageClassification.from_pretrained(
+        folder, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    return Reference(
+        lambda x: model(x).logits,
+        lambda image: processor(image, return_tensors="pt").pixel_values[0],
+    )
+
+
+def compare(name: str, case: Case, classes: int, folder: Path) -> tuple[bool, dict[str, Any]]:
+    """Prints the errors. Returns whether they are small, and a recording of the reference."""
+    save_initial(case, classes, folder)
+    weights = folder / "model.safetensors"
+    layout = {key: list(tensor.shape) for key, tensor in load_file(weights).items()}
+    save_file(random_tensors(layout), weights, {"format": "pt"})
+
+    errors, outputs = [], []
+    for size in case.sizes:
+        # A new model for each size, because transformers' Swin remembers the last one.
+        reference = load_and_save_again(case, folder)
+        images = random_images(*size)
+        with torch.no_grad():
+            expected = reference.classify(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
+        model, variables = shiftjax.load(folder)
+        actual = jax.jit(model.apply)(variables, images)
+        errors.append(float(np.abs(actual - expected).max() / np.abs(expected).max()))
+        outputs.append({"size": size, "logits": expected.tolist()})
+        print(f"{name:24}{size[0]:4}×{size[1]:<4}{errors[-1]:10.1e}", flush=True)
+
+    pixels = reference.preprocess(random_photo()).permute(1, 2, 0).numpy()
+    errors.append(
+        float(np.abs(shiftjax.metadata(folder).preprocessing(random_photo()) - pixels).max())
+    )
+    print(f"{name:24}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
+    recording = {
+        "made_with": f"{case.library} {sys.modules[case.library].__version__}",
+        "files": {
+            path.name: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))
+        },
+        "outputs": outputs,
+        "pixel_diagonal": np.diagonal(pixels)[:, :: len(pixels) // 8].tolist(),
+        "layout": layout,
+    }
+    return all(error < TOLERANCE for error in errors), recording
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Compares the baselines with their references.")
+    parser.add_argument("--record", action="store_true", help="rewrite tests/recorded")
+    parser.add_argument("names", nargs="*", help="the cases to run (default: all)")
+    flags, cases = parser.parse_args(), SMALL | FULL_SIZE
+    transformers.logging.disable_progress_bar()
+
+    failed = []
+    for name in flags.names or cases:
+        with tempfile.TemporaryDirectory() as folder:
+            matches, recording = compare(
+                name, cases[name], 5 if name in SMALL else 1000, Path(folder)
+            )
+        failed += [] if matches else [name]
+        if flags.record and name in SMALL:
+            lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in recording.items())
+            (RECORDED / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(f"Above {TOLERANCE}: {', '.join(failed) or 'none'}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

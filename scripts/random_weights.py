@@ -1,0 +1,38 @@
+"""Tensors and images that come out the same everywhere, so that a recording need not hold them."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+
+def random_tensors(layout: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    """Draws a PyTorch checkpoint's tensors, given their shapes by name, with none near zero."""
+    return {name: _draw(name, tuple(shape)) for name, shape in layout.items()}
+
+
+def random_images(height: int, width: int, channels: int = 3) -> np.ndarray:
+    return np.random.RandomState(0).standard_normal((2, height, width, channels)).astype(np.float32)
+
+
+def random_photo() -> Image.Image:
+    return Image.fromarray(np.random.RandomState(0).randint(0, 256, (60, 120, 3), np.uint8))
+
+
+def _draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    # Unlike Generator's, RandomState's stream is the same in every release of NumPy.
+    values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+    leaf = name.rpartition(".")[2]
+    if leaf == "num_batches_tracked":
+        return np.array(7)
+    if leaf == "weight" and len(shape) > 1:
+        values /= math.sqrt(math.prod(shape[1:]))
+    elif leaf in ("weight", "running_var"):
+        values = np.exp(0.3 * values)
+    elif leaf == "logit_scale":
+        values = math.log(5) + 0.5 * values
+    elif leaf != "relative_position_bias_table":
+        values *= 0.3
+    return values.astype(np.float32)

@@ -1,0 +1,58 @@
+"""Reading the command line, with mistakes reported in one line."""
+
+import argparse
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from shiftjax.errors import UsageError, unknown
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser that also takes any `--GROUP.KEY=VALUE` or `--GROUP.KEY VALUE`."""
+
+    def __init__(self, command: str, usage: str, **texts: Any) -> None:
+        super().__init__(f"shiftjax {command}", f"%(prog)s {usage}", allow_abbrev=False, **texts)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(
+        self, arguments: Sequence[str], group: str, keys: Callable[[], Sequence[str]]
+    ) -> tuple[argparse.Namespace, dict[str, Any]]:
+        """Returns the ordinary flags, and the group's values by key.
+
+        `keys` lists what to offer for a mistyped flag.
+        """
+        prefix, remaining = f"--{group}.", list(arguments)
+        ordinary, values = [], {}
+        while remaining:
+            argument = remaining.pop(0)
+            flag, equals, text = argument.partition("=")
+            if not flag.startswith(prefix):
+                ordinary.append(argument)
+            elif equals or (remaining and not remaining[0].startswith("--")):
+                values[flag.removeprefix(prefix)] = _value(text if equals else remaining.pop(0))
+            else:
+                raise UsageError(f"{flag} needs a value: {flag}=VALUE.")
+
+        flags, others = self.parse_known_intermixed_args(ordinary)
+        if others:
+            usual = [name for name in self._option_string_actions if name not in ("-h", "--help")]
+            valid = [*usual, *(prefix + key for key in keys())]
+            kind = "flag" if others[0].startswith("-") else "argument"
+            raise unknown(kind, others[0].partition("=")[0], valid, listed=[*usual, f"{prefix}KEY"])
+        return flags, values
+
+
+def _value(text: str) -> Any:
+    """Reads a Python literal, a pair of boundaries such as `open,circular`, or else plain text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        words = tuple(word.strip() for word in text.strip("()[]").split(","))
+        return words if len(words) > 1 and all(map(str.isalpha, words)) else text

@@ -1,0 +1,56 @@
+"""Classifying image files."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from shiftjax.errors import UsageError, one_line
+from shiftjax.weights.description import Saved
+
+_BATCH_SIZE = 8
+
+
+def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict[str, Any]]:
+    """Yields for each `image` its likeliest `classes`, by `index`, `name` and `probability`."""
+    model, metadata = saved.description.model, saved.description.metadata
+    if model.num_classes is None:
+        raise UsageError("This model has no head, so it has no classes to predict.")
+    for path in paths:  # only the headers, so that a wrong path is reported before any waiting
+        with _opened(path):
+            pass
+
+    variables = jax.device_put(saved.read())
+    classify = jax.jit(lambda v, x: jax.nn.softmax(jnp.asarray(model.apply(v, x), jnp.float32)))
+    batch_size = min(_BATCH_SIZE, len(paths))
+    for start in range(0, len(paths), batch_size):
+        group = paths[start : start + batch_size]
+        # The last batch keeps its shape, and so needs no second compilation.
+        images = np.zeros((batch_size, *metadata.preprocessing.shape), np.float32)
+        for i, path in enumerate(group):
+            with _opened(path) as image:
+                images[i] = metadata.preprocessing(image)
+        for path, shares in zip(group, np.asarray(classify(variables, images)), strict=False):
+            if not np.isfinite(shares).all():
+                raise UsageError(f"The logits for {path} are not finite. Check the weights.")
+            classes = [
+                {"index": i, "name": metadata.class_names[i], "probability": float(shares[i])}
+                for i in np.argsort(-shares, kind="stable")[:count].tolist()
+            ]
+            yield {"image": path, "classes": classes}
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except UnidentifiedImageError:
+        raise UsageError(f"{path} is not an image that Pillow can read.") from None
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or one_line(error)
+        raise UsageError(f"Cannot read the image {path}: {cause}.") from None

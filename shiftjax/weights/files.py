@@ -1,0 +1,125 @@
+"""The files of a checkpoint, in a folder or on the Hugging Face Hub. None is ever executed."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+
+from shiftjax.errors import UsageError, one_line
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+_SHARDS = "model.safetensors.index.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """A checkpoint's folder, or its repository on the Hub."""
+
+    location: str
+    on_hub: bool
+
+    @classmethod
+    def at(cls, source: str | os.PathLike[str]) -> Self:
+        """Text like `owner/name` means the Hub, unless there is such a folder."""
+        path = Path(source).expanduser()
+        if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not path.exists():
+            return cls(source, on_hub=True)
+        return cls(str(path), on_hub=False)
+
+    def find(self, name: str) -> Path | None:
+        """Returns the path of a file, downloaded if need be, or None if there is no such file."""
+        if self.on_hub:
+            return _download(self.location, name)
+        path = Path(self.location, name)
+        return path if path.is_file() else None
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        """Returns the object in a JSON file, or None if there is no such file."""
+        if (path := self.find(name)) is None:
+            return None
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise UsageError(f"{path} is not valid JSON: {error}.") from None
+        if not isinstance(stored, dict):
+            raise UsageError(f"{path} must hold a JSON object.")
+        return stored
+
+    def read_tensors(self) -> dict[str, np.ndarray]:
+        """Returns the tensors of the one safetensors file, or of all its shards."""
+        tensors = {}
+        for path in self._weight_files():
+            try:
+                with safetensors.safe_open(path, "numpy") as file:
+                    tensors |= {name: file.get_tensor(name) for name in file.offset_keys()}
+            except safetensors.SafetensorError as error:
+                raise UsageError(
+                    f"{path} is truncated or damaged, so copy or download it again. "
+                    f"Cause: {one_line(error)}"
+                ) from None
+        return tensors
+
+    def _weight_files(self) -> Iterator[Path]:
+        if whole := self.find(WEIGHTS):
+            yield whole
+            return
+        shards = (self.read_json(_SHARDS) or {}).get("weight_map")
+        if not isinstance(shards, dict):
+            raise UsageError(
+                f"{self.location} has no {WEIGHTS}. Pickled weights, such as pytorch_model.bin, "
+                "can run code and are never opened: save them again as safetensors."
+            )
+        for name in sorted(set(map(str, shards.values()))):
+            if Path(name).name != name or (shard := self.find(name)) is None:
+                raise UsageError(f"{self.location} lacks {name}, which {_SHARDS} lists.")
+            yield shard
+
+
+def _download(repository: str, name: str) -> Path | None:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        with _without_retry_warnings():
+            return Path(hub.hf_hub_download(repository, name, library_name="shiftjax"))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UsageError(
+            f"{repository} is neither a folder nor a model on the Hugging Face Hub. "
+            "For a private or gated one, log in with `hf auth login`."
+        ) from None
+    except (OSError, errors.HfHubHTTPError) as error:
+        # The cache also remembers which files a repository does not have.
+        if hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST:
+            return None
+        raise UsageError(
+            f"{repository} is no folder, and its {name} is not cached and cannot be fetched from "
+            f"the Hugging Face Hub. Cause: {one_line(error.__cause__ or error)}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _without_retry_warnings() -> Iterator[None]:
+    """The client would warn twice for each retry, ahead of the one line that names the cause."""
+
+    def is_no_retry(record: logging.LogRecord) -> bool:
+        return not re.search("thrown while requesting|^Retrying", record.getMessage())
+
+    logger = logging.getLogger("huggingface_hub.utils._http")
+    logger.addFilter(is_no_retry)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_no_retry)

@@ -1,0 +1,1 @@
+"""Readers for the checkpoints of transformers and timm. Neither library is imported."""

@@ -1,0 +1,100 @@
+"""What checkpoints from PyTorch have in common: their names, layouts and refusals."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from shiftjax.errors import UsageError
+from shiftjax.weights.description import Description
+from shiftjax.weights.files import Files
+from shiftjax.weights.tensors import Origin
+
+# A key map takes one of our modules or variables, without its numbers, to a name in the file or to
+# several that are joined. There {s} is its stage, {b} its block and {next} the stage after.
+KeyMap = Mapping[str, str | tuple[str, ...]]
+
+# Buffers that follow from the architecture or count steps. They carry no weights.
+BUFFERS = (
+    "attn_mask",
+    "k_bias",
+    "num_batches_tracked",
+    "relative_coords_table",
+    "relative_position_index",
+)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+# The axes of length one that these have in the file, before ours and after.
+_SINGLETONS = {"class_token": (2, 0), "position_embedding": (1, 0), "log_scale": (0, 2)}
+
+
+def read_weights(files: Files) -> dict[str, np.ndarray]:
+    """Returns a checkpoint's tensors, less its buffers."""
+    tensors = files.read_tensors()
+    return {name: x for name, x in tensors.items() if name.rpartition(".")[2] not in BUFFERS}
+
+
+def origins(description: Description, keys: KeyMap) -> dict[str, Origin]:
+    """Returns the origin of each of a model's variables."""
+    last_stage = len(description.options["depths"]) - 1
+    found = {}
+    for path, shape in description.shapes().items():
+        variable = re.sub(r"_\d+", "", path.partition("/")[2])
+        module, _, leaf = variable.rpartition("/")
+        entry, suffix = keys.get(variable), ""
+        if entry is None:
+            entry, suffix = keys[module], "." + _LEAVES.get(leaf, leaf)
+
+        numbers = {kind: int(n) for kind, n in re.findall(r"([a-z]+)_(\d+)", path)}
+        stage = numbers.get("stage", numbers.get("merging", last_stage))
+        names = [
+            template.format(s=stage, b=numbers.get("block"), next=stage + 1) + suffix
+            for template in ([entry] if isinstance(entry, str) else entry)
+        ]
+        found[path] = _origin(names, leaf, (*shape[:-1], shape[-1] // len(names)))
+    return found
+
+
+def under(ours: str, theirs: str, keys: KeyMap) -> KeyMap:
+    """Puts prefixes before both sides of a key map."""
+    return {
+        ours + key: theirs + entry if isinstance(entry, str) else tuple(theirs + x for x in entry)
+        for key, entry in keys.items()
+    }
+
+
+def require(config: Mapping[str, Any], **supported: Any) -> None:
+    """Raises if the config sets one of these to another value, which our models cannot follow."""
+    for key, value in supported.items():
+        if config.get(key, value) != value:
+            raise UsageError(f"Its {key} is {config[key]!r}, and only {value!r} is supported.")
+
+
+def side_of(key: str, size: Any) -> int:
+    """Returns the side of a square that is given as one number or two."""
+    sides = set(np.ravel(size).tolist())
+    if len(sides) != 1:
+        raise UsageError(f"Its {key} is {size!r}, and only a square is supported.")
+    return int(sides.pop())
+
+
+def per_channel(values: Any, channels: int) -> tuple[float, ...]:
+    """Spreads a mean or a deviation over the channels, averaging one made for other channels."""
+    values = np.ravel(values) if np.size(values) == channels else np.full(channels, np.mean(values))
+    return tuple(map(float, values))
+
+
+def _origin(names: list[str], leaf: str, shape: tuple[int, ...]) -> Origin:
+    match leaf, shape:
+        case "kernel", (inputs, outputs):
+            return Origin(names, (outputs, inputs), np.transpose)
+        case "kernel", (rows, columns, channels):
+            return Origin(names, (channels, 1, rows, columns), lambda x: x[:, 0].transpose(1, 2, 0))
+        case "kernel", (rows, columns, inputs, outputs):
+            return Origin(
+                names, (outputs, inputs, rows, columns), lambda x: x.transpose(2, 3, 1, 0)
+            )
+    before, after = _SINGLETONS.get(leaf, (0, 0))
+    return Origin(names, (1,) * before + shape + (1,) * after, lambda x: x.reshape(shape))
