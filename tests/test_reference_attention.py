@@ -105,6 +105,42 @@ def test_attention_at_given_offsets_beyond_one_window(boundary):
     check_attention(x, (3, 4), True, layers.GridPolicy(boundary=boundary), offset)
 
 
+@pytest.mark.parametrize(
+    ("boundary", "extent", "pretrained_window", "scales"),
+    [
+        (CIRCULAR, (5, 4), None, (3, 500)),  # Keys in the padding are zero, and a scale is capped.
+        (PANORAMA, (7, 3), 6, (3, 10)),
+        (UPRIGHT_PANORAMA, (1, 8), None, (3, 10)),
+    ],
+    ids=case_id,
+)
+def test_cosine_attention(boundary, extent, pretrained_window, scales):
+    x, window, wraps = random_maps(extent, WIDTH), (3, 4), wraps_of(boundary)
+    network = {"expand": {"kernel": (2, 512), "bias": (512,)}, "reduce": {"kernel": (512, HEADS)}}
+    params = random_params(
+        {
+            "qkv": {"kernel": (WIDTH, 3 * WIDTH)},
+            "query_bias": (WIDTH,),
+            "value_bias": (WIDTH,),
+            "positions": network,
+            "output": {"kernel": (WIDTH, WIDTH), "bias": (WIDTH,)},
+        }
+    )
+    params["positions"]["reduce"]["kernel"] /= 16  # or the sigmoid would saturate
+    params["log_scale"] = np.log(np.float32(scales))
+    options = {"shifted": True, "pretrained_window": pretrained_window}
+    policy = layers.GridPolicy(boundary=boundary)
+    layer = layers.CosineWindowAttention(HEADS, window, policy=policy, **options)
+    y, state = run(functools.partial(layer.apply, mutable="intermediates"), {"params": params}, x)
+
+    offset = state["intermediates"]["grid"]["selection"][0].offset
+    assert_same_offsets(offset, [attention.window_offset(one, window, wraps, "peak") for one in x])
+    assert_offsets_vary(offset)
+    for example, start, actual in zip(x, offset.tolist(), y, strict=True):
+        expected = attention.attend_by_cosine(example, params, window, start, wraps, **options)
+        assert_close(actual, expected)
+
+
 @given(
     extent=pairs(1, 12),
     window=pairs(2, 4),

@@ -143,6 +143,21 @@ def test_adaptive_merging(boundary, criterion, extent, stride, filtered):
         assert_close(actual, expected)
 
 
+def test_merging_with_the_norm_last():
+    x, wraps = random_maps((5, 6), CHANNELS), wraps_of(PANORAMA)
+    norm = {"scale": (FEATURES,), "bias": (FEATURES,)}
+    params = random_params({"kernel": (4 * CHANNELS, FEATURES), "norm": norm})
+    layer = layers.PatchMerging(FEATURES, 2, layers.GridPolicy(boundary=PANORAMA), post_norm=True)
+    merged, offset = run(layer.apply, {"params": params}, x)
+
+    merging = {"params": params, "stride": (2, 2), "wraps": wraps, "filtered": True}
+    choices = [patches.merging_offset(one, criterion="peak", **merging) for one in x]
+    assert_same_offsets(offset, choices)
+    assert_offsets_vary(offset)
+    for example, start, actual in zip(x, offset, merged, strict=True):
+        assert_close(actual, patches.merge(example, offset=start, post_norm=True, **merging))
+
+
 @pytest.mark.parametrize("filtered", [False, True])
 def test_fixed_merging(filtered):
     x, wraps = random_maps((6, 7), CHANNELS), wraps_of(OPEN)

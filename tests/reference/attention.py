@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.reference.selection import choose, grids
 from tests.reference.shifting import read, round_up
+from tests.reference.standard import dense
 
 
 def window_offset(x, window, wraps, criterion):
@@ -60,28 +61,64 @@ def _keys(query, length, side, offset, wraps, shifted):
 
 def attend(x, params, window, offset, wraps, *, shifted, circular_positions):
     """softmax(q kᵀ / √d + bias) v over each query's window, then the output projection."""
-    extent, table = x.shape[:2], params["positions"]["table"]
-    heads = table.shape[1]
+    table = params["positions"]["table"]
     wrapped = [circular_positions and axis_wraps for axis_wraps in wraps]
 
-    @functools.cache
-    def project(row, column):
-        qkv = read(x, row, column) @ params["qkv"]["kernel"] + params["qkv"]["bias"]
-        return qkv.reshape(3, heads, -1)
+    def project(token):
+        return dense(token, params["qkv"]).reshape(3, table.shape[1], -1)
 
+    def logit(q, k, distance):
+        bias = position_bias(table, window, x.shape[:2], distance, wrapped)
+        return (q * k).sum(axis=1) / np.sqrt(q.shape[1]) + bias
+
+    return dense(_mix(x, project, logit, window, offset, wraps, shifted), params["output"])
+
+
+def continuous_table(params, window, pretrained_window):
+    """16 sigmoid(MLP(sign(t) log2(1 + |t|) / 3)) with t = 8 Δ / (W - 1), for each distance Δ."""
+    table = []
+    for distance in itertools.product(*(range(1 - side, side) for side in window)):
+        spans = [(pretrained_window or side) - 1 for side in window]
+        t = np.array([8 * d / span if d else 0 for d, span in zip(distance, spans, strict=True)])
+        hidden = np.maximum(dense(np.sign(t) * np.log2(1 + np.abs(t)) / 3, params["expand"]), 0)
+        table.append(16 / (1 + np.exp(-dense(hidden, params["reduce"]))))
+    return np.array(table)
+
+
+def attend_by_cosine(x, params, window, offset, wraps, *, shifted, pretrained_window):
+    """softmax(scale cos(q, k) + bias) v over each query's window, then the output projection."""
+    window = np.minimum(window, x.shape[:2])
+    table = continuous_table(params["positions"], window, pretrained_window)
+    scale = np.minimum(np.exp(np.float64(params["log_scale"])), 100)
+
+    def project(token):
+        q, k, v = np.split(dense(token, params["qkv"]), 3)
+        qkv = [q + params["query_bias"], k, v + params["value_bias"]]
+        return np.reshape(qkv, (3, len(scale), -1))
+
+    def logit(q, k, distance):
+        lengths = np.linalg.norm(q, axis=1) * np.linalg.norm(k, axis=1)
+        cosine = (q * k).sum(axis=1) / lengths if lengths.all() else 0
+        return scale * cosine + position_bias(table, window, x.shape[:2], distance, wraps)
+
+    return dense(_mix(x, project, logit, window, offset, wraps, shifted), params["output"])
+
+
+def _mix(x, project, logit, window, offset, wraps, shifted):
+    """The values in each query's window, averaged by the softmax of `logit(q, k, distance)`."""
+    extent = x.shape[:2]
+    projected = functools.cache(lambda row, column: project(read(x, row, column)))
     out = np.zeros(x.shape)
     for query in np.ndindex(extent):
-        q = project(*query)[0]
+        q = projected(*query)[0]
         rows, columns = (
             _keys(query[a], extent[a], window[a], offset[a], wraps[a], shifted) for a in range(2)
         )
-        weighted_values, total_weight = np.zeros(q.shape), np.zeros((heads, 1))
+        weighted_values, total_weight = np.zeros(q.shape), np.zeros((len(q), 1))
         for (row, down), (column, across) in itertools.product(rows, columns):
-            _, k, v = project(row, column)
-            bias = position_bias(table, window, extent, (down, across), wrapped)
-            weight = np.exp((q * k).sum(axis=1) / np.sqrt(q.shape[1]) + bias)[:, None]
+            _, k, v = projected(row, column)
+            weight = np.exp(logit(q, k, (down, across)))[:, None]
             weighted_values += weight * v
             total_weight += weight
-        attended = (weighted_values / total_weight).ravel()
-        out[query] = attended @ params["output"]["kernel"] + params["output"]["bias"]
+        out[query] = (weighted_values / total_weight).ravel()
     return out

@@ -54,6 +54,11 @@ def run(function, *args):
     return jax.device_get(compiled(*jax.tree.map(jnp.asarray, args)))
 
 
+def trace(layer, *args):
+    """Runs a layer's checks of its input, and compiles nothing."""
+    return jax.eval_shape(lambda: layer.init(jax.random.key(0), *args))
+
+
 def assert_same_offsets(actual, choices):
     """Compares offsets outside near ties, which may exclude one example in eight."""
     expected = np.array([choice.offset for choice in choices], np.int32)

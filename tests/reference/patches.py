@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.reference.selection import choose, grids
 from tests.reference.shifting import low_pass, read, round_up, source
+from tests.reference.standard import layer_norm
 
 PEAK_CHANNELS = 8
 
@@ -61,15 +62,16 @@ def merging_offset(x, params, stride, wraps, criterion, *, filtered):
     return patch_offset(low_pass(x, wraps) if filtered else x, kernel, wraps, criterion)
 
 
-def merge(x, params, stride, offset, wraps, *, filtered):
-    """Concatenates, normalises and projects each group."""
+def merge(x, params, stride, offset, wraps, *, filtered, post_norm=False):
+    """Concatenates, normalises and projects each group. With `post_norm` the norm comes last."""
     groups = patches(low_pass(x, wraps) if filtered else x, stride, offset, wraps, "zeros")
     merged = np.zeros((*groups.shape[:2], params["kernel"].shape[1]))
     for i, j in np.ndindex(groups.shape[:2]):
         group = np.concatenate([groups[i, j, p, q] for p, q in _concatenation_order(stride)])
-        standard = (group - group.mean()) / np.sqrt(group.var() + 1e-5)
-        normalised = standard * params["norm"]["scale"] + params["norm"]["bias"]
-        merged[i, j] = normalised @ params["kernel"]
+        if post_norm:
+            merged[i, j] = layer_norm(group @ params["kernel"], params["norm"], 1e-5)
+        else:
+            merged[i, j] = layer_norm(group, params["norm"], 1e-5) @ params["kernel"]
     return merged
 
 
