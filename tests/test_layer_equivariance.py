@@ -3,6 +3,7 @@
 import functools
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,16 @@ from absl.testing import parameterized
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention
+from shiftjax.layers import (
+    CosineWindowAttention,
+    GridPolicy,
+    PatchMerging,
+    PooledAttention,
+    StridedConv,
+    Tokenizer,
+    WindowAttention,
+)
+from shiftjax.layers.pooled_attention import ConvAttention
 from tests import support
 
 partial = functools.partial
@@ -18,6 +28,23 @@ partial = functools.partial
 
 def sum_of_cubes(responses):
     return jnp.sum(jnp.abs(responses) ** 3)
+
+
+class ConvAttentionOnMaps(nn.Module):
+    """Puts a class token before the map, and adds what it becomes to every other token."""
+
+    policy: GridPolicy
+
+    @nn.compact
+    def __call__(self, x):
+        tokens = x.reshape(len(x), -1, x.shape[-1])
+        tokens = jnp.concatenate([jnp.ones_like(tokens[:, :1]), tokens], axis=1)
+        y = ConvAttention(2, policy=self.policy)(tokens, x.shape[1:3])
+        return (y[:, :1] + y[:, 1:]).reshape(x.shape)
+
+
+def pooled(query_stride, key_stride):
+    return partial(PooledAttention, 6, 2, 8, query_stride, key_stride)
 
 
 # The layer, the size of its input, its period, and the switch that makes it equivariant.
@@ -33,7 +60,30 @@ CASES = {
     "column_of_windows": (partial(WindowAttention, 2, 3), (6, 3), (3, 3), "circular_positions"),
 }
 EVERY_CASE = [(name, name) for name in CASES]
+
+# The layer and every switch that it needs. These share one size, and so their eager compilations.
+VARIANTS = {
+    "overlapping_tokens": (partial(Tokenizer, 12, 7, stride=4, padding=2), ["adaptive_tokens"]),
+    "strided_convolution": (partial(StridedConv, 12), ["adaptive_merging"]),
+    "merging_with_the_norm_last": (partial(PatchMerging, 12, post_norm=True), ["adaptive_merging"]),
+    "cosine_windows": (
+        partial(CosineWindowAttention, 2, 4, True),
+        ["adaptive_windows", "circular_positions"],
+    ),
+    "pooled_1_4": (pooled(1, 4), ["adaptive_windows", "circular_positions"]),
+    "pooled_2_2": (pooled(2, 2), ["adaptive_merging", "circular_positions"]),
+    "pooled_2_1": (pooled(2, 1), ["adaptive_merging", "circular_positions"]),
+    "pooled_1_1": (pooled(1, 1), ["circular_positions"]),
+    "convolutional_attention": (ConvAttentionOnMaps, ["adaptive_windows"]),
+}
+EVERY_VARIANT = [(name, name) for name in VARIANTS]
+# Shifts reach past a stride of 2, or some grids would never carry a token over the seam.
+VARIANT_SIZE, VARIANT_SHIFTS = (4, 8), support.every_shift(4, 4)
 CHANNELS = 6
+
+
+def output_stride(layer):
+    return layer.query_stride if isinstance(layer, PooledAttention) else layer.stride or layer.patch
 
 
 def layer_errors(layer, size, shifts, variant=jax.jit, x=None):
@@ -42,9 +92,8 @@ def layer_errors(layer, size, shifts, variant=jax.jit, x=None):
 
     def dense_output(x):
         output, margins = apply(x)
-        if not isinstance(layer, WindowAttention):
-            stride = layer.patch if isinstance(layer, Tokenizer) else layer.stride
-            output = support.at_their_pixels(*output, stride, size)
+        if isinstance(output, tuple):
+            output = support.at_their_pixels(*output, output_stride(layer), size)
         return [output], margins
 
     return support.shift_errors(dense_output, x, shifts, shifts_per_call=8)
@@ -67,6 +116,26 @@ class LayerEquivarianceTest(chex.TestCase):
         twin = build(policy=GridPolicy(**{switch: False}))
         errors = layer_errors(twin, size, support.every_shift(*period), self.variant)
         assert errors.min() > support.CLEAR_FAILURE
+
+    @chex.variants(with_jit=True, without_jit=True)
+    @parameterized.named_parameters(EVERY_VARIANT)
+    def test_every_offset_of_a_variant(self, case):
+        layer = VARIANTS[case][0](policy=GridPolicy())
+        errors = layer_errors(layer, VARIANT_SIZE, VARIANT_SHIFTS, self.variant)
+        assert errors.max() < support.TOLERANCE
+
+    @parameterized.named_parameters(EVERY_VARIANT)
+    def test_control_variant_fails_without_each_switch(self, case):
+        build, switches = VARIANTS[case]
+        for switch in switches:
+            twin = build(policy=GridPolicy(**{switch: False}))
+            errors = layer_errors(twin, VARIANT_SIZE, VARIANT_SHIFTS, variant=lambda eager: eager)
+            assert errors.min() > support.CLEAR_FAILURE, switch
+
+    @parameterized.parameters("overlapping_tokens", "pooled_1_4", "pooled_2_1")
+    def test_variant_at_a_size_that_no_stride_divides(self, case):
+        layer = VARIANTS[case][0](policy=GridPolicy())
+        assert layer_errors(layer, (5, 7), VARIANT_SHIFTS).max() < support.TOLERANCE
 
     @parameterized.parameters("tokens", "merging", "shifted_windows", "one_window")
     def test_panorama_along_its_circular_axis_only(self, case):
