@@ -1,12 +1,22 @@
 """Measurements of the promises, for any model of any size."""
 
 import functools
+import itertools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 
+from shiftjax.layers.policy import MODULES
 from tests import support
+
+
+def each_module_of(names):
+    """Pairs each model with each of its adaptive modules. CvT has no position encoding."""
+    pairs = itertools.product(names, MODULES)
+    return [(name, x) for name, x in pairs if not ("cvt" in name and x == "circular_positions")]
 
 
 def logits_and_levels(model, images):
@@ -53,11 +63,23 @@ def awkward_images(height, width):
 
 
 def without_gradient(model, images):
-    """The paths of the parameter arrays whose gradient is zero or not finite."""
-    loss = lambda variables: jnp.sum(model.apply(variables, images) ** 2)  # noqa: E731
-    gradients = jax.jit(jax.grad(loss))(support.random_variables(model, images))
+    """The paths of the parameter arrays whose gradient is zero or not finite.
+
+    A softmax ignores what is added to all keys alike, so their biases may have none.
+    """
+
+    def loss(params):
+        logits, levels = model.apply(
+            variables | {"params": params}, images, method=logits_and_levels
+        )
+        # CvT's head reads only the class token, so its last queries matter only to the features.
+        return jnp.sum(logits**2) + (jnp.sum(levels[-1].tokens) if "class_token" in params else 0)
+
+    variables = support.random_variables(model, images)
+    gradients = jax.device_get(jax.jit(jax.grad(loss))(variables["params"]))
     return [
-        jax.tree_util.keystr(path)
-        for path, gradient in jax.tree.leaves_with_path(jax.device_get(gradients))
-        if not (np.isfinite(gradient).all() and np.abs(gradient).max() > 1e-6)
+        path
+        for path, gradient in traverse_util.flatten_dict(gradients, sep="/").items()
+        if not np.isfinite(gradient).all()
+        or (np.abs(gradient).max() <= 1e-6 and not re.search("/key(_norm)?/bias$", path))
     ]

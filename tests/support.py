@@ -44,6 +44,12 @@ def random_variables(module, *inputs, seed=0):
                 values *= 0.5
             case "table":  # diffuse attention would average the tokens until they were all alike
                 values *= 4
+            case "var":
+                values = np.exp(0.3 * values)
+            case "mean" | "query_bias" | "value_bias" | "row_table" | "column_table":
+                values *= 0.5
+            case "log_scale":
+                values = 2 + 0.3 * values
         return jnp.asarray(values)
 
     return jax.tree.map_with_path(draw, jax.eval_shape(module.init, jax.random.key(0), *inputs))

@@ -3,14 +3,17 @@
 import json
 import re
 import runpy
-import shutil
 from pathlib import Path
 
+import jax
 import pytest
+from flax import nnx
 from PIL import Image
 
 import shiftjax
+from scripts.random_weights import random_photo
 from shiftjax.training.config import complete, default_config, flatten
+from tests.checkpoints import write_checkpoint
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,15 +24,44 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example_runs(code, request, tmp_path, monkeypatch):
-    if "runs/fashion" in code:
-        shutil.copytree(request.getfixturevalue("finished_run"), tmp_path / "runs/fashion")
-    monkeypatch.chdir(tmp_path)
+def run_example(code):
     names = {"__name__": "example"}
     exec(code, names)
-    if "get_config" in names:
-        complete(names["get_config"]())
+    return names
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
+    """Works in a folder where small checkpoints stand in for those that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    write_checkpoint("transformers_vit", tmp_path / "google/vit-base-patch16-224")
+    write_checkpoint("transformers_cvt", tmp_path / "microsoft/cvt-13")
+    random_photo().save(tmp_path / "photo.jpg")
+
+
+@pytest.mark.usefixtures("downloads")
+@pytest.mark.parametrize("code", [x for x in EXAMPLES if "nnx" not in x.values[0]])
+def test_example_runs(code):
+    if get_config := run_example(code).get("get_config"):
+        complete(get_config())
+
+
+@pytest.mark.usefixtures("downloads")
+def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
+    (code,) = (x.values[0] for x in EXAMPLES if "nnx" in x.values[0])
+    names = run_example(code)
+    classifier, images = names["classifier"], names["images"]
+    loaded = shiftjax.load("microsoft/cvt-13", num_classes=None)[1]
+
+    def changes(kind, collection):
+        now = nnx.to_pure_dict(nnx.state(classifier.backbone, kind))
+        return jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), now, loaded[collection]))
+
+    assert 5e-5 < max(changes(nnx.Param, "params")) < 2e-4  # one step of AdamW
+    assert min(changes(nnx.BatchStat, "batch_stats")) > 1e-3
+    classify = nnx.jit(lambda module, train: module(images, train), static_argnums=1)
+    assert (classify(classifier, False) == classify(classifier, False)).all()
+    assert len({classify(classifier, True).tobytes() for _ in range(4)}) > 1
 
 
 def test_table_of_config_keys_is_true():

@@ -1,18 +1,19 @@
 """The promises at the published sizes."""
 
 import functools
+import itertools
 
 import jax
 import numpy as np
 import pytest
 
 from shiftjax import create_model
-from shiftjax.layers.policy import MODULES
 from tests import promises, support
 
 pytestmark = pytest.mark.slow
 
 SHIFTS = [(1, 0), (0, 3), (37, -110)]
+SIDES = {"a_swin_t": 224, "a_swinv2_t": 256, "a_cvt_13": 224, "a_mvitv2_t": 224}
 
 
 def test_every_offset_without_the_anchor():
@@ -25,9 +26,19 @@ def test_every_offset_without_the_anchor():
     assert errors.max() < support.TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
+def test_every_offset_of_each_axis_without_the_anchor(name):
+    period = 128 if name == "a_swinv2_t" else 32  # that of the coarsest grid
+    shifts = [(k, (13 * k + 5) % period) for k in range(period)]
+    images = support.noise(1 if period > 32 else 4, SIDES[name], SIDES[name], 3)
+    errors = promises.unanchored_errors(create_model(name, anchor=False), images, shifts)
+    assert errors.max() < support.TOLERANCE
+
+
 @pytest.mark.parametrize(
     ("name", "size"),
     [
+        *itertools.product(SIDES, [(160, 288), (112, 225)]),
         ("a_swin_t", (112, 112)),
         ("a_swin_t", (192, 640)),
         ("a_swin_t", (512, 512)),
@@ -53,28 +64,28 @@ def test_l2_without_the_anchor():
     assert errors.max() < support.TOLERANCE
 
 
+@pytest.mark.parametrize("name", SIDES)
 @pytest.mark.parametrize(
-    ("size", "dtype"),
-    [((224, 224), "float32"), ((224, 224), "bfloat16"), ((112, 225), "float32")],
+    ("size", "dtype"), [(None, "float32"), (None, "bfloat16"), ((112, 225), "float32")]
 )
-def test_bit_identical_with_the_anchor(size, dtype):
-    model = create_model("a_swin_t", dtype=dtype)
-    assert promises.bit_identical(model, promises.awkward_images(*size), SHIFTS).all()
+def test_bit_identical_with_the_anchor(name, size, dtype):
+    images = promises.awkward_images(*size or [SIDES[name]] * 2)
+    assert promises.bit_identical(create_model(name, dtype=dtype), images, SHIFTS).all()
 
 
-@pytest.mark.parametrize("module", MODULES)
-def test_control_with_one_module_off(module):
-    model = create_model("a_swin_t", **{module: False})
-    errors = promises.unanchored_errors(model, support.scenes(4, 224, 224), SHIFTS)
+@pytest.mark.parametrize(("name", "module"), promises.each_module_of(SIDES))
+def test_control_with_one_module_off(name, module):
+    model, images = create_model(name, **{module: False}), support.scenes(4, *[SIDES[name]] * 2)
+    assert promises.unanchored_errors(model, images, SHIFTS).min() > support.CLEAR_FAILURE
+
+
+@pytest.mark.parametrize("name", SIDES)
+def test_control_the_baseline_is_not_invariant(name):
+    model, images = create_model(name.removeprefix("a_")), support.scenes(4, *[SIDES[name]] * 2)
+    errors = promises.unanchored_errors(model, images, SHIFTS, levels=False)
     assert errors.min() > support.CLEAR_FAILURE
 
 
-def test_control_the_baseline_is_not_invariant():
-    images = support.scenes(4, 224, 224)
-    errors = promises.unanchored_errors(create_model("swin_t"), images, SHIFTS, levels=False)
-    assert errors.min() > support.CLEAR_FAILURE
-
-
-@pytest.mark.parametrize("name", ["swin_t", "a_swin_t"])
+@pytest.mark.parametrize("name", ["swin_t", *SIDES])
 def test_every_parameter_gets_a_gradient(name):
     assert promises.without_gradient(create_model(name), support.noise(1, 224, 224, 3)) == []

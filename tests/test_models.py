@@ -1,9 +1,11 @@
 """The registry, and what a model does with its options and its input."""
 
 import dataclasses
+import functools
 import subprocess
 import sys
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,32 +14,45 @@ from flax import traverse_util
 
 from shiftjax import create_model, list_models
 from shiftjax.errors import UsageError
-from shiftjax.layers import smallest_margin
+from shiftjax.layers import GridPolicy, smallest_margin
 from shiftjax.layers.policy import MODULES
 from tests import promises, support
+
+BASELINES = ["swin_micro", "swinv2_micro", "cvt_micro", "mvitv2_micro"]
+ADAPTIVE = ["a_" + name for name in BASELINES]
 
 
 def shapes(model, *image_shape):
     """The shapes of the output and of the parameters, by path."""
     images = jax.ShapeDtypeStruct(image_shape, jnp.float32)
     output, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), images)
-    assert list(variables) == ["params"]
+    assert set(variables) - {"batch_stats"} == {"params"}
     params = traverse_util.flatten_dict(variables["params"], sep="/")
     return output.shape, {path: leaf.shape for path, leaf in params.items()}
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("swin_t", 28_288_354), ("swin_s", 49_606_258), ("swin_b", 87_768_224)]
+    ("name", "count"),
+    [
+        ("swin_t", 28_288_354),
+        ("swin_s", 49_606_258),
+        ("swin_b", 87_768_224),
+        ("swinv2_t", 28_347_154),
+        ("cvt_13", 19_997_480),
+        ("mvitv2_t", 24_173_320),
+        ("vit_b16", 86_567_656),
+    ],
 )
 def test_published_parameter_counts(name, count):
     _, baseline = shapes(create_model(name), 1, 224, 224, 3)
     assert sum(map(np.prod, baseline.values())) == count
-    assert shapes(create_model("a_" + name), 1, 224, 224, 3)[1] == baseline
+    adaptive = create_model(name).clone(policy=GridPolicy())
+    assert shapes(adaptive, 1, 224, 224, 3)[1] == baseline
 
 
-@pytest.mark.parametrize("name", ["swin_t", "a_swin_t"])
+@pytest.mark.parametrize("name", ["swin_t", "a_swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
 def test_same_parameters_at_every_size(name):
-    model = create_model(name, depths=(2, 2, 2, 2))
+    model = create_model(name, depths=(1, 2, 1) if "cvt" in name else (2, 2, 1, 1))
     expected = shapes(model, 2, 224, 224, 3)
     for size in [(32, 32), (112, 112), (192, 640), (512, 512), (225, 225)]:
         assert shapes(model, 2, *size, 3) == expected
@@ -66,18 +81,19 @@ def test_any_channels_and_pooled_features():
     assert not any(path.startswith("head") for path in params)
 
 
-@pytest.mark.parametrize("name", ["swin_micro", "a_swin_micro"])
+@pytest.mark.parametrize("name", ["swin_micro", *ADAPTIVE])
 def test_every_parameter_gets_a_gradient(name):
     model = create_model(name, num_classes=10)
-    assert promises.without_gradient(model, support.noise(2, 32, 32, 1)) == []
+    assert promises.without_gradient(model, support.noise(2, 48, 48, 1)) == []
 
 
-def test_open_model_at_offset_zero_without_the_filter_is_the_baseline():
+@pytest.mark.parametrize("name", BASELINES)
+def test_open_model_at_offset_zero_without_the_filter_is_the_baseline(name):
     images = support.noise(2, 37, 50, 3)
-    baseline = create_model("swin_micro")
+    baseline = create_model(name)
     variables = support.random_variables(baseline, images)
     all_tie = create_model(
-        "a_swin_micro", boundary="open", low_pass=False, criterion=lambda x: jnp.zeros(())
+        "a_" + name, boundary="open", low_pass=False, criterion=lambda x: jnp.zeros(())
     )
     np.testing.assert_allclose(
         jax.jit(all_tie.apply)(variables, images),
@@ -113,12 +129,74 @@ def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
             assert seen.any(axis=0).all()
 
 
-def test_drop_path_acts_only_in_training():
-    model = create_model("swin_micro", drop_path=0.5, depths=(2,), num_heads=(1,))
+@pytest.mark.parametrize("name", ADAPTIVE)
+def test_features_of_every_block_include_those_of_every_stage(name):
+    model, images = create_model(name), support.noise(2, 32, 48, 1)
+
+    def both(model, images):
+        return model.features(images), model.features(images, every_block=True)
+
+    variables = support.random_variables(model, images)
+    stages, blocks = jax.jit(functools.partial(model.apply, method=both))(variables, images)
+    assert [x.tokens.shape[1:] for x in stages] == [(8, 12, 32), (4, 6, 64), (2, 3, 128)]
+    assert [x.stride for x in blocks] == np.repeat([4, 8, 16], model.depths).tolist()
+    chex.assert_trees_all_close(stages, tuple(blocks[i - 1] for i in np.cumsum(model.depths)))
+    assert len({float(x.tokens.sum()) for x in blocks}) == len(blocks)
+
+
+@pytest.mark.parametrize("name", ["a_cvt_micro", "a_mvitv2_micro"])
+@pytest.mark.parametrize("boundary", ["circular", "open"])
+def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
+    """With attention silenced, a token sees as many pixels before its start as after."""
+    sizes = {"widths": (8, 16)} if "cvt" in name else {"width": 8}
+    model = create_model(name, boundary=boundary, patch=2, depths=(1, 1), num_heads=(1, 1), **sizes)
+    images = support.noise(8, 32, 8, 1)
+    variables = jax.tree.map_with_path(
+        lambda path, x: 0 * x if "'output'" in str(path) else x,
+        support.random_variables(model, images),
+    )
+
+    def fourth_row(images):
+        level = model.apply(variables, images, method="features")[1]
+        return jnp.sum(level.tokens[:, 3] ** 2), level
+
+    gradient, level = jax.jit(jax.grad(fourth_row, has_aux=True))(images)
+    starts = np.asarray(level.offset)[:, 0] + 3 * level.stride
+    assert len(set(starts)) > 1
+    distances = (np.arange(32) - starts[:, None] + 16) % 32 - 16
+    np.testing.assert_array_equal(np.asarray(gradient).any(axis=(2, 3)), np.abs(distances) <= 5)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("name", ["swinv2_micro", "a_swinv2_micro"])
+def test_swinv2_stays_finite(name, dtype):
+    """On a black image, with padded windows, a last map of 1×1, and with or without biases."""
+    model = create_model(name, dtype=dtype, window=3, depths=(2, 1, 1), num_classes=10)
+    images = jnp.stack([jnp.zeros((16, 16, 1)), support.noise(16, 16, 1)])
+    drawn = support.random_variables(model, images)
+    unbiased = jax.tree.map_with_path(lambda path, x: x * ("bias" not in path[-1].key), drawn)
+
+    def loss(variables, images):
+        logits, levels = model.apply(variables, images, method=promises.logits_and_levels)
+        assert levels[-1].tokens.shape[1:3] == (1, 1)
+        return jnp.sum(jax.nn.log_softmax(logits)[:, 0])
+
+    gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))
+    for variables in (drawn, unbiased):
+        assert all(
+            np.isfinite(np.float32(x)).all() for x in jax.tree.leaves(gradients(variables, images))
+        )
+
+
+@pytest.mark.parametrize("name", [*BASELINES, "vit_b16"])
+def test_drop_path_acts_only_in_training(name):
+    sizes = {"widths": (8,)} if "cvt" in name else {"width": 8}
+    model = create_model(name, drop_path=0.5, patch=4, depths=(2,), num_heads=(1,), **sizes)
     images = jnp.repeat(support.noise(1, 8, 8, 1), 32, axis=0)
     variables = support.random_variables(model, images)
-    apply = jax.jit(model.apply, static_argnames="train")
-    trained = apply(variables, images, train=True, rngs={"dropout": jax.random.key(0)})
+    apply = jax.jit(model.apply, static_argnames=("train", "mutable"))
+    rngs = {"dropout": jax.random.key(0)}
+    trained, _ = apply(variables, images, train=True, rngs=rngs, mutable="batch_stats")
     # The first block is never dropped, and each of the second's two branches is or is not.
     assert len(np.unique(np.round(trained[:, 0], 3))) == 4
     assert len(np.unique(np.round(apply(variables, images)[:, 0], 3))) == 1
@@ -165,6 +243,12 @@ class TestMistakes:
             ("swin_t", {"depths": (), "num_heads": ()}, "one entry for each stage"),
             ("swin_t", {"drop_path": 1}, "drop_path must be a number from 0 to below 1"),
             ("swin_t", {"width": 100}, "3 heads do not divide a width of 100"),
+            ("cvt_13", {"widths": (64, 192)}, "depths and widths need one entry for each stage"),
+            ("cvt_13", {"window": 7}, "Unknown model option 'window'"),
+            ("swinv2_t", {"pretrained_windows": 8}, "one entry for each stage"),
+            ("mvitv2_t", {"image_size": (224, 224)}, "image_size must be an integer"),
+            ("vit_b16", {"depths": (6, 6)}, "A ViT has one stage"),
+            ("a_vit_b16", {}, "Did you mean 'vit_b16'"),
         ],
     )
     def test_options(self, name, options, message):
@@ -205,6 +289,7 @@ def test_models_import_nothing_heavy():
         "matplotlib",
         "tensorflow",
         "torch",
+        "huggingface_hub",
     ]
     program = f"""
 import sys, shiftjax

@@ -9,13 +9,18 @@ import numpy as np
 from absl.testing import parameterized
 
 from shiftjax import create_model
-from shiftjax.layers.policy import MODULES
 from tests import promises, support
 
-MODELS = ["a_swin_micro"]
 # An even window that is not rolled back would align the next merge and hide its absence. At 12×12
 # the maps are 6×6 and 3×3, so one stage has several windows and one has a single window.
-ODD_WINDOW = {"patch": 2, "window": 3, "width": 8, "depths": (2, 2), "num_heads": (1, 2)}
+ODD_WINDOW = {"width": 8, "depths": (2, 2), "window": 3}
+SMALL = {
+    "a_swin_micro": ODD_WINDOW,
+    "a_swinv2_micro": ODD_WINDOW,
+    "a_cvt_micro": {"widths": (8, 16), "depths": (1, 1)},
+    "a_mvitv2_micro": {"width": 8, "depths": (1, 2), "image_size": 12},
+}
+MODELS = list(SMALL)
 SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
 
 both_variants = chex.variants(with_jit=True, without_jit=True)
@@ -69,18 +74,17 @@ class EquivariantWithoutAnchorTest(chex.TestCase):
         assert errors.max() < support.TOLERANCE
 
     @both_variants
-    @parameterized.parameters("peak", "l2")
-    def test_every_offset_with_an_odd_window(self, criterion):
-        errors = self.odd_window_errors(criterion=criterion)
-        assert errors.max() < support.TOLERANCE
+    @parameterized.product(name=MODELS, criterion=["peak", "l2"])
+    def test_every_shift_of_a_small_model(self, name, criterion):
+        assert self.small_model_errors(name, criterion=criterion).max() < support.TOLERANCE
 
     @both_variants
-    @parameterized.parameters(*MODULES)
-    def test_control_with_one_module_off(self, module):
-        assert self.odd_window_errors(**{module: False}).min() > support.CLEAR_FAILURE
+    @parameterized.parameters(promises.each_module_of(MODELS))
+    def test_control_with_one_module_off(self, name, module):
+        assert self.small_model_errors(name, **{module: False}).min() > support.CLEAR_FAILURE
 
-    def odd_window_errors(self, **options):
-        model = create("a_swin_micro", anchor=False, **ODD_WINDOW, **options)
+    def small_model_errors(self, name, **options):
+        model = create(name, anchor=False, patch=2, num_heads=(1, 2), **SMALL[name], **options)
         images, shifts = support.noise(16, 12, 12, 3), support.every_shift(12, 12)
         return promises.unanchored_errors(model, images, shifts, self.variant, shifts_per_call=48)
 

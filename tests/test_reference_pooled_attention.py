@@ -185,6 +185,8 @@ def test_convolutional_attention(boundary, criterion, extent, extra):
         (layers.PooledAttention(6, 2, 4), (1, 4, 4, 6), ([[0.5, 0]],), "integer offset"),
         (ConvAttention(4), (1, 16, 6), ((4, 4),), "4 heads do not divide"),
         (ConvAttention(2, key_stride=0), (1, 16, 6), ((4, 4),), "stride"),
+        (ConvAttention(2), (1, 12, 6), ((4, 4),), "at least 16"),
+        (layers.CosineWindowAttention(2, pretrained_window=0), (1, 4, 4, 6), (), "pretrained_"),
     ],
 )
 def test_layers_refuse_bad_input(layer, shape, arguments, message):

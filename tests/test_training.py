@@ -146,6 +146,9 @@ def test_schedule_warms_up_then_decays():
 def test_only_kernels_decay():
     optimizer = create_optimizer(complete({"optimizer": {"warmup_fraction": 0}}))
     params = {name: np.ones((2, 2), np.float32) for name in ("kernel", "bias", "scale", "table")}
+    params["positions"] = {"kernel": params["kernel"]}
     no_gradient = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(no_gradient, optimizer.init(params), params)
-    assert [name for name, update in updates.items() if update.any()] == ["kernel"]
+    assert [name for name, update in updates.items() if np.any(jax.tree.leaves(update))] == [
+        "kernel"
+    ]

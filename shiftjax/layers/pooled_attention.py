@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from shiftjax.errors import check_integer
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.convolution import Pooling
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import DecomposedPositionBias
 from shiftjax.layers.standard import BatchNorm, Initializer, attend, check_heads, weight_init
 from shiftjax.layers.strided import per_example
-from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, check_floating, extent
+from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
 
 
 class PooledAttention(nn.Module):
@@ -122,10 +122,16 @@ class ConvAttention(nn.Module):
 
         Tokens before the map, such as a class token, bypass the pooling.
         """
-        width, extra = x.shape[-1], x.shape[1] - map_size[0] * map_size[1]
+        check_integer("key_stride", self.key_stride)
+        rows, columns = as_pair("map_size", map_size)
+        if x.ndim != 3 or x.shape[1] < rows * columns:
+            raise UsageError(
+                f"Expected a sequence (batch, at least {rows * columns}, width), got {x.shape}."
+            )
+        width, extra = x.shape[-1], x.shape[1] - rows * columns
         check_heads(self.num_heads, width)
         dense = functools.partial(nn.Dense, width, dtype=self.dtype, kernel_init=self.kernel_init)
-        grid = einops.rearrange(x[:, extra:], "b (y x) c -> b y x c", y=map_size[0])
+        grid = einops.rearrange(x[:, extra:], "b (y x) c -> b y x c", y=rows)
 
         def project(name: str, pooled: Array) -> Array:
             norm = BatchNorm(use_running_average=not train, dtype=self.dtype, name=f"{name}_norm")

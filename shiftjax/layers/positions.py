@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftjax import ops
+from shiftjax.errors import check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.standard import Initializer, weight_init
 from shiftjax.ops.arrays import Offset, Pair, as_pair
@@ -68,6 +69,8 @@ class ContinuousPositionBias(nn.Module):
 
     @nn.compact
     def __call__(self, map_size: Pair) -> WindowBias:
+        if self.pretrained_window is not None:
+            check_integer("pretrained_window", self.pretrained_window)
         windows = ops.Windows(map_size, self.window)
         distances = [
             8 * np.arange(1 - side, side) / max((self.pretrained_window or side) - 1, 1)

@@ -66,18 +66,20 @@ def select_patch_offset(
     size = kernel.shape[0], kernel.shape[1]
     strides = list(as_pair("stride", size if stride is None else stride))
     x = widen(jax.lax.stop_gradient(x))
-    # Trim or extend each axis so that its first patch belongs to offset zero.
-    for axis, wraps in enumerate(circular_axes(boundary)):
-        skipped = -padding % strides[axis]
+    circular = circular_axes(boundary)
+    for axis, wraps in enumerate(circular):
         if wraps:
             x = pad_axis(x, axis, (padding, size[axis] - 1 - padding), "wrap")
-        elif extent(x)[axis] - skipped >= size[axis]:
-            x = jax.lax.slice_in_dim(x, skipped, None, axis=axis + 1)
-        else:  # every patch crosses the border, which leaves nothing to choose by
+        elif extent(x)[axis] < size[axis]:  # no patch lies inside, so there is nothing to choose by
             x, strides[axis] = pad_axis(x, axis, (padding, padding), "constant"), 1
-
     # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
     responses = correlate(x, jax.lax.stop_gradient(kernel), (1, 1), jax.lax.Precision.HIGHEST)
+
+    for axis, (length, step) in enumerate(zip(extent(responses), strides, strict=True)):
+        if not circular[axis] and padding % step and length >= step:
+            # The first patch inside belongs to offset `padding`. Put one of offset zero first.
+            whole = jax.lax.slice_in_dim(responses, 0, length - length % step, axis=axis + 1)
+            responses = jnp.roll(whole, padding, axis=axis + 1)
     grid = strides[0], strides[1]
     offset, margin = select_offset(responses, grid, boundary=boundary, criterion=criterion)
     if padding:

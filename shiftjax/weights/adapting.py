@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -85,6 +86,7 @@ def _fitted(path: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Interpolates a position table to a new shape. Other variables have theirs already."""
     if value.shape == shape:
         return np.asarray(value)
+    value = jnp.asarray(value)
     match path.rpartition("/")[2]:
         case "table":
             old, new = math.isqrt(len(value)), math.isqrt(shape[0])

@@ -58,7 +58,7 @@ class Files:
 
     def read_tensors(self) -> dict[str, np.ndarray]:
         """Returns the tensors of the one safetensors file, or of all its shards."""
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for path in self._weight_files():
             try:
                 with safetensors.safe_open(path, "numpy") as file:

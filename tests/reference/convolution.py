@@ -65,9 +65,7 @@ def _scored_windows(length, side, stride, padding, wraps):
     if wraps:
         return {m: [window(m + length // 2 - padding)] for m in range(length)}
 
-    # Scoring begins with the fixed grid's first whole window.
-    first = next(start for start in itertools.count(-padding, stride) if start >= 0)
-    inside = range(first, length - side + 1)
+    inside = range(length - side + 1)
     lowest = -((stride - 1) // 2) if padding else -(stride // 2)
     found = {
         m: [window(start) for start in inside if (start + padding - m) % stride == 0]

@@ -92,7 +92,8 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         )
     if "drop_path_rate" in arguments:
         options["drop_path"] = arguments.pop("drop_path_rate")
-    require({**config, **arguments}, global_pool="avg")
+    require(config, global_pool="avg")
+    require(arguments, global_pool="avg")
     for key in arguments.keys() - {"global_pool", *_HARMLESS_ARGUMENTS}:
         raise UsageError(f"Its model_args set {key}, which is not supported.")
 
@@ -113,7 +114,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
 def _swin_options(name: re.Match[str], arguments: dict[str, Any]) -> dict[str, Any]:
     """Reads the sizes from the name, then takes those that it follows out of `arguments`."""
     width = _SWIN_WIDTHS[name["size"]]
-    options = {
+    options: dict[str, Any] = {
         "width": width,
         "depths": (2, 2, 6 if name["size"] == "tiny" else 18, 2),
         "num_heads": tuple(width // 32 << i for i in range(4)),
