@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 INSTALLED := $(VENV)/.installed
 
 # On CPU, XLA maps its scratch memory afresh at every step. Huge pages make that far cheaper.
@@ -12,10 +13,11 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py --workdir=runs/demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(PYTEST) -m 'slow and not full_size'
+	$(PYTEST) -m full_size
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import gc
 import os
 
 import jax
@@ -8,15 +9,18 @@ import pytest
 from hypothesis import settings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# JAX's caches hold millions of objects, which frequent collections would keep walking through.
+gc.set_threshold(100_000, 50, 100)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=15)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """The quick tests mostly compile, so they compile cheaply. The slow ones use XLA as it is."""
-    if config.option.markexpr == "not slow":
+    """Small tests mostly compile, so they compile cheaply. Full-size ones use XLA as it is."""
+    if config.option.markexpr != "full_size":
         flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+        flags += " --xla_cpu_parallel_codegen_split_count=1"
         if jax.__version_info__ < (0, 11):  # later releases refuse the flag
             flags += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", flags)

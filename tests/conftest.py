@@ -1,7 +1,9 @@
 """A prepared data set and a finished run, made once and shared."""
 
+import re
 import socket
 
+import jax
 import pytest
 
 from shiftjax.data import sources
@@ -22,6 +24,21 @@ TINY_RUN = {
     "eval_every": 30,
     "checkpoint_every": 25,
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Run eagerly, a model compiles hundreds of operations. `make test` has time for one family."""
+    for item in items:
+        if re.search("(swinv2|cvt|mvitv2)_micro.*without_jit", item.name):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled_programs():
+    """Frees them after each file. They would add up to gigabytes."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

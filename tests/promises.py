@@ -23,7 +23,7 @@ def logits_and_levels(model, images):
     return model(images), model.features(images)
 
 
-def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, shifts_per_call=1):
+def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, **options):
     """The worst error of the logits, and of every level, for each example that is no near tie."""
     assert not model.policy.anchored, "the anchor would make any model pass"
     apply = variant(support.with_margin(model, logits_and_levels if levels else None))
@@ -38,7 +38,7 @@ def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, sh
         maps = [(np.asarray(x.tokens)[..., :4], x.offset, x.stride) for x in output[1]]
         return [output[0], *(support.at_their_pixels(*level, size) for level in maps)], margins
 
-    return support.shift_errors(outputs, images, shifts, shifts_per_call=shifts_per_call)
+    return support.shift_errors(outputs, images, shifts, **options)
 
 
 def bit_identical(model, images, shifts, variant=jax.jit):

@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from shiftjax.data.fashion_mnist import read_split
 from shiftjax.layers import smallest_margin
@@ -14,6 +15,11 @@ ROUNDING = 1e-5
 # Errors are relative to the largest output. Equivariance gives about 1e-6, and a fault about 1.
 TOLERANCE = 1e-4
 CLEAR_FAILURE = 1e-2
+
+
+def first_quick(cases):
+    """Leaves all but the first of these cases to `make test-slow`."""
+    return [cases[0], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[1:])]
 
 
 def noise(*shape, seed=0):
@@ -110,7 +116,7 @@ def relative_errors(actual, expected):
     return np.abs(actual - expected).max(axis=1) / np.abs(expected).max(axis=1)
 
 
-def shift_errors(function, x, shifts, *, shifts_per_call=1):
+def shift_errors(function, x, shifts, *, shifts_per_call=1, rounding=ROUNDING):
     """The worst error over `shifts`, for each example that is no near tie.
 
     `function` returns a list of arrays and the margins. Maps must move with the input, and vectors
@@ -132,7 +138,7 @@ def shift_errors(function, x, shifts, *, shifts_per_call=1):
             ):
                 expected = rolled(original, shift) if original.ndim == 4 else original
                 errors.append(relative_errors(output, expected))
-    return np.max(errors, axis=0)[decided(np.asarray(margins)[: len(x)])]
+    return np.max(errors, axis=0)[decided(np.asarray(margins)[: len(x)], rounding)]
 
 
 def with_margin(module, method=None):
@@ -145,8 +151,8 @@ def with_margin(module, method=None):
     return apply
 
 
-def decided(margins, *, at_least=0.75):
+def decided(margins, rounding=ROUNDING, *, at_least=0.75):
     """Marks the examples that are no near ties, and insists that they are most of them."""
-    covered = np.asarray(margins) > ROUNDING
+    covered = np.asarray(margins) > rounding
     assert covered.mean() >= at_least, f"only {covered.mean():.1%} are decided: {margins}"
     return covered

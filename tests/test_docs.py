@@ -46,6 +46,7 @@ def test_example_runs(code):
         complete(get_config())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("downloads")
 def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
     (code,) = (x.values[0] for x in EXAMPLES if "nnx" in x.values[0])

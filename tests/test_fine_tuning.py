@@ -28,15 +28,18 @@ def overrides(tiny_overrides):
     return {key: x for key, x in tiny_overrides.items() if not key.startswith("model.")} | short
 
 
-@pytest.mark.parametrize("name", ["a_swinv2_micro", "a_mvitv2_micro"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a_swinv2_micro", "a_cvt_micro", "a_mvitv2_micro"])
 def test_family_learns(name, overrides, tmp_path):
-    changes = {"model.name": name, "model.width": 16, "total_steps": 60, "checkpoint_every": 60}
+    changes = {"model.name": name, "total_steps": 60, "checkpoint_every": 60}
+    changes |= {"model.widths": (16, 32)} if "cvt" in name else {"model.width": 16}
     changes["data.eval_split"] = "train[:64]"
     results = train(load_config(overrides=overrides | TWO_STAGES | changes), tmp_path)
     assert results["top1"] > 20
     assert results["c_cons"] == 100
 
 
+@pytest.mark.slow
 def test_statistics_are_global_saved_and_resumed(overrides, tmp_path):
     overrides |= {"model.name": "cvt_micro", "model.widths": (8, 16), **TWO_STAGES}
     one, two, resumed = tmp_path / "one", tmp_path / "two", tmp_path / "resumed"

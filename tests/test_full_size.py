@@ -10,7 +10,7 @@ import pytest
 from shiftjax import create_model
 from tests import promises, support
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
 SHIFTS = [(1, 0), (0, 3), (37, -110)]
 SIDES = {"a_swin_t": 224, "a_swinv2_t": 256, "a_cvt_13": 224, "a_mvitv2_t": 224}

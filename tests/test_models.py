@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +51,9 @@ def test_published_parameter_counts(name, count):
     assert shapes(adaptive, 1, 224, 224, 3)[1] == baseline
 
 
-@pytest.mark.parametrize("name", ["swin_t", "a_swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
+@pytest.mark.parametrize(
+    "name", support.first_quick(["a_swin_t", "swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
+)
 def test_same_parameters_at_every_size(name):
     model = create_model(name, depths=(1, 2, 1) if "cvt" in name else (2, 2, 1, 1))
     expected = shapes(model, 2, 224, 224, 3)
@@ -81,7 +84,7 @@ def test_any_channels_and_pooled_features():
     assert not any(path.startswith("head") for path in params)
 
 
-@pytest.mark.parametrize("name", ["swin_micro", *ADAPTIVE])
+@pytest.mark.parametrize("name", support.first_quick([*ADAPTIVE, "swin_micro"]))
 def test_every_parameter_gets_a_gradient(name):
     model = create_model(name, num_classes=10)
     assert promises.without_gradient(model, support.noise(2, 48, 48, 1)) == []
@@ -167,7 +170,28 @@ def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
     np.testing.assert_array_equal(np.asarray(gradient).any(axis=(2, 3)), np.abs(distances) <= 5)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize(("offset", "shares"), [(0, [1, 1]), (1, [1, 0.75]), (2, [0.5, 1])])
+def test_vit_attends_less_to_patches_over_the_border(offset, shares):
+    """Each pixel holds its column, so the criterion can ask for an offset. 2 becomes -2."""
+    images = jnp.broadcast_to(jnp.arange(8.0)[:, None], (1, 4, 8, 1))
+    model = create_model("vit_b16", width=2, depths=(1,), num_heads=(1,), patch=4, image_size=4)
+    variables = support.random_variables(model, images)
+    variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 2)).at[0, 0].set(1)
+    policy = GridPolicy.fixed(adaptive_tokens=True, criterion=lambda x: -abs(x[0, 0, 0] - offset))
+    biases = []
+
+    def keep_biases(call, arguments, keywords, context):
+        if context.module.name == "block_0" and context.method_name == "__call__":
+            biases.extend(arguments[1])
+        return call(*arguments, **keywords)
+
+    with nn.intercept_methods(keep_biases):
+        logits = model.clone(policy=policy).apply(variables, images)
+    np.testing.assert_allclose(np.exp(biases).ravel(), np.array([1, *shares]) ** 3, rtol=1e-5)
+    assert np.allclose(logits, model.apply(variables, images), atol=1e-5) == (offset == 0)
+
+
+@pytest.mark.parametrize("dtype", support.first_quick(["bfloat16", "float32"]))
 @pytest.mark.parametrize("name", ["swinv2_micro", "a_swinv2_micro"])
 def test_swinv2_stays_finite(name, dtype):
     """On a black image, with padded windows, a last map of 1×1, and with or without biases."""

@@ -124,7 +124,12 @@ def test_new_window_keeps_the_bias_of_each_distance_in_swinv2(tmp_path):
     ("name", "path", "rows"),
     [
         ("transformers_vit", "position_embedding", 65),
-        ("timm_mvitv2", "stage_0/block_0/attention/positions/row_table", 31),
+        pytest.param(
+            "timm_mvitv2",
+            "stage_0/block_0/attention/positions/row_table",
+            31,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_new_resolution_stores_what_the_model_would_interpolate(name, path, rows, tmp_path):

@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from absl.testing import parameterized
 
 from shiftjax import create_model
@@ -24,6 +25,7 @@ MODELS = list(SMALL)
 SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
 
 both_variants = chex.variants(with_jit=True, without_jit=True)
+each_model = pytest.mark.parametrize("name", support.first_quick(MODELS))
 create = functools.partial(create_model, num_classes=10)
 
 
@@ -36,25 +38,6 @@ class BitIdenticalTest(chex.TestCase):
         shifts = [*SOME_SHIFTS, *((k, 5 * k + 1) for k in range(0, 32, 3))]
         model, images = create(name, dtype=dtype), promises.awkward_images(32, 32)
         assert promises.bit_identical(model, images, shifts, self.variant).all()
-
-    @parameterized.parameters(MODELS)
-    def test_on_fashion_mnist(self, name):
-        images = support.fashion_images(256)
-        assert promises.bit_identical(create(name), images, SOME_SHIFTS).all()
-
-    @parameterized.product(name=MODELS, size=[(33, 45), (48, 80)])
-    def test_at_sizes_that_do_not_divide(self, name, size):
-        images = promises.awkward_images(*size)
-        assert promises.bit_identical(create(name), images, SOME_SHIFTS).all()
-
-    @parameterized.parameters(MODELS)
-    def test_panorama_along_its_circular_axis_only(self, name):
-        model = create(name, boundary=("open", "circular"))
-        images = promises.awkward_images(35, 48)
-        jitted = functools.cache(jax.jit)
-        along = promises.bit_identical(model, images, support.every_shift(1, 48), jitted)
-        assert along.all()
-        assert promises.bit_identical(model, images, [(1, 0)], jitted).mean() < 0.5
 
     @parameterized.parameters(MODELS)
     def test_control_without_the_anchor_bits_differ(self, name):
@@ -95,19 +78,6 @@ class EquivariantWithoutAnchorTest(chex.TestCase):
         errors = promises.unanchored_errors(model, images, SOME_SHIFTS, levels=False)
         assert errors.min() > support.CLEAR_FAILURE
 
-    @parameterized.product(name=MODELS, size=[(33, 48), (48, 80)])
-    def test_at_sizes_that_do_not_divide(self, name, size):
-        model, images = create(name, anchor=False), support.noise(16, *size, 2)
-        errors = promises.unanchored_errors(model, images, SOME_SHIFTS)
-        assert errors.max() < support.TOLERANCE
-
-    @parameterized.product(name=MODELS, criterion=["peak", "l2"])
-    def test_margin_covers_most_real_images_and_keeps_its_word(self, name, criterion):
-        model = create(name, anchor=False, criterion=criterion)
-        images = support.fashion_images(256)
-        errors = promises.unanchored_errors(model, images, SOME_SHIFTS[:4], levels=False)
-        assert errors.max() < support.TOLERANCE
-
     @both_variants
     @parameterized.parameters(MODELS)
     def test_anchor_changes_only_rounding(self, name):
@@ -141,3 +111,45 @@ class IndependentExamplesTest(chex.TestCase):
         self.assertNotEmpty(offsets)
         for offset in offsets:
             assert len(np.unique(offset, axis=0)) > 1
+
+
+@each_model
+def test_bit_identical_on_fashion_mnist(name):
+    images = support.fashion_images(256)
+    assert promises.bit_identical(create(name), images, SOME_SHIFTS).all()
+
+
+@each_model
+@pytest.mark.parametrize("size", support.first_quick([(33, 45), (48, 80)]))
+def test_bit_identical_at_sizes_that_do_not_divide(name, size):
+    images = promises.awkward_images(*size)
+    assert promises.bit_identical(create(name), images, SOME_SHIFTS).all()
+
+
+@each_model
+def test_panorama_is_bit_identical_along_its_circular_axis_only(name):
+    model = create(name, boundary=("open", "circular"))
+    images = promises.awkward_images(35, 48)
+    jitted = functools.cache(jax.jit)
+    along = promises.bit_identical(model, images, support.every_shift(1, 48), jitted)
+    assert along.all()
+    assert promises.bit_identical(model, images, [(1, 0)], jitted).mean() < 0.5
+
+
+@each_model
+@pytest.mark.parametrize("size", [(33, 48), (48, 80)])
+def test_equivariant_at_sizes_that_do_not_divide(name, size):
+    model, images = create(name, anchor=False), support.noise(16, *size, 2)
+    errors = promises.unanchored_errors(model, images, SOME_SHIFTS)
+    assert errors.max() < support.TOLERANCE
+
+
+@each_model
+@pytest.mark.parametrize("criterion", ["peak", "l2"])
+def test_margin_covers_most_real_images_and_keeps_its_word(name, criterion):
+    model = create(name, anchor=False, criterion=criterion)
+    images = support.fashion_images(256)
+    # ℓ2 scores lie close together, so this holds far narrower wins to the promise too.
+    options = {"levels": False, "rounding": 1e-6}
+    errors = promises.unanchored_errors(model, images, SOME_SHIFTS[:4], **options)
+    assert errors.max() < support.TOLERANCE

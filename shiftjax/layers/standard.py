@@ -26,7 +26,7 @@ def attend(
     q: Float[Array, "*heads queries depth"],
     k: Float[Array, "*heads keys depth"],
     v: Float[Array, "*heads keys depth"],
-    *biases: Float[Array, "*#heads queries keys"],
+    *biases: Float[Array, "... #queries keys"],
 ) -> Float[Array, "*heads queries depth"]:
     """`softmax(q kᵀ + biases) v`, with the softmax in float32 or wider. Scale q first."""
     logits = sum(biases, start=widen(jnp.einsum("...qd,...kd->...qk", q, k)))

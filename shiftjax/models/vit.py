@@ -18,6 +18,7 @@ from shiftjax.layers.standard import DropPath, Mlp, attend, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, as_sequence, with_sequence
 from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_table
 
 
@@ -30,14 +31,15 @@ class Block(nn.Module):
     epsilon: float
 
     @nn.compact
-    def __call__(self, x: Array, train: bool) -> Array:
+    def __call__(self, x: Array, biases: Sequence[Array], train: bool) -> Array:
         dense = functools.partial(nn.Dense, dtype=self.mlp.dtype, kernel_init=self.mlp.kernel_init)
         norm = functools.partial(nn.LayerNorm, self.epsilon, dtype=self.mlp.dtype)
         drop = functools.partial(DropPath(self.drop_path), train=train)
 
         qkv = dense(3 * x.shape[-1], name="qkv")(norm(name="attention_norm")(x))
         q, k, v = einops.rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.num_heads)
-        y = einops.rearrange(attend(q * q.shape[-1] ** -0.5, k, v), "b h t d -> b t (h d)")
+        y = attend(q * q.shape[-1] ** -0.5, k, v, *biases)
+        y = einops.rearrange(y, "b h t d -> b t (h d)")
         x += drop(dense(x.shape[-1], name="output")(y))
         return x + drop(self.mlp(norm(name="mlp_norm")(x)))
 
@@ -78,10 +80,27 @@ class ViT(Backbone, kw_only=True):
     def _encode(self, level: Level, train: bool) -> Encoding:
         embedding = resize_embedding(self.embedding, extent(level.tokens)).astype(self.dtype)
         x, outputs = as_sequence(level.tokens, self.class_token) + embedding[None], []
+        biases = [self._border_bias(level)] if self.policy.adaptive_tokens else []
         for block in self.block:
-            x = block(x, train)
+            x = block(x, biases, train)
             outputs.append(with_sequence(level, x))
         return Encoding([outputs], x[:, 0])
+
+    def _border_bias(self, level: Level) -> Array:
+        """Weights each key by the cube of the share of its patch that the offset left inside.
+
+        A pretrained ViT attends to the reflection at the border as if it were content. Weighting
+        by the share itself, or masking these tokens outright, leaves its logits less steady.
+        """
+        shares = []
+        for axis, ends in enumerate(open_axes(self.policy.boundary)):
+            count = extent(level.tokens)[axis]
+            start = jnp.arange(count)[None] + ends * level.offset[:, axis, None] / self.patch
+            shares.append(jnp.minimum(start + 1, count) - jnp.maximum(start, 0))
+        inside = einops.rearrange(
+            shares[0][:, :, None] * shares[1][:, None], "b y x -> b 1 1 (y x)"
+        )
+        return jnp.pad(3 * jnp.log(inside), [(0, 0), (0, 0), (0, 0), (1, 0)])
 
     def __post_init__(self) -> None:
         if isinstance(self.depths, Sequence) and len(self.depths) > 1:

@@ -55,6 +55,7 @@ def convolve(
     return correlate(_frame(x, size, stride, padding, offset, boundary), kernel, stride)
 
 
+@functools.partial(jax.jit, static_argnames=("stride", "boundary"))
 def max_pool(
     x: Map, stride: int, offset: Offset | None, *, boundary: Boundary
 ) -> Float[Array, "batch rows columns channels"]:
@@ -94,7 +95,13 @@ def correlate(
         return jax.lax.conv_general_dilated(
             x, kernel, stride, "VALID", dimension_numbers=layout, precision=precision
         )
+    return _depthwise(x, kernel, stride)
+
+
+@functools.partial(jax.jit, static_argnames="stride")  # or each tap would be dispatched alone
+def _depthwise(x: Array, kernel: Array, stride: Pair) -> Array:
     # Slices and sums, because XLA's depthwise convolution is slow on CPU.
+    size = kernel.shape[0], kernel.shape[1]
     weights = jnp.unstack(kernel.reshape(-1, 1, 1, 1, x.shape[3]))
     return functools.reduce(jnp.add, map(jnp.multiply, _taps(x, size, stride), weights))
 
