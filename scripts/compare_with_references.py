@@ -50,6 +50,9 @@ FULL_SIZE = {
     "transformers_vit_b16": Case("transformers", "vit", {}, [(224, 224)]),
     "timm_swin_t": Case("timm", "swin_tiny_patch4_window7_224", {}, [(224, 224)]),
     "timm_swinv2_t": Case("timm", "swinv2_tiny_window8_256", {}, [(256, 256)]),
+    "timm_swin_t_at_256": Case(
+        "timm", "swin_tiny_patch4_window7_224", {"img_size": 256}, [(256, 256)]
+    ),
     "timm_mvitv2_t": Case("timm", "mvitv2_tiny", {}, [(224, 224), (221, 222)]),
 }
 _SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
@@ -62,25 +65,25 @@ SMALL = {
     "transformers_vit": Case(
         "transformers", "vit", {**_VIT, "num_hidden_layers": 2, "image_size": 32}, [(32, 32)]
     ),
-    # The last map is smaller than the window, so timm's last tables are too.
+    # The window divides no map. The last is smaller than it, so timm's last table is too.
     "timm_swin": Case(
         "timm",
         "swin_tiny_patch4_window7_224",
         {
             **_SWIN,
             "window_size": 6,
-            "img_size": 24,
+            "img_size": 28,
             "patch_size": 2,
-            "depths": [2, 1, 1],
+            "depths": [2, 2, 1],
             "num_heads": [1, 2, 2],
         },
-        [(24, 24)],
+        [(28, 28)],
     ),
     "timm_swinv2": Case(
         "timm",
         "swinv2_base_window12to16_192to256",
-        {**_SWIN, "img_size": 32},
-        [(32, 32)],
+        {**_SWIN, "img_size": 40},
+        [(40, 40)],
     ),
     # timm's config cannot describe a narrower MViT.
     "timm_mvitv2": Case("timm", "mvitv2_tiny", {"img_size": 96}, [(96, 96)]),

@@ -48,6 +48,8 @@ class Preprocessing:
     def __post_init__(self) -> None:
         check_integer("image_size", self.image_size)
         check_positive("crop_fraction", self.crop_fraction)
+        for deviation in self.std:
+            check_positive("std", deviation)
         if self.crop_rounding not in _ROUNDINGS:
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
         if self.interpolation not in _INTERPOLATIONS:
@@ -90,8 +92,13 @@ class Preprocessing:
 def _as_image(image: Any) -> Image.Image:
     if isinstance(image, Image.Image):
         image = ImageOps.exif_transpose(image)  # cameras store photos as the sensor lay
-        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these
-            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith("I"):  # Pillow's own conversion would clip these
+            pixels = np.asarray(image)
+            if pixels.min() < 0 or pixels.max() >= 2**16:
+                raise UsageError("Expected pixels of 8 or 16 bits, got larger or negative ones.")
+            return Image.fromarray((pixels >> 8).astype(np.uint8))
+        if image.mode == "F":
+            raise UsageError("Expected pixels of 8 or 16 bits. Floating-point ones have no scale.")
         return image
     pixels = np.asarray(image)
     if (

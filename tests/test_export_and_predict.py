@@ -156,8 +156,38 @@ def test_photos_as_cameras_and_editors_save_them(shell, vit, photo, tmp_path):
     assert len({plain, *others}) == 4
 
 
+def test_sixteen_bits_are_read_as_eight(shell, vit, tmp_path):
+    grey = np.asarray(random_photo().convert("L"))
+    paths = [tmp_path / name for name in ("8.png", "16.png", "16.pgm")]
+    for path, pixels in zip(paths, [grey, *[257 * grey.astype(np.uint16)] * 2], strict=True):
+        Image.fromarray(pixels).save(path)
+    first, *others = (
+        x["classes"][0]["probability"] for x in json.loads(shell("predict", vit, *paths, "--json"))
+    )
+    assert others == pytest.approx([first, first], abs=1e-6)
+
+
+def test_other_problems_get_no_softmax(shell, photo, tmp_path):
+    def export(problem):
+        write_checkpoint("transformers_vit", tmp_path / "vit", config={"problem_type": problem})
+        shell("export", tmp_path / "vit", tmp_path / problem)
+        return tmp_path / problem
+
+    source = export("multi_label_classification")
+    (answer,) = json.loads(shell("predict", source, photo, "--json"))
+    model, variables = shiftjax.load(source)
+    logits = jax.jit(model.apply)(
+        variables, shiftjax.metadata(source).preprocessing(random_photo())[None]
+    )
+    assert answer["classes"][0]["probability"] == pytest.approx(
+        float(jax.nn.sigmoid(logits.max())), abs=1e-5
+    )
+    assert "is for regression" in shell("predict", export("regression"), photo, status=2)
+
+
 def test_mistakes_get_one_line(shell, vit, photo, tmp_path):
     (tmp_path / "cut.png").write_bytes(photo.read_bytes()[:500])
+    random_photo().convert("F").save(tmp_path / "floats.tiff")
     for arguments, message in [
         ([], "required: IMAGE"),
         ([photo, tmp_path / "absent.jpg"], "absent.jpg: No such file"),
@@ -167,6 +197,7 @@ def test_mistakes_get_one_line(shell, vit, photo, tmp_path):
         ([photo, "--jsn"], "Did you mean '--json'"),
         ([photo, "--top=0"], "--top must be an integer of at least 1"),
         ([photo, "--model.dtpye=bfloat16"], "Did you mean 'dtype'"),
-        ([photo, "--model.num_classes=none"], "has no head"),
+        ([photo, "--model.num_classes=3"], "would replace the trained head"),
+        ([tmp_path / "floats.tiff"], "floats.tiff: Expected pixels of 8 or 16 bits"),
     ]:
         assert message in shell("predict", vit, *arguments, status=2)

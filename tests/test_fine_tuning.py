@@ -93,6 +93,13 @@ def test_a_run_is_a_source_too(overrides, finished_run):
     chex.assert_trees_all_equal(experiment.pretrained.read(), jax.device_get(variables))
 
 
+def test_size_and_crop_of_a_source_can_be_changed(overrides, tmp_path):
+    overrides |= {"model.name": write_checkpoint("transformers_cvt", tmp_path)}
+    config = load_config(overrides=overrides | {"model.image_size": 48, "data.crop_fraction": 1})
+    preprocessing = Experiment.from_config(config).preprocessing
+    assert (preprocessing.image_size, preprocessing.crop_fraction) == (48, 1)
+
+
 def test_tables_are_made_for_the_size_of_the_data(overrides):
     config = load_config(overrides=overrides | {"model.name": "mvitv2_t", "data.image_size": 64})
     assert Experiment.from_config(config).model.image_size == 64
@@ -100,7 +107,11 @@ def test_tables_are_made_for_the_size_of_the_data(overrides):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"model.adaptiv": True}, "Did you mean 'adaptive'"), ({"data.std": (1, 1)}, "3 channel")],
+    [
+        ({"model.adaptiv": True}, "Did you mean 'adaptive'"),
+        ({"data.std": (1, 1)}, "3 channel"),
+        ({"model.image_size": 48, "data.image_size": 64}, "differ"),
+    ],
 )
 def test_mistake_is_reported_before_anything_is_written(overrides, change, message, tmp_path):
     overrides |= {"model.name": write_checkpoint("transformers_vit", tmp_path / "vit"), **change}

@@ -8,7 +8,7 @@ import types
 
 import chex
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 from huggingface_hub.utils import _http
 
 import shiftjax
@@ -35,7 +35,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         return body
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        self.wfile.write(self.do_HEAD()[: 0 if "dropped" in self.path else None])
 
     def log_message(self, *_):
         pass
@@ -59,7 +59,10 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     # The client waits for half a minute between its retries.
-    monkeypatch.setattr(_http, "time", types.SimpleNamespace(**vars(time) | {"sleep": lambda _: 0}))
+    for module in (_http, file_download):
+        monkeypatch.setattr(
+            module, "time", types.SimpleNamespace(**vars(time) | {"sleep": lambda _: 0})
+        )
 
     def stop():
         server.shutdown()
@@ -100,12 +103,18 @@ def test_pickles_are_not_even_downloaded(hub, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("reachable", "message"), [(True, "neither a folder nor a model"), (False, "cannot be fetched")]
+    ("name", "message"),
+    [
+        ("absent", "neither a folder nor a model"),
+        ("down", "cannot be fetched"),
+        ("dropped", "cannot be fetched"),
+    ],
 )
-def test_unknown_name_and_unreachable_hub_get_one_line(hub, reachable, message, capsys, caplog):
-    if not reachable:
+def test_trouble_with_the_hub_gets_one_line(hub, name, message, tmp_path, capsys, caplog):
+    write_checkpoint("transformers_vit", tmp_path / "dropped")
+    if name == "down":
         hub.stop()
-    assert main(["export", "owner/absent", "unused"]) == 2
+    assert main(["export", f"owner/{name}", str(tmp_path / "export")]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert [record for record in caplog.records if record.levelname == "WARNING"] == []

@@ -56,6 +56,12 @@ CASES = {
     "windows": (partial(WindowAttention, 2, 4), (12, 16), (4, 4), "adaptive_windows"),
     "shifted_windows": (partial(WindowAttention, 2, 3, True), (12, 15), (3, 3), "adaptive_windows"),
     "uneven_windows": (partial(WindowAttention, 2, 3, True), (6, 7), (3, 7), "adaptive_windows"),
+    "timm_windows": (
+        partial(WindowAttention, 2, 3, True, shift_first=True),
+        (6, 7),
+        (3, 7),
+        "adaptive_windows",
+    ),
     "one_window": (partial(WindowAttention, 2, 5, True), (4, 5), (4, 5), "circular_positions"),
     "column_of_windows": (partial(WindowAttention, 2, 3), (6, 3), (3, 3), "circular_positions"),
 }

@@ -174,9 +174,9 @@ def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
 def test_vit_attends_less_to_patches_over_the_border(offset, shares):
     """Each pixel holds its column, so the criterion can ask for an offset. 2 becomes -2."""
     images = jnp.broadcast_to(jnp.arange(8.0)[:, None], (1, 4, 8, 1))
-    model = create_model("vit_b16", width=2, depths=(1,), num_heads=(1,), patch=4, image_size=4)
+    model = create_model("vit_b16", width=8, depths=(1,), num_heads=(1,), patch=4, image_size=4)
     variables = support.random_variables(model, images)
-    variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 2)).at[0, 0].set(1)
+    variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 8)).at[0, 0, 0, 0].set(1)
     policy = GridPolicy.fixed(adaptive_tokens=True, criterion=lambda x: -abs(x[0, 0, 0] - offset))
     biases = []
 

@@ -80,6 +80,27 @@ def test_adaptive_model_has_the_same_weights(name, policy, tmp_path):
     assert anchored == ("vit" not in name)
 
 
+def test_bare_model_gives_the_pooled_features(swin):
+    model, variables = shiftjax.load(folder := swin(), num_classes=None)
+    tensors = load_file(folder / "model.safetensors")
+    bare = {key.removeprefix("swin."): x for key, x in tensors.items() if "classifier" not in key}
+    swin(config={"architectures": ["SwinModel"]}, tensors=dict.fromkeys(tensors) | bare)
+    assert shiftjax.load(folder)[0] == model
+    chex.assert_trees_all_equal(shiftjax.load(folder)[1], variables)
+
+
+def test_metadata_follows_the_options(swin):
+    metadata = shiftjax.metadata(swin(), image_size=64, num_classes=2, adaptive=True)
+    assert (metadata.preprocessing.image_size, metadata.class_names) == (64, ("0", "1"))
+
+
+def test_nearly_right_folder_is_explained(tmp_path):
+    folder = write_checkpoint("transformers_swin", tmp_path / "checkpoint-500")
+    assert f"Did you mean {folder}?" in refusal(tmp_path)
+    (folder / "model.safetensors").rename(folder / "model.fp16.safetensors")
+    assert "Rename model.fp16.safetensors" in refusal(folder)
+
+
 def test_class_names(tmp_path):
     labels = {str(i): f"bird {i}" for i in (10, 2, 1, 0, 3, 4, 5, 6, 7, 8, 9)}
     write_checkpoint("transformers_vit", tmp_path / "a", config={"id2label": labels})
@@ -114,6 +135,7 @@ def test_new_window_interpolates_the_tables(swin):
 def test_new_window_keeps_the_bias_of_each_distance_in_swinv2(tmp_path):
     saved = shiftjax.load(write_checkpoint("transformers_swinv2", tmp_path))
     assert shiftjax.load(tmp_path, window=8)[0].pretrained_windows == (4, 4)
+    assert shiftjax.load(tmp_path, image_size=8)[0].pretrained_windows == (4, 4)
     model, variables = shiftjax.load(tmp_path, window=3)
     expected = logits((saved[0].clone(pretrained_windows=(4, 4)), saved[1]), 12, 12)
     np.testing.assert_allclose(logits((model, variables), 12, 12), expected, atol=1e-5)
@@ -203,6 +225,7 @@ def test_wrong_tensor_is_named(swin, tensors, message):
         ),
         ("transformers_swin", {"hidden_act": "relu"}, "hidden_act is 'relu'"),
         ("transformers_swin", {"depths": None}, "one entry for each stage"),
+        ("transformers_swin", {"id2label": {"1": "a", "2": "b"}}, "number the classes from 0"),
         ("transformers_cvt", {"stride_kv": [2, 2, 1]}, "stride_kv is [2, 2, 1]"),
         ("transformers_vit", {"image_size": [32, 64]}, "only a square"),
         ("timm_swin", {"architecture": "resnet18"}, "architecture is resnet18"),

@@ -13,6 +13,10 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
     flags, options = parser.parse_with_options(arguments)
 
-    saved = adapt(open_saved(flags.source), options)
+    source = open_saved(flags.source)
+    saved = adapt(source, options)
     write_export(flags.folder, saved)
-    print(f"Exported {saved.description.name} to {flags.folder}")
+    classes = saved.description.options["num_classes"]
+    is_new = classes not in (None, source.description.options["num_classes"])
+    note = ", with a new, untrained head" if is_new else ""
+    print(f"Exported {saved.description.name} to {flags.folder}{note}")

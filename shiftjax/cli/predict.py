@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from shiftjax.cli.sources import SourceParser
-from shiftjax.errors import check_integer
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.evaluation.prediction import top_classes
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.loading import open_saved
@@ -19,6 +19,8 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     flags, options = parser.parse_with_options(arguments)
     check_integer("--top", flags.top)
+    if "num_classes" in options:
+        raise UsageError("--model.num_classes would replace the trained head. Leave it out.")
 
     answers = top_classes(adapt(open_saved(flags.source), options), flags.images, flags.top)
     if flags.json:

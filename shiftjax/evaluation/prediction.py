@@ -13,6 +13,7 @@ from shiftjax.errors import UsageError, one_line
 from shiftjax.weights.description import Saved
 
 _BATCH_SIZE = 8
+_PROBABILITIES: dict[str, Any] = {"single_label": jax.nn.softmax, "multi_label": jax.nn.sigmoid}
 
 
 def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict[str, Any]]:
@@ -20,12 +21,15 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
     model, metadata = saved.description.model, saved.description.metadata
     if model.num_classes is None:
         raise UsageError("This model has no head, so it has no classes to predict.")
+    if metadata.problem not in _PROBABILITIES:
+        raise UsageError(f"This model is for {metadata.problem}, so it has no classes to predict.")
     for path in paths:  # only the headers, so that a wrong path is reported before any waiting
         with _opened(path):
             pass
 
     variables = jax.device_put(saved.read())
-    classify = jax.jit(lambda v, x: jax.nn.softmax(jnp.asarray(model.apply(v, x), jnp.float32)))
+    probabilities = _PROBABILITIES[metadata.problem]
+    classify = jax.jit(lambda v, x: probabilities(jnp.asarray(model.apply(v, x), jnp.float32)))
     batch_size = min(_BATCH_SIZE, len(paths))
     for start in range(0, len(paths), batch_size):
         group = paths[start : start + batch_size]
@@ -51,6 +55,6 @@ def _opened(path: str) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         raise UsageError(f"{path} is not an image that Pillow can read.") from None
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or one_line(error)
-        raise UsageError(f"Cannot read the image {path}: {cause}.") from None
+        raise UsageError(f"Cannot read the image {path}: {cause.rstrip('.')}.") from None

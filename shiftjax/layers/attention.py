@@ -52,6 +52,7 @@ class WindowAttention(nn.Module):
         kernel_init: Draws the projections.
         table_init: Draws the position table.
         mask_penalty: What attention across an open border loses from its logit.
+        shift_first: Whether a shifted grid moves before the map is padded, as in timm.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -70,6 +71,7 @@ class WindowAttention(nn.Module):
     kernel_init: Initializer = weight_init
     table_init: Initializer = weight_init
     mask_penalty: float = 100.0
+    shift_first: bool = False
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
@@ -79,7 +81,9 @@ class WindowAttention(nn.Module):
         if offset is None:
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 
-        windows = ops.Windows(extent(x), self.window, self.policy.boundary, self.shifted)
+        windows = ops.Windows(
+            extent(x), self.window, self.policy.boundary, self.shifted, self.shift_first
+        )
         q, k, v = self._project(windows.split(x, offset))
         biases = [self._positions()(extent(x))[None, None]]
         if (mask := windows.mask(offset)) is not None:

@@ -1,6 +1,7 @@
 """Swin Transformer (Liu et al., 2021), with fixed or adaptive grids."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -49,16 +50,25 @@ class Swin(Backbone, kw_only=True):
     Attributes:
         width: The width of the first stage. Each later stage doubles it.
         window: The side of a window in tokens.
+        shift_first: Where a window does not divide its map, whether the map is shifted and then
+            padded, as in timm. The published order is the reverse.
     """
 
     width: int
     window: int = 7
+    shift_first: bool = False
 
     _counts = ("width", "window")
 
     @property
     def stage_widths(self) -> Sequence[int]:
         return [self.width << i for i in range(len(self.depths))]
+
+    @nn.nowrap
+    def windows_at(self, image_size: int) -> tuple[int, ...]:
+        """The window of each stage for a square image, after it has shrunk to fit the map."""
+        sides = (math.ceil(image_size / (self.patch << i)) for i in range(len(self.depths)))
+        return tuple(min(self.window, side) for side in sides)
 
     def setup(self) -> None:
         self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
@@ -85,6 +95,7 @@ class Swin(Backbone, kw_only=True):
             num_heads=self.num_heads[stage],
             window=self.window,
             shifted=shifted,
+            shift_first=self.shift_first,
             policy=self.policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

@@ -46,6 +46,7 @@ class SwinV2(swin.Swin, kw_only=True):
             num_heads=self.num_heads[stage],
             window=self.window,
             shifted=shifted,
+            shift_first=self.shift_first,
             policy=self.policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

@@ -23,6 +23,8 @@ class Windows:
         window: The largest window. It shrinks to fit a shorter axis.
         boundary: Whether each axis wraps.
         shifted: Whether the grid moves on by half a window, as in every second Swin block.
+        shift_first: Whether it moves before the map is padded to whole windows, as in timm. The
+            mask stays that of the published order.
 
     Example:
         >>> x, offset = jnp.arange(4.0).reshape(1, 1, 4, 1), jnp.array([[0, 1]])
@@ -37,6 +39,7 @@ class Windows:
     window: int | Pair
     boundary: Boundary = "circular"
     shifted: bool = False
+    shift_first: bool = False
 
     @property
     def size(self) -> Pair:
@@ -55,8 +58,9 @@ class Windows:
         """Cuts `x` on the grid that starts at `offset`, padding it with zeros to whole windows."""
         if extent(x) != tuple(self.extent):
             raise UsageError(f"These windows are for maps of {self.extent}, got shape {x.shape}.")
-        x = align(x, offset, self.size, self.boundary, fill=None)
-        return self._cut(_static_shift(x, self._half_window))
+        before, after = self._shifts
+        x = align(_static_shift(x, before), offset, self.size, self.boundary, fill=None)
+        return self._cut(_static_shift(x, after))
 
     def join(
         self, windows: Float[Array, "batch windows tokens channels"], offset: Offset | None = None
@@ -65,12 +69,13 @@ class Windows:
         (height, width), (rows, columns) = self.extent, self.size
         pattern = "b (h w) (p q) c -> b (h p) (w q) c"
         x = einops.rearrange(windows, pattern, h=self._padded[0] // rows, p=rows, q=columns)
-        x = _static_shift(x, (-self._half_window[0], -self._half_window[1]))
+        before, after = ((-down, -right) for down, right in self._shifts)
+        x = _static_shift(x, after)
         if offset is not None:
             wrap_rows, wrap_columns = circular_axes(self.boundary)
             x = x[:, : height if wrap_rows else None, : width if wrap_columns else None]
             x = shift(x, -as_offset(offset, x.shape[0]))
-        return x[:, :height, :width]
+        return _static_shift(x[:, :height, :width], before)
 
     def mask(self, offset: Offset | None = None) -> Bool[Array, "_ windows tokens tokens"] | None:
         """Tells which pairs in a window are not parted by an open border, or None if all are."""
@@ -99,6 +104,11 @@ class Windows:
             for side, spans in zip(self.size, self.spans, strict=True)
         )
         return rows, columns
+
+    @property
+    def _shifts(self) -> tuple[Pair, Pair]:
+        """How far the grid moves before the padding, and after it."""
+        return (self._half_window, (0, 0)) if self.shift_first else ((0, 0), self._half_window)
 
     def _cut(self, x: Array) -> Array:
         rows, columns = self.size

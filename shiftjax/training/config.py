@@ -63,6 +63,7 @@ _KEYS: dict[str, tuple[Any, _Kind]] = {
     "data.eval_split": ("test", _TEXT),
     "data.image_size": (None, _optional(_COUNT)),
     "data.enlarge": (None, _optional(_FLAG)),
+    "data.crop_fraction": (None, _optional(_POSITIVE)),
     "data.mean": (None, _optional(_per_channel(_FRACTION))),
     "data.std": (None, _optional(_per_channel(_POSITIVE))),
     "augment.max_shift": (3, _NATURAL),
@@ -95,6 +96,8 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     else:
         valid = [*_KEYS, *(f"model.{option}" for option in option_names(name))]
     for key, value in values.items():
+        if key == "model.adaptive" and key not in valid:
+            raise UsageError("model.adaptive is for pretrained sources. Put a_ before model.name.")
         if key not in valid:
             # Someone who writes `learning_rate` means `optimizer.learning_rate`.
             misplaced = [other for other in valid if other.endswith("." + key.split(".")[-1])]

@@ -90,10 +90,10 @@ def _choose_model(config: ConfigDict, source: sources.Source) -> tuple[Descripti
     options = {"num_classes": len(source.class_names), **config.model}
     name = options.pop("name")
     if is_source(name):
-        saved = open_saved(name)
-        preprocessing = _with_settings(saved.description.metadata.preprocessing, config.data)
-        options = {"image_size": preprocessing.image_size, **options}
-        pretrained = adapt(saved, options, seed=config.seed)
+        if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
+            raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
+        pretrained = adapt(open_saved(name), options, seed=config.seed)
+        preprocessing = _with_settings(pretrained.description.metadata.preprocessing, config.data)
         metadata = Metadata(source.class_names, preprocessing)
         return dataclasses.replace(pretrained.description, metadata=metadata), pretrained
 
@@ -110,7 +110,7 @@ def _choose_model(config: ConfigDict, source: sources.Source) -> tuple[Descripti
 
 def _with_settings(usual: Preprocessing, data: ConfigDict) -> Preprocessing:
     """Overrides the usual preprocessing with what the config sets."""
-    keys, channels = ("image_size", "enlarge", "mean", "std"), len(usual.mean)
+    keys, channels = ("image_size", "enlarge", "crop_fraction", "mean", "std"), len(usual.mean)
     settings: dict[str, Any] = {key: data[key] for key in keys if data[key] is not None}
     for key in settings.keys() & {"mean", "std"}:
         if np.size(data[key]) not in (1, channels):

@@ -13,6 +13,7 @@ from flax import traverse_util
 from shiftjax.errors import UsageError, unknown
 from shiftjax.models import list_models, vit
 from shiftjax.models.registry import ADAPTIVE_PREFIX
+from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.positions import resize_table
 from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
 
@@ -63,23 +64,21 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         if adaptive and ADAPTIVE_PREFIX + name in list_models():
             name = ADAPTIVE_PREFIX + name
 
-    preprocessing = old.metadata.preprocessing
-    if "pretrained_windows" in options and changes.get("window") not in (None, options["window"]):
+    before = old.metadata.preprocessing
+    size = changes.get("image_size", before.image_size)
+    if "image_size" not in options:
+        changes.pop("image_size", None)
+    preprocessing = dataclasses.replace(before, image_size=size)
+    if isinstance(model := old.model, SwinV2) and model.pretrained_windows is None:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
-        sides = (
-            preprocessing.image_size / (old.model.patch << i) for i in range(len(old.model.depths))
-        )
-        in_use = tuple(min(options["window"], math.ceil(side)) for side in sides)
-        options["pretrained_windows"] = options["pretrained_windows"] or in_use
-    if "image_size" in changes:
-        size = changes["image_size"] if "image_size" in options else changes.pop("image_size")
-        preprocessing = dataclasses.replace(preprocessing, image_size=size)
+        stays = size == before.image_size and changes.get("window", model.window) == model.window
+        options["pretrained_windows"] = None if stays else model.windows_at(before.image_size)
 
     new = Description.of(name, options | changes, old.metadata)
-    count = new.options["num_classes"]
-    keeps_head = count == old.options["num_classes"]
-    class_names = old.metadata.class_names if keeps_head else numbered_classes(count)
-    return dataclasses.replace(new, metadata=Metadata(class_names, preprocessing))
+    if (count := new.options["num_classes"]) != old.options["num_classes"]:
+        return dataclasses.replace(new, metadata=Metadata(numbered_classes(count), preprocessing))
+    metadata = dataclasses.replace(old.metadata, preprocessing=preprocessing)
+    return dataclasses.replace(new, metadata=metadata)
 
 
 def _fitted(path: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -25,10 +25,13 @@ class Metadata:
     Attributes:
         class_names: The name of each logit.
         preprocessing: Call it on an image to get the model's input.
+        problem: `"single_label"` for logits that a softmax takes, `"multi_label"` for those that
+            each take a sigmoid, or `"regression"`.
     """
 
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
+    problem: str = "single_label"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +70,12 @@ class Description:
                 f"This model has format version {stored.get('format_version')}, and this shiftjax "
                 f"reads version {FORMAT_VERSION}. Upgrade shiftjax."
             )
-        preprocessing = Preprocessing(**_with_tuples(stored["metadata"]["preprocessing"]))
-        metadata = Metadata(tuple(stored["metadata"]["class_names"]), preprocessing)
-        return cls.of(stored["name"], stored["options"], metadata)
+        fields = _with_tuples(stored["metadata"])
+        fields["preprocessing"] = Preprocessing(**_with_tuples(fields["preprocessing"]))
+        description = cls.of(stored["name"], stored["options"], Metadata(**fields))
+        if (named := len(fields["class_names"])) != (description.options["num_classes"] or 0):
+            raise UsageError(f"It has {named} class_names, which is not its num_classes.")
+        return description
 
 
 class Saved(NamedTuple):

@@ -68,6 +68,8 @@ class Files:
                     f"{path} is truncated or damaged, so copy or download it again. "
                     f"Cause: {one_line(error)}"
                 ) from None
+            except (AttributeError, TypeError) as error:
+                raise UsageError(f"{path} has an unsupported dtype: {one_line(error)}.") from None
         return tensors
 
     def _weight_files(self) -> Iterator[Path]:
@@ -76,6 +78,8 @@ class Files:
             return
         shards = (self.read_json(_SHARDS) or {}).get("weight_map")
         if not isinstance(shards, dict):
+            if not self.on_hub and (other := next(Path(self.location).glob("*.safetensors"), None)):
+                raise UsageError(f"{self.location} has no {WEIGHTS}. Rename {other.name} to that.")
             raise UsageError(
                 f"{self.location} has no {WEIGHTS}. Pickled weights, such as pytorch_model.bin, "
                 "can run code and are never opened: save them again as safetensors."
@@ -100,10 +104,10 @@ def _download(repository: str, name: str) -> Path | None:
             f"{repository} is neither a folder nor a model on the Hugging Face Hub. "
             "For a private or gated one, log in with `hf auth login`."
         ) from None
-    except (OSError, errors.HfHubHTTPError) as error:
-        # The cache also remembers which files a repository does not have.
-        if hub.try_to_load_from_cache(repository, name) is hub._CACHED_NO_EXIST:
-            return None
+    except Exception as error:  # those of the HTTP client, which varies by release, are no OSError
+        cached = hub.try_to_load_from_cache(repository, name)
+        if cached is not None:  # the cache also remembers which files a repository does not have
+            return Path(cached) if isinstance(cached, str) else None
         raise UsageError(
             f"{repository} is no folder, and its {name} is not cached and cannot be fetched from "
             f"the Hugging Face Hub. Cause: {one_line(error.__cause__ or error)}"
@@ -115,11 +119,13 @@ def _without_retry_warnings() -> Iterator[None]:
     """The client would warn twice for each retry, ahead of the one line that names the cause."""
 
     def is_no_retry(record: logging.LogRecord) -> bool:
-        return not re.search("thrown while requesting|^Retrying", record.getMessage())
+        return not re.search("while (requesting|downloading)|^Retrying", record.getMessage())
 
-    logger = logging.getLogger("huggingface_hub.utils._http")
-    logger.addFilter(is_no_retry)
+    loggers = [logging.getLogger(f"huggingface_hub.{x}") for x in ("utils._http", "file_download")]
+    for logger in loggers:
+        logger.addFilter(is_no_retry)
     try:
         yield
     finally:
-        logger.removeFilter(is_no_retry)
+        for logger in loggers:
+            logger.removeFilter(is_no_retry)

@@ -45,9 +45,12 @@ def load(
     return saved.description.model, jax.device_put(saved.read())
 
 
-def metadata(source: Source) -> Metadata:
-    """Returns a saved model's class names and preprocessing, without reading its weights."""
-    return open_saved(source).description.metadata
+def metadata(source: Source, **options: Any) -> Metadata:
+    """Returns a saved model's class names and preprocessing, without reading its weights.
+
+    Give it the options that `load` had, if they change `image_size` or `num_classes`.
+    """
+    return adapt(open_saved(source), options).description.metadata
 
 
 def open_saved(source: Source) -> Saved:
@@ -64,9 +67,11 @@ def open_saved(source: Source) -> Saved:
                 return open_format(files, config)
             except UsageError as error:
                 raise UsageError(f"Cannot load {source}. {error}") from None
-            except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+            except KeyError as error:
+                raise UsageError(f"Cannot load {source}. Its settings lack {error}.") from None
+            except (AttributeError, IndexError, TypeError, ValueError) as error:
                 raise UsageError(
-                    f"Cannot load {source}. Its settings are incomplete or malformed: {error!r}."
+                    f"Cannot load {source}. Its settings are malformed: {error!r}."
                 ) from error
 
     if not files.on_hub:
@@ -74,6 +79,8 @@ def open_saved(source: Source) -> Saved:
 
         if run := runs.open_run(source):
             return run
+        if inside := sorted(Path(files.location).glob(f"*/{CONFIG}")):
+            raise UsageError(f"Found no checkpoint in {source}. Did you mean {inside[-1].parent}?")
     raise UsageError(
         f"Found no checkpoint in {source}. Expected the --workdir of `shiftjax train`, or a "
         f"{CONFIG} from `shiftjax export`, transformers or timm."

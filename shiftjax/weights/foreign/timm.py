@@ -9,6 +9,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import nearest_name
+from shiftjax.models.swin import Swin
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
 from shiftjax.weights.files import Files
@@ -104,8 +105,8 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
 
     def read() -> Variables:
         origins = pytorch.origins(description, keys)
-        if family == "swin":
-            origins |= _shrunken_tables(origins, description)
+        if isinstance(model := description.model, Swin):
+            origins |= _shrunken_tables(origins, model, side)
         return assemble(pytorch.read_weights(files), origins, files.location)
 
     return Saved(description, read)
@@ -116,6 +117,7 @@ def _swin_options(name: re.Match[str], arguments: dict[str, Any]) -> dict[str, A
     width = _SWIN_WIDTHS[name["size"]]
     options: dict[str, Any] = {
         "width": width,
+        "shift_first": True,
         "depths": (2, 2, 6 if name["size"] == "tiny" else 18, 2),
         "num_heads": tuple(width // 32 << i for i in range(4)),
         "patch": side_of("patch_size", arguments.pop("patch_size", 4)),
@@ -132,23 +134,21 @@ def _swin_options(name: re.Match[str], arguments: dict[str, Any]) -> dict[str, A
     return options
 
 
-def _shrunken_tables(origins: Mapping[str, Origin], description: Description) -> dict[str, Origin]:
+def _shrunken_tables(origins: Mapping[str, Origin], model: Swin, side: int) -> dict[str, Origin]:
     """Where a map is smaller than the window, timm's table is too. It is the middle of ours."""
-    options, tables = description.options, {}
-    for path, (names, (_, heads), _) in ((p, x) for p, x in origins.items() if p.endswith("table")):
-        stride = options["patch"] << int(re.findall(r"stage_(\d+)", path)[0])
-        window = min(
-            options["window"], math.ceil(description.metadata.preprocessing.image_size / stride)
-        )
-        side, margin = 2 * window - 1, options["window"] - window
 
-        def extend(table: np.ndarray, side: int = side, margin: int = margin) -> np.ndarray:
-            square = table.reshape(side, side, -1)
-            square = np.pad(square, [(margin, margin), (margin, margin), (0, 0)], mode="edge")
-            return square.reshape(-1, table.shape[1])
+    def extend(table: np.ndarray) -> np.ndarray:
+        length = math.isqrt(len(table))
+        margin = (model.window - 1 - length // 2,) * 2
+        square = np.pad(table.reshape(length, length, -1), [margin, margin, (0, 0)], mode="edge")
+        return square.reshape(-1, table.shape[1])
 
-        tables[path] = Origin(names, (side * side, heads), extend)
-    return tables
+    return {
+        path: Origin(origin.names, ((2 * window - 1) ** 2, origin.shape[1]), extend)
+        for stage, window in enumerate(model.windows_at(side))
+        for path, origin in origins.items()
+        if path.startswith(f"params/stage_{stage}/") and path.endswith("/table")
+    }
 
 
 def _class_names(config: Config) -> tuple[str, ...]:

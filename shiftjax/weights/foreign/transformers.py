@@ -3,6 +3,7 @@
 The names are those in the file. transformers gives some tensors other names in memory.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -155,18 +156,27 @@ _FAMILIES: dict[str, tuple[Callable[[Config], dict[str, Any]], KeyMap]] = {
 def open_checkpoint(files: Files, config: Config) -> Saved:
     family = config["model_type"]
     architecture = (config.get("architectures") or [f"{family}ForImageClassification"])[0]
-    if family not in _FAMILIES or architecture.lower() != f"{family}forimageclassification":
+    kind = architecture.lower().removeprefix(family)
+    if family not in _FAMILIES or kind not in ("forimageclassification", "model"):
         raise UsageError(
-            f"Its architecture is {architecture}. From transformers, the Swin, Swinv2, Cvt and ViT "
-            "models ForImageClassification are supported."
+            f"Its architecture is {architecture}. From transformers, Swin, Swinv2, Cvt and ViT are "
+            "supported, bare or ForImageClassification."
         )
-    read_options, body = _FAMILIES[family]
+    read_options, keys = _FAMILIES[family]
+    class_names: tuple[str, ...] = ()
+    if kind != "model":
+        keys, class_names = under("", f"{family}.", keys), _class_names(config)
     # CvT's last norm belongs to its classifier.
-    keys = {"norm": "layernorm", "head": "classifier", **under("", f"{family}.", body)}
+    keys = {"norm": "layernorm", "head": "classifier", **keys}
 
-    class_names = _class_names(config)
     options = {**read_options(config), "num_classes": len(class_names) or None}
-    metadata = Metadata(class_names, _preprocessing(files, config))
+    # transformers itself takes one label for a regression.
+    problem = config.get("problem_type") or (
+        "regression" if len(class_names) == 1 else "single_label"
+    )
+    metadata = Metadata(
+        class_names, _preprocessing(files, config), problem.removesuffix("_classification")
+    )
     description = Description.of(nearest_name(family, options), options, metadata)
 
     def read() -> Variables:
@@ -179,6 +189,8 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
 def _class_names(config: Config) -> tuple[str, ...]:
     if (labels := config.get("id2label")) is None:  # transformers leaves its default out
         return tuple(f"LABEL_{i}" for i in range(config.get("num_labels", 2)))
+    if sorted(map(int, labels)) != list(range(len(labels))):
+        raise UsageError("Its id2label must number the classes from 0, without gaps.")
     return tuple(str(labels[key]) for key in sorted(labels, key=int))
 
 
@@ -187,7 +199,9 @@ def _preprocessing(files: Files, config: Config) -> Preprocessing:
     if (processor := files.read_json(_PROCESSOR)) is None:
         processor = _usual_processor(config)
         warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {processor}.", stacklevel=2)
-    require(processor, do_rescale=True, rescale_factor=1 / 255)
+    require(processor, do_resize=True, do_rescale=True)
+    if not math.isclose(processor.get("rescale_factor", 1 / 255), 1 / 255, rel_tol=1e-4):
+        require(processor, rescale_factor=1 / 255)
 
     size = processor.get("size", 224)
     kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
