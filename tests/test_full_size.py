@@ -76,7 +76,9 @@ def test_bit_identical_with_the_anchor(name, size, dtype):
 @pytest.mark.parametrize(("name", "module"), promises.each_module_of(SIDES))
 def test_control_with_one_module_off(name, module):
     model, images = create_model(name, **{module: False}), support.scenes(4, *[SIDES[name]] * 2)
-    assert promises.unanchored_errors(model, images, SHIFTS).min() > support.CLEAR_FAILURE
+    # Deep in a random model, smooth scenes win narrowly. They must fail all the same.
+    errors = promises.unanchored_errors(model, images, SHIFTS, rounding=1e-6)
+    assert errors.min() > support.CLEAR_FAILURE
 
 
 @pytest.mark.parametrize("name", SIDES)
