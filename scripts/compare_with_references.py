@@ -30,7 +30,7 @@ RECORDED = Path(__file__).parents[1] / "tests/recorded"
 
 
 class Case(NamedTuple):
-    library: str
+    package: str
     architecture: str
     arguments: dict[str, Any]
     sizes: list[tuple[int, int]]
@@ -91,7 +91,7 @@ SMALL = {
 
 
 def save_initial(case: Case, classes: int, folder: Path) -> None:
-    if case.library == "timm":
+    if case.package == "timm":
         model = timm.create_model(case.architecture, num_classes=classes, **case.arguments)
         timm.models.save_for_hf(model, folder, safe_serialization=True)
         return
@@ -108,7 +108,7 @@ def save_initial(case: Case, classes: int, folder: Path) -> None:
 
 def load_and_save_again(case: Case, folder: Path) -> Reference:
     """Has the reference read the folder's weights and write them back its own way."""
-    if case.library == "timm":
+    if case.package == "timm":
         model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
         (folder / "model.safetensors").unlink()
         timm.models.save_for_hf(model, folder, safe_serialization=True)
@@ -153,7 +153,7 @@ def compare(name: str, case: Case, classes: int, folder: Path) -> tuple[bool, di
     )
     print(f"{name:24}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
     recording = {
-        "made_with": f"{case.library} {sys.modules[case.library].__version__}",
+        "made_with": f"{case.package} {sys.modules[case.package].__version__}",
         "files": {
             path.name: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))
         },

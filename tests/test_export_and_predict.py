@@ -1,5 +1,6 @@
 """`shiftjax export` and `shiftjax predict`."""
 
+import io
 import json
 import os
 import shutil
@@ -183,6 +184,12 @@ def test_other_problems_get_no_softmax(shell, photo, tmp_path):
         float(jax.nn.sigmoid(logits.max())), abs=1e-5
     )
     assert "is for regression" in shell("predict", export("regression"), photo, status=2)
+
+
+def test_names_are_printed_in_any_encoding(vit, photo, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    assert main(["predict", str(vit), str(photo)]) == 0
+    assert rb"\xe9meu" in printed.getvalue()
 
 
 def test_mistakes_get_one_line(shell, vit, photo, tmp_path):

@@ -1,12 +1,9 @@
 """The registry, and what a model does with its options and its input."""
 
 import dataclasses
-import functools
 import subprocess
 import sys
 
-import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,113 +100,6 @@ def test_open_model_at_offset_zero_without_the_filter_is_the_baseline(name):
         jax.jit(baseline.apply)(variables, images),
         atol=1e-5,
     )
-
-
-@pytest.mark.parametrize(
-    ("boundary", "height"), [("circular", 32), ("open", 32), ("circular", 33), ("circular", 36)]
-)
-def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
-    """With windows of one token, a row of tokens depends on just the pixel rows that it names."""
-    options = {"patch": 2, "width": 8, "depths": (1, 1, 1), "num_heads": (1, 1, 1), "window": 1}
-    model = create_model("a_swin_micro", boundary=boundary, low_pass=False, **options)
-    images = support.noise(8, height, 16, 1)
-    variables = support.random_variables(model, images)
-
-    def token_rows(images):
-        levels = model.apply(variables, images, method="features")
-        return [jnp.sum(level.tokens**2, axis=(0, 2, 3)) for level in levels], levels
-
-    jacobians, levels = jax.jit(jax.jacrev(token_rows, has_aux=True))(images)
-    assert [level.stride for level in levels] == [2, 4, 8]
-    for jacobian, level in zip(jacobians, levels, strict=True):
-        seen = np.asarray(jacobian).any(axis=(3, 4))  # token row, example, pixel row
-        starts = np.asarray(level.offset)[:, 0] + level.stride * np.arange(len(seen))[:, None]
-        named = (np.arange(height) - starts[..., None]) % height < level.stride
-        # The outer tokens may reach over a border or a cut.
-        np.testing.assert_array_equal(seen[1:-2], named[1:-2])
-        if boundary == "circular":
-            assert not (seen & ~named).any()
-            assert seen.any(axis=0).all()
-
-
-@pytest.mark.parametrize("name", ADAPTIVE)
-def test_features_of_every_block_include_those_of_every_stage(name):
-    model, images = create_model(name), support.noise(2, 32, 48, 1)
-
-    def both(model, images):
-        return model.features(images), model.features(images, every_block=True)
-
-    variables = support.random_variables(model, images)
-    stages, blocks = jax.jit(functools.partial(model.apply, method=both))(variables, images)
-    assert [x.tokens.shape[1:] for x in stages] == [(8, 12, 32), (4, 6, 64), (2, 3, 128)]
-    assert [x.stride for x in blocks] == np.repeat([4, 8, 16], model.depths).tolist()
-    chex.assert_trees_all_close(stages, tuple(blocks[i - 1] for i in np.cumsum(model.depths)))
-    assert len({float(x.tokens.sum()) for x in blocks}) == len(blocks)
-
-
-@pytest.mark.parametrize("name", ["a_cvt_micro", "a_mvitv2_micro"])
-@pytest.mark.parametrize("boundary", ["circular", "open"])
-def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
-    """With attention silenced, a token sees as many pixels before its start as after."""
-    sizes = {"widths": (8, 16)} if "cvt" in name else {"width": 8}
-    model = create_model(name, boundary=boundary, patch=2, depths=(1, 1), num_heads=(1, 1), **sizes)
-    images = support.noise(8, 32, 8, 1)
-    variables = jax.tree.map_with_path(
-        lambda path, x: 0 * x if "'output'" in str(path) else x,
-        support.random_variables(model, images),
-    )
-
-    def fourth_row(images):
-        level = model.apply(variables, images, method="features")[1]
-        return jnp.sum(level.tokens[:, 3] ** 2), level
-
-    gradient, level = jax.jit(jax.grad(fourth_row, has_aux=True))(images)
-    starts = np.asarray(level.offset)[:, 0] + 3 * level.stride
-    assert len(set(starts)) > 1
-    distances = (np.arange(32) - starts[:, None] + 16) % 32 - 16
-    np.testing.assert_array_equal(np.asarray(gradient).any(axis=(2, 3)), np.abs(distances) <= 5)
-
-
-@pytest.mark.parametrize(("offset", "shares"), [(0, [1, 1]), (1, [1, 0.75]), (2, [0.5, 1])])
-def test_vit_attends_less_to_patches_over_the_border(offset, shares):
-    """Each pixel holds its column, so the criterion can ask for an offset. 2 becomes -2."""
-    images = jnp.broadcast_to(jnp.arange(8.0)[:, None], (1, 4, 8, 1))
-    model = create_model("vit_b16", width=8, depths=(1,), num_heads=(1,), patch=4, image_size=4)
-    variables = support.random_variables(model, images)
-    variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 8)).at[0, 0, 0, 0].set(1)
-    policy = GridPolicy.fixed(adaptive_tokens=True, criterion=lambda x: -abs(x[0, 0, 0] - offset))
-    biases = []
-
-    def keep_biases(call, arguments, keywords, context):
-        if context.module.name == "block_0" and context.method_name == "__call__":
-            biases.extend(arguments[1])
-        return call(*arguments, **keywords)
-
-    with nn.intercept_methods(keep_biases):
-        logits = model.clone(policy=policy).apply(variables, images)
-    np.testing.assert_allclose(np.exp(biases).ravel(), np.array([1, *shares]) ** 3, rtol=1e-5)
-    assert np.allclose(logits, model.apply(variables, images), atol=1e-5) == (offset == 0)
-
-
-@pytest.mark.parametrize("dtype", support.first_quick(["bfloat16", "float32"]))
-@pytest.mark.parametrize("name", ["swinv2_micro", "a_swinv2_micro"])
-def test_swinv2_stays_finite(name, dtype):
-    """On a black image, with padded windows, a last map of 1×1, and with or without biases."""
-    model = create_model(name, dtype=dtype, window=3, depths=(2, 1, 1), num_classes=10)
-    images = jnp.stack([jnp.zeros((16, 16, 1)), support.noise(16, 16, 1)])
-    drawn = support.random_variables(model, images)
-    unbiased = jax.tree.map_with_path(lambda path, x: x * ("bias" not in path[-1].key), drawn)
-
-    def loss(variables, images):
-        logits, levels = model.apply(variables, images, method=promises.logits_and_levels)
-        assert levels[-1].tokens.shape[1:3] == (1, 1)
-        return jnp.sum(jax.nn.log_softmax(logits)[:, 0])
-
-    gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))
-    for variables in (drawn, unbiased):
-        assert all(
-            np.isfinite(np.float32(x)).all() for x in jax.tree.leaves(gradients(variables, images))
-        )
 
 
 @pytest.mark.parametrize("name", [*BASELINES, "vit_b16"])

@@ -1,6 +1,8 @@
 """`shiftjax predict`."""
 
+import io
 import json
+import sys
 from collections.abc import Sequence
 
 from shiftjax.cli.sources import SourceParser
@@ -26,6 +28,8 @@ def run(arguments: Sequence[str]) -> None:
     if flags.json:
         print(json.dumps(list(answers), indent=2))
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     for answer in answers:
         print(answer["image"])
         for guess in answer["classes"]:

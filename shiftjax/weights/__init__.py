@@ -1,4 +1,4 @@
-"""Opening saved models. Orbax is imported only when a run is opened."""
+"""Opening saved models. Orbax and the Hub's client are imported only for sources that need them."""
 
 from shiftjax.weights.loading import load, metadata
 
