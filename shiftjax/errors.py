@@ -36,6 +36,12 @@ def check_integer(name: str, value: object, minimum: int = 1) -> None:
         raise UsageError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
 
 
+def check_flag(name: str, value: object) -> None:
+    """Raises unless `value` is True or False."""
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, got {value!r}.")
+
+
 def check_fraction(name: str, value: object) -> None:
     """Raises unless `value` is a number in [0, 1)."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 1:

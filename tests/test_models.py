@@ -14,6 +14,7 @@ from shiftjax import create_model, list_models
 from shiftjax.errors import UsageError
 from shiftjax.layers import GridPolicy, smallest_margin
 from shiftjax.layers.policy import MODULES
+from shiftjax.models.registry import backbone_of
 from tests import promises, support
 
 BASELINES = ["swin_micro", "swinv2_micro", "cvt_micro", "mvitv2_micro"]
@@ -135,7 +136,10 @@ def test_an_adaptive_name_differs_only_in_its_policy():
     for name in list_models():
         model, baseline = create_model(name), create_model(name.removeprefix("a_"))
         assert model.policy.adaptive_tokens == name.startswith("a_")
-        assert hash(dataclasses.replace(model, policy=baseline.policy)) == hash(baseline)
+        fixed = dataclasses.replace(backbone_of(model), policy=baseline.policy)
+        assert hash(fixed if backbone_of(model) is model else model.clone(backbone=fixed)) == hash(
+            baseline
+        )
 
 
 @pytest.mark.usefixtures("unchecked_annotations")

@@ -53,6 +53,7 @@ class WindowAttention(nn.Module):
         table_init: Draws the position table.
         mask_penalty: What attention across an open border loses from its logit.
         shift_first: Whether a shifted grid moves before the map is padded, as in timm.
+        whole_windows: Whether the window keeps its size along an open axis that is shorter.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -72,6 +73,7 @@ class WindowAttention(nn.Module):
     table_init: Initializer = weight_init
     mask_penalty: float = 100.0
     shift_first: bool = False
+    whole_windows: bool = False
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
@@ -81,11 +83,10 @@ class WindowAttention(nn.Module):
         if offset is None:
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 
-        windows = ops.Windows(
-            extent(x), self.window, self.policy.boundary, self.shifted, self.shift_first
-        )
+        manner = self.shifted, self.shift_first, self.whole_windows
+        windows = ops.Windows(extent(x), self.window, self.policy.boundary, *manner)
         q, k, v = self._project(windows.split(x, offset))
-        biases = [self._positions()(extent(x))[None, None]]
+        biases = [self._positions()(tuple(map(max, extent(x), windows.size)))[None, None]]
         if (mask := windows.mask(offset)) is not None:
             biases.append(jnp.where(mask, 0.0, -self.mask_penalty)[:, :, None])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtyping import Array
 
-from shiftjax.errors import UsageError, check_integer
+from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
 from shiftjax.ops.selection import Criterion, check_criterion
 
@@ -46,8 +46,7 @@ class GridPolicy:
         check_criterion(self.criterion)
         check_integer("score_channels", self.score_channels)
         for name in SWITCHES if self.anchor is None else (*SWITCHES, "anchor"):
-            if not isinstance(getattr(self, name), bool):
-                raise UsageError(f"{name} must be True or False, got {getattr(self, name)!r}.")
+            check_flag(name, getattr(self, name))
         if self.anchor and not any(circular_axes(self.boundary)):
             raise UsageError("anchor=True needs a circular axis, but both boundaries are open.")
 

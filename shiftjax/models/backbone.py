@@ -66,7 +66,7 @@ class Backbone(nn.Module, kw_only=True):
     @nn.compact
     def __call__(self, images: Map, train: bool = False) -> Array:
         """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
-        summary = self.norm(self._run(images, train)[0].summary)
+        summary = self.norm(self.encode_canvas(images, train)[0].summary)
         pooled = jnp.mean(summary, axis=tuple(range(1, summary.ndim - 1)))
         if self.num_classes is None:
             return pooled
@@ -77,7 +77,7 @@ class Backbone(nn.Module, kw_only=True):
         self, images: Map, train: bool = False, *, every_block: bool = False
     ) -> tuple[Level, ...]:
         """Returns the output of every stage, or of every block, finest first."""
-        encoding, origin = self._run(images, train)
+        encoding, origin = self.encode_canvas(images, train)
         return tuple(
             from_canvas(level, origin, extent(images), self.policy)
             for blocks in encoding.stages
@@ -94,13 +94,19 @@ class Backbone(nn.Module, kw_only=True):
         """The width of a token in each stage."""
         raise NotImplementedError
 
-    def _encode(self, level: Level, train: bool) -> Encoding:
-        raise NotImplementedError
+    @nn.nowrap
+    def token_centre(self, stride: int) -> float:
+        """The pixels from the start of a token of this stride to the middle of what it sees."""
+        return (stride - 1) / 2
 
-    def _run(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
+    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
+        """Returns the encoding of the canvas, and where that starts in the caller's images."""
         canvas, origin = to_canvas(images, self.policy, self.stride, self.tokenizer.centring_offset)
         tokens, offset = self.tokenizer(canvas)
         return self._encode(Level(tokens, offset, self.patch), train), origin
+
+    def _encode(self, level: Level, train: bool) -> Encoding:
+        raise NotImplementedError
 
     @property
     def _kernel_init(self) -> Initializer:

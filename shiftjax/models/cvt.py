@@ -63,6 +63,10 @@ class CvT(Backbone, kw_only=True):
     def stage_widths(self) -> Sequence[int]:
         return self.widths
 
+    @nn.nowrap
+    def token_centre(self, stride: int) -> float:
+        return self.patch - 1 - self.patch // 2  # the stem's; later convolutions are centred
+
     def setup(self) -> None:
         patch, policy, dtype = self.patch, self.policy, self.dtype
         self.tokenizer = Tokenizer(

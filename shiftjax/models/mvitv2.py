@@ -76,6 +76,10 @@ class MViTv2(Backbone, kw_only=True):
     def stage_widths(self) -> Sequence[int]:
         return [self.width << i for i in range(len(self.depths))]
 
+    @nn.nowrap
+    def token_centre(self, stride: int) -> float:
+        return 0  # every convolution is padded by half its kernel
+
     def setup(self) -> None:
         patch = self.patch
         self.tokenizer = Tokenizer(

@@ -3,18 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
-from shiftjax.models import cvt, mvitv2, swin, swinv2, vit
+from shiftjax.models import cvt, mvitv2, swin, swinv2, upernet, vit
 from shiftjax.models.backbone import Backbone
+from shiftjax.models.upernet import UperNet
+
+Model: TypeAlias = Backbone | UperNet
 
 ADAPTIVE_PREFIX = "a_"
+SEGMENTER_SUFFIX = "_upernet"
 POLICY_OPTIONS = tuple(field.name for field in dataclasses.fields(GridPolicy))
+DECODER_OPTIONS = tuple(
+    field.name
+    for field in dataclasses.fields(UperNet)
+    if field.name not in ("backbone", "num_classes", "parent", "name")
+)
 
 _BASELINES: dict[str, functools.partial[Any]] = {
     "swin_micro": swin.swin_micro,
@@ -36,11 +45,14 @@ def list_models() -> list[str]:
     """Returns the names that `create_model` knows."""
     names = [prefix + name for name in _BASELINES for prefix in ("", ADAPTIVE_PREFIX)]
     # The prefix stands for the promises, and a ViT can keep none of them.
-    return [name for name in names if not name.startswith(ADAPTIVE_PREFIX + "vit_")]
+    names = [name for name in names if not name.startswith(ADAPTIVE_PREFIX + "vit_")]
+    return names + [name + SEGMENTER_SUFFIX for name in names]
 
 
-def create_model(name: str, **options: Any) -> Backbone:
-    """Builds a model by name. The prefix `a_` makes a published baseline adaptive.
+def create_model(name: str, **options: Any) -> Model:
+    """Builds a model by name.
+
+    The prefix `a_` makes a published baseline adaptive, and the suffix `_upernet` a segmenter.
 
     Args:
         name: One of `list_models()`.
@@ -69,6 +81,8 @@ def create_model(name: str, **options: Any) -> Backbone:
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
     # Lists become tuples, so that the module is hashable.
     sizes = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
+    if name.endswith(SEGMENTER_SUFFIX):
+        return _segmenter(name, policy, sizes)
     model: Backbone = _variant(name)(policy=policy, **sizes)
     return model
 
@@ -76,16 +90,20 @@ def create_model(name: str, **options: Any) -> Backbone:
 def option_names(name: str) -> list[str]:
     """Returns the options that `create_model` takes for this model."""
     fields = (field.name for field in dataclasses.fields(_variant(name).func))  # type: ignore[arg-type]
-    return [*(f for f in fields if f not in ("policy", "parent", "name")), *POLICY_OPTIONS]
+    names = [*(f for f in fields if f not in ("policy", "parent", "name")), *POLICY_OPTIONS]
+    return [*names, *DECODER_OPTIONS] if name.endswith(SEGMENTER_SUFFIX) else names
 
 
 def options_of(name: str, model: Any) -> dict[str, Any]:
     """Returns every option of a model, so that it can be rebuilt after the defaults change."""
-    options = {
-        option: getattr(model.policy if option in POLICY_OPTIONS else model, option)
-        for option in option_names(name)
-    }
+    owners = dict.fromkeys(POLICY_OPTIONS, model.policy)
+    owners |= dict.fromkeys(("num_classes", *DECODER_OPTIONS), model)
+    options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in option_names(name)}
     return {**options, "dtype": jnp.dtype(model.dtype).name}
+
+
+def backbone_of(model: Model) -> Backbone:
+    return model.backbone if isinstance(model, UperNet) else model
 
 
 def nearest_name(family: str, options: Mapping[str, Any]) -> str:
@@ -102,7 +120,15 @@ def nearest_name(family: str, options: Mapping[str, Any]) -> str:
 def _variant(name: str) -> functools.partial[Any]:
     if name not in list_models():
         raise unknown("model", name, list_models())
-    return _BASELINES[name.removeprefix(ADAPTIVE_PREFIX)]
+    return _BASELINES[name.removeprefix(ADAPTIVE_PREFIX).removesuffix(SEGMENTER_SUFFIX)]
+
+
+def _segmenter(name: str, policy: GridPolicy, options: dict[str, Any]) -> UperNet:
+    own = {key: options.pop(key) for key in ("num_classes", *DECODER_OPTIONS) if key in options}
+    if "whole_windows" in option_names(name):
+        options.setdefault("whole_windows", True)
+    backbone = _variant(name)(policy=policy, num_classes=None, **options)
+    return UperNet(backbone=backbone, **(upernet.MICRO | own if "micro" in name else own))
 
 
 def _floating_dtype(dtype: Any) -> np.dtype[Any]:

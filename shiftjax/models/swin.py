@@ -11,6 +11,7 @@ from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
 from shiftjax.ops.arrays import Map, Offset
+from shiftjax.ops.boundaries import circular_axes
 
 
 class Block(nn.Module):
@@ -52,11 +53,14 @@ class Swin(Backbone, kw_only=True):
         window: The side of a window in tokens.
         shift_first: Where a window does not divide its map, whether the map is shifted and then
             padded, as in timm. The published order is the reverse.
+        whole_windows: Whether a map shorter than the window is padded to it and shifted, along an
+            open axis, as in the published segmenters. Otherwise the window shrinks.
     """
 
     width: int
     window: int = 7
     shift_first: bool = False
+    whole_windows: bool = False
 
     _counts = ("width", "window")
 
@@ -67,6 +71,8 @@ class Swin(Backbone, kw_only=True):
     @nn.nowrap
     def windows_at(self, image_size: int) -> tuple[int, ...]:
         """The window of each stage for a square image, after it has shrunk to fit the map."""
+        if self.whole_windows and not any(circular_axes(self.policy.boundary)):
+            return (self.window,) * len(self.depths)
         sides = (math.ceil(image_size / (self.patch << i)) for i in range(len(self.depths)))
         return tuple(min(self.window, side) for side in sides)
 
@@ -96,6 +102,7 @@ class Swin(Backbone, kw_only=True):
             window=self.window,
             shifted=shifted,
             shift_first=self.shift_first,
+            whole_windows=self.whole_windows,
             policy=self.policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

@@ -47,6 +47,7 @@ class SwinV2(swin.Swin, kw_only=True):
             window=self.window,
             shifted=shifted,
             shift_first=self.shift_first,
+            whole_windows=self.whole_windows,
             policy=self.policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

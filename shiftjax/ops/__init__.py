@@ -9,6 +9,7 @@ from shiftjax.ops.convolution import convolve
 from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.patches import patchify, select_patch_offset
 from shiftjax.ops.positions import relative_position_index
+from shiftjax.ops.resampling import upsample
 from shiftjax.ops.selection import Selection, select_offset
 from shiftjax.ops.shifting import shift
 from shiftjax.ops.windows import Windows, select_window_offset
@@ -26,4 +27,5 @@ __all__ = [
     "select_window_offset",
     "shift",
     "unanchor",
+    "upsample",
 ]

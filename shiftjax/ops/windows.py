@@ -25,6 +25,7 @@ class Windows:
         shifted: Whether the grid moves on by half a window, as in every second Swin block.
         shift_first: Whether it moves before the map is padded to whole windows, as in timm. The
             mask stays that of the published order.
+        whole: Whether the window keeps its size, and still shifts, along a shorter open axis.
 
     Example:
         >>> x, offset = jnp.arange(4.0).reshape(1, 1, 4, 1), jnp.array([[0, 1]])
@@ -40,17 +41,19 @@ class Windows:
     boundary: Boundary = "circular"
     shifted: bool = False
     shift_first: bool = False
+    whole: bool = False
 
     @property
     def size(self) -> Pair:
         """The height and width of one window."""
-        rows, columns = map(min, self.extent, as_pair("window", self.window))
+        axes = zip(self.extent, as_pair("window", self.window), self._stays_whole, strict=True)
+        rows, columns = (side if whole else min(length, side) for length, side, whole in axes)
         return rows, columns
 
     @property
     def spans(self) -> Axes:
-        """Whether one window covers each axis, leaving no grid to choose or to shift there."""
-        return self.size[0] == self.extent[0], self.size[1] == self.extent[1]
+        """Whether one window covers each axis, leaving no grid to choose there."""
+        return self.size[0] >= self.extent[0], self.size[1] >= self.extent[1]
 
     def split(
         self, x: Map, offset: Offset | None = None
@@ -93,6 +96,10 @@ class Windows:
         return region == region.swapaxes(-1, -2)
 
     @property
+    def _stays_whole(self) -> Axes:
+        return open_axes(self.boundary) if self.whole else (False, False)
+
+    @property
     def _padded(self) -> Pair:
         rows, columns = (n + -n % side for n, side in zip(self.extent, self.size, strict=True))
         return rows, columns
@@ -100,8 +107,8 @@ class Windows:
     @property
     def _half_window(self) -> Pair:
         rows, columns = (
-            side // 2 if self.shifted and not spans else 0
-            for side, spans in zip(self.size, self.spans, strict=True)
+            side // 2 if self.shifted and (whole or not spans) else 0
+            for side, spans, whole in zip(self.size, self.spans, self._stays_whole, strict=True)
         )
         return rows, columns
 

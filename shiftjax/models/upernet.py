@@ -1,0 +1,164 @@
+"""UperNet (Xiao et al., 2018): pyramid pooling and a feature pyramid network, on any backbone."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from shiftjax import ops
+from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
+from shiftjax.layers import GridPolicy
+from shiftjax.layers.decoding import ConvBlock, PyramidPooling
+from shiftjax.layers.standard import LayerNorm
+from shiftjax.models.backbone import Backbone, Encoding
+from shiftjax.models.canvas import Level
+from shiftjax.ops.arrays import Map, Offset, Pair, extent
+from shiftjax.ops.boundaries import circular_axes
+
+
+class UperNet(nn.Module, kw_only=True):
+    """Labels every pixel. The decoder returns features to their places by the encoder's offsets.
+
+    Attributes:
+        backbone: The encoder. Its policy and dtype are the decoder's too.
+        num_classes: The number of logits for each pixel.
+        decoder_width: The channels of the pyramid pooling and the feature pyramid network.
+        auxiliary_width: Those of the auxiliary head, on the last level but one. None leaves it out.
+        bins: How many bins the pyramid pooling lays along each axis, for each size of bin.
+        head_dropout: The share of a head's channels that training drops.
+        stretch: Where strides do not divide an open axis, whether a map is stretched to fit the
+            finer one, as in transformers. That moves features by up to a token from their pixels.
+    """
+
+    backbone: Backbone
+    num_classes: int = 150
+    decoder_width: int = 512
+    auxiliary_width: int | None = 256
+    bins: Sequence[int] = (1, 2, 3, 6)
+    head_dropout: float = 0.1
+    stretch: bool = False
+
+    @nn.compact
+    def __call__(self, images: Map, train: bool = False, *, auxiliary: bool = False) -> Any:
+        """Returns logits `(batch, height, width, num_classes)`.
+
+        With `auxiliary=True` it returns a pair: those, and the auxiliary head's or None.
+        """
+        encoding, origin = self.backbone.encode_canvas(images, train)
+        levels = [
+            level.replace(tokens=LayerNorm(dtype=self.dtype, name=f"level_norm_{i}")(level.tokens))
+            for i, level in enumerate(_pyramid(encoding))
+        ]
+        classify = functools.partial(
+            self._classify, origin=origin, size=extent(images), train=train
+        )
+        logits, auxiliary_logits = classify("head", self._decode(levels, train)), None
+        if self.auxiliary_width and (auxiliary or self.is_initializing()):
+            level = levels[-2:][0]
+            hidden = self._block("auxiliary", 3, self.auxiliary_width)(level.tokens, train)
+            auxiliary_logits = classify("auxiliary_head", level.replace(tokens=hidden))
+        return (logits, auxiliary_logits) if auxiliary else logits
+
+    def features(
+        self, images: Map, train: bool = False, *, every_block: bool = False
+    ) -> tuple[Level, ...]:
+        """Returns the backbone's features."""
+        return self.backbone.features(images, train, every_block=every_block)
+
+    @property
+    def policy(self) -> GridPolicy:
+        return self.backbone.policy
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.backbone.dtype
+
+    @property
+    def stride(self) -> int:
+        """The backbone's total stride, and the smallest input."""
+        return self.backbone.stride
+
+    def _decode(self, levels: Sequence[Level], train: bool) -> Level:
+        """Passes context down from the coarsest level, then fuses all levels on the finest grid."""
+        pool = PyramidPooling(
+            self.decoder_width, self.bins, self.policy, self.dtype, name="pooling"
+        )
+        coarser = levels[-1].replace(tokens=pool(levels[-1].tokens, train))
+        outputs = [coarser]
+        for i, level in reversed(list(enumerate(levels[:-1]))):
+            x = self._block(f"lateral_{i}", 1)(level.tokens, train) + self._onto(level, coarser)
+            coarser = level.replace(tokens=x)
+            outputs.append(level.replace(tokens=self._block(f"smoothing_{i}", 3)(x, train)))
+        finest, *others = reversed(outputs)
+        x = jnp.concatenate([finest.tokens, *(self._onto(finest, x) for x in others)], axis=-1)
+        return finest.replace(tokens=self._block("fusion", 3)(x, train))
+
+    def _classify(self, name: str, level: Level, origin: Offset, size: Pair, train: bool) -> Array:
+        """Labels a level's tokens, and returns the logits to the caller's pixels."""
+        x = nn.Dropout(self.head_dropout, broadcast_dims=(1, 2))(level.tokens, not train)
+        init = nn.initializers.normal(0.01)
+        x = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=init, name=name)(x)
+        x = self._upsample(level.replace(tokens=x), 1, level.offset, size)
+        # A shift of its own, after all arithmetic, keeps every bit.
+        is_moved = self.policy.anchored or self.policy.adaptive_tokens
+        return ops.unanchor(x, origin) if is_moved and any(self._circular) else x
+
+    def _onto(self, finer: Level, level: Level) -> Array:
+        offset = (level.offset - finer.offset) // finer.stride
+        return self._upsample(level, finer.stride, offset, extent(finer.tokens))
+
+    def _upsample(self, level: Level, stride: int, offset: Offset, size: Pair) -> Array:
+        """Interpolates a level onto a grid of this stride and size. Stride 1 is the pixels'."""
+        factor = level.stride // stride
+        rows, columns = (
+            length / count if self.stretch and not wraps else factor
+            for length, count, wraps in zip(size, extent(level.tokens), self._circular, strict=True)
+        )
+        centre_of = self.backbone.token_centre
+        centre = (centre_of(level.stride) - (centre_of(stride) if stride > 1 else 0)) / stride
+        return ops.upsample(
+            level.tokens,
+            (rows, columns),
+            offset if self.policy.adaptive_tokens or self.policy.adaptive_merging else None,
+            size=size,
+            boundary=self.policy.boundary,
+            centre=None if self.stretch else centre,
+        )
+
+    def _block(self, name: str, kernel_size: int, width: int | None = None) -> ConvBlock:
+        width = width or self.decoder_width
+        return ConvBlock(width, kernel_size, self.policy, self.dtype, name=name)
+
+    @property
+    def _circular(self) -> tuple[bool, bool]:
+        return circular_axes(self.policy.boundary)
+
+    def __post_init__(self) -> None:
+        check_integer("A segmenter's num_classes", self.num_classes)
+        check_integer("decoder_width", self.decoder_width)
+        if self.auxiliary_width is not None:
+            check_integer("auxiliary_width", self.auxiliary_width)
+        if np.ndim(self.bins) != 1 or not self.bins:
+            raise UsageError(f"bins needs one entry for each size of bin, got {self.bins!r}.")
+        for count in self.bins:
+            check_integer("Each of bins", count)
+        check_fraction("head_dropout", self.head_dropout)
+        check_flag("stretch", self.stretch)
+        super().__post_init__()
+
+
+def _pyramid(encoding: Encoding) -> list[Level]:
+    """The output of each stage. A backbone of one stage gives that of each quarter."""
+    if len(encoding.stages) > 1:
+        return [blocks[-1] for blocks in encoding.stages]
+    (blocks,) = encoding.stages
+    return [blocks[i - 1] for i in sorted({math.ceil(len(blocks) * k / 4) for k in range(1, 5)})]
+
+
+MICRO = {"decoder_width": 32, "auxiliary_width": 32, "head_dropout": 0.0}

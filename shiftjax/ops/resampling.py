@@ -1,0 +1,82 @@
+"""From a coarse grid back to a finer one, and from a map down to a few bins."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from shiftjax.errors import UsageError, check_positive
+from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes
+
+
+def upsample(
+    x: Map,
+    factor: float | tuple[float, float],
+    offset: Offset | None = None,
+    *,
+    size: int | Pair | None = None,
+    boundary: Boundary = "circular",
+    centre: float | None = None,
+) -> Float[Array, "batch rows columns channels"]:
+    """Interpolates a strided layer's output bilinearly, back onto the grid of the layer's input.
+
+    `x[i]` lands at `offset + factor * i + centre`. Without an offset and on open axes, this is
+    PyTorch's `interpolate` with `align_corners=False`.
+
+    Args:
+        x: The coarse maps.
+        factor: The layer's stride. Along a circular axis it must be a whole number.
+        offset: The offset that the layer returned. None is the fixed grid.
+        size: The height and width of the result, if the layer padded its input. None is `factor`
+            times those of `x`.
+        boundary: Whether each axis wraps. Beyond an open border the outermost value goes on.
+        centre: Where a value lies in its cell. None is the middle, `(factor - 1) / 2`. Give 0 for a
+            convolution that is padded by half its kernel.
+
+    Example:
+        >>> x = jnp.array([8.0, 0]).reshape(1, 1, 2, 1)
+        >>> upsample(x, (1, 2)).ravel().tolist()
+        [6.0, 6.0, 2.0, 2.0]
+        >>> upsample(x, (1, 2), jnp.array([[0, 1]])).ravel().tolist()
+        [2.0, 6.0, 6.0, 2.0]
+        >>> upsample(x, (1, 2), boundary="open").ravel().tolist()
+        [8.0, 6.0, 2.0, 0.0]
+    """
+    check_floating(x)
+    factors = factor if isinstance(factor, tuple | list) and len(factor) == 2 else (factor, factor)
+    start = jnp.zeros((1, 2), jnp.int32) if offset is None else as_offset(offset, x.shape[0])
+    matrices = []
+    for axis, wraps in enumerate(circular_axes(boundary)):
+        step, count = factors[axis], extent(x)[axis]
+        check_positive("factor", step)
+        if wraps and step % 1:
+            raise UsageError(f"Along a circular axis the factor must be whole, got {step}.")
+        length = round(step * count) if size is None else as_pair("size", size)[axis]
+        places = jnp.arange(length)[None] - start[:, axis, None]
+        if wraps:
+            places %= round(step * count)
+        places = (places - ((step - 1) / 2 if centre is None else centre)) / step
+        matrices.append(_interpolation(places, count, wraps).astype(x.dtype))
+    # Matrices in place of a gather: the gradient needs no scatter, and the offset costs nothing.
+    return jnp.einsum("bqw,bpwc->bpqc", matrices[1], jnp.einsum("bph,bhwc->bpwc", matrices[0], x))
+
+
+def pool_to_bins(x: Map, bins: int) -> Float[Array, "batch bins bins channels"]:
+    """Averages as PyTorch's adaptive pooling does: bins overlap where they do not divide a map."""
+    matrices = []
+    for length in extent(x):
+        index, places = np.arange(bins)[:, None], np.arange(length)[None]
+        inside = (places >= index * length // bins) & (places * bins < (index + 1) * length)
+        matrices.append(jnp.asarray(inside / inside.sum(axis=1, keepdims=True), x.dtype))
+    return jnp.einsum("qw,bpwc->bpqc", matrices[1], jnp.einsum("ph,bhwc->bpwc", matrices[0], x))
+
+
+def _interpolation(places: Array, count: int, wraps: bool) -> Array:
+    """The weight of each of `count` values at each of these fractional places."""
+    if not wraps:
+        places = jnp.clip(places, 0, count - 1)
+    below = jnp.floor(places)
+    share = (places - below)[..., None]
+    first, second = (jax.nn.one_hot((below.astype(int) + i) % count, count) for i in range(2))
+    return (1 - share) * first + share * second
