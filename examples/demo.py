@@ -16,10 +16,9 @@ from ml_collections import ConfigDict
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import metrics, plots
-from shiftjax.training import results
 from shiftjax.training.config_files import DEFAULT, load_config
-from shiftjax.training.experiment import Experiment
 from shiftjax.training.loop import train
+from shiftjax.training.tasks.classification import Classification
 
 MODELS = ("swin_micro", "a_swin_micro")
 COLUMNS = {
@@ -54,12 +53,9 @@ def probabilities(classify: metrics.Classifier, images: np.ndarray, boundary: st
 
 
 def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
-    experiment = Experiment.from_config(config)
+    experiment = Classification(config)
     batch = next(iter(experiment.evaluation_batches()))
-    classifiers = {
-        name: results.classifier(*shiftjax.load(workdir / name), experiment.shardings)
-        for name in MODELS
-    }
+    classifiers = {name: experiment.forward(*shiftjax.load(workdir / name)) for name in MODELS}
     curves = {
         boundary: {
             name: probabilities(f, batch["image"], boundary) for name, f in classifiers.items()

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import timm
 import torch
@@ -23,7 +22,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import shiftjax
-from scripts.random_weights import random_images, random_photo, random_tensors
+from scripts.random_weights import all_logits, random_images, random_photo, random_tensors, sampled
 
 TOLERANCE = 1e-4
 RECORDED = Path(__file__).parents[1] / "tests/recorded"
@@ -41,7 +40,11 @@ class Reference(NamedTuple):
     preprocess: Callable[[Image.Image], torch.Tensor]
 
 
+_STAGES = {"out_features": ["stage1", "stage2", "stage3", "stage4"]}
 FULL_SIZE = {
+    "transformers_upernet_swin_t": Case(
+        "transformers", "upernet", {"backbone": _STAGES}, [(512, 512), (180, 240)]
+    ),
     "transformers_swin_t": Case("transformers", "swin", {}, [(224, 224), (250, 300)]),
     "transformers_swinv2_t": Case(
         "transformers", "swinv2", {"image_size": 256, "window_size": 8}, [(256, 256), (250, 241)]
@@ -58,7 +61,15 @@ FULL_SIZE = {
 _SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
 _CVT = {"embed_dim": [8, 8, 16], "depth": [1, 2, 3], "num_heads": [1, 2, 2]}
 _VIT = {"hidden_size": 16, "intermediate_size": 64, "num_attention_heads": 2, "patch_size": 8}
+_SWIN_BACKBONE = {**_SWIN, **_STAGES, "depths": [2, 1, 2, 2], "num_heads": [1, 2, 2, 2]}
 SMALL = {
+    # The strides divide neither side, and the last two maps are lower than the window.
+    "transformers_upernet": Case(
+        "transformers",
+        "upernet",
+        {"backbone": _SWIN_BACKBONE, "hidden_size": 8, "auxiliary_channels": 4},
+        [(37, 150)],
+    ),
     "transformers_swin": Case("transformers", "swin", {**_SWIN, "image_size": 32}, [(37, 50)]),
     "transformers_swinv2": Case("transformers", "swinv2", {**_SWIN, "image_size": 64}, [(37, 50)]),
     "transformers_cvt": Case("transformers", "cvt", _CVT, [(37, 50)]),
@@ -90,18 +101,27 @@ SMALL = {
 }
 
 
+def auto_model(case: Case) -> Any:
+    if case.architecture == "upernet":
+        return transformers.AutoModelForSemanticSegmentation
+    return transformers.AutoModelForImageClassification
+
+
 def save_initial(case: Case, classes: int, folder: Path) -> None:
     if case.package == "timm":
         model = timm.create_model(case.architecture, num_classes=classes, **case.arguments)
         timm.models.save_for_hf(model, folder, safe_serialization=True)
         return
-    config = transformers.AutoConfig.for_model(
-        case.architecture, num_labels=classes, **case.arguments
-    )
-    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder)
+    arguments = dict(case.arguments)
+    if case.architecture == "upernet":
+        arguments["backbone_config"] = transformers.SwinConfig(**arguments.pop("backbone"))
+    config = transformers.AutoConfig.for_model(case.architecture, num_labels=classes, **arguments)
+    auto_model(case).from_config(config).save_pretrained(folder)
     colours = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
     if case.architecture == "cvt":
         transformers.ConvNextImageProcessorPil(size=32, **colours).save_pretrained(folder)
+    elif case.architecture == "upernet":
+        transformers.SegformerImageProcessorPil(size=64, **colours).save_pretrained(folder)
     else:
         transformers.ViTImageProcessorPil(size=config.image_size, **colours).save_pretrained(folder)
 
@@ -114,15 +134,20 @@ def load_and_save_again(case: Case, folder: Path) -> Reference:
         timm.models.save_for_hf(model, folder, safe_serialization=True)
         settings = timm.data.resolve_model_data_config(model)
         return Reference(model, timm.data.create_transform(**settings))
-    model, report = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, output_loading_info=True
-    )
+    model, report = auto_model(case).from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report
     (folder / "model.safetensors").unlink()
     model.save_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+
+    def both_heads(x: torch.Tensor) -> torch.Tensor:
+        """The logits of the head, then of the auxiliary head, which are not returned."""
+        auxiliary = model.auxiliary_head(model.backbone(x).feature_maps)
+        auxiliary = torch.nn.functional.interpolate(auxiliary, x.shape[2:], mode="bilinear")
+        return torch.cat([model(x).logits, auxiliary], dim=1).permute(0, 2, 3, 1)
+
     return Reference(
-        lambda x: model(x).logits,
+        both_heads if case.architecture == "upernet" else lambda x: model(x).logits,
         lambda image: processor(image, return_tensors="pt").pixel_values[0],
     )
 
@@ -141,17 +166,16 @@ def compare(name: str, case: Case, classes: int, folder: Path) -> tuple[bool, di
         images = random_images(*size)
         with torch.no_grad():
             expected = reference.classify(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
-        model, variables = shiftjax.load(folder)
-        actual = jax.jit(model.apply)(variables, images)
+        actual = all_logits(*shiftjax.load(folder), images)
         errors.append(float(np.abs(actual - expected).max() / np.abs(expected).max()))
-        outputs.append({"size": size, "logits": expected.tolist()})
-        print(f"{name:24}{size[0]:4}×{size[1]:<4}{errors[-1]:10.1e}", flush=True)
+        outputs.append({"size": size, "logits": sampled(expected).tolist()})
+        print(f"{name:30}{size[0]:4}×{size[1]:<4}{errors[-1]:10.1e}", flush=True)
 
     pixels = reference.preprocess(random_photo()).permute(1, 2, 0).numpy()
     errors.append(
         float(np.abs(shiftjax.metadata(folder).preprocessing(random_photo()) - pixels).max())
     )
-    print(f"{name:24}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
+    print(f"{name:30}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
     recording = {
         "made_with": f"{case.package} {sys.modules[case.package].__version__}",
         "files": {
@@ -175,7 +199,10 @@ def main() -> int:
     for name in flags.names or cases:
         with tempfile.TemporaryDirectory() as folder:
             matches, recording = compare(
-                name, cases[name], 5 if name in SMALL else 1000, Path(folder)
+                name,
+                cases[name],
+                5 if name in SMALL else 150 if "upernet" in name else 1000,
+                Path(folder),
             )
         failed += [] if matches else [name]
         if flags.record and name in SMALL:

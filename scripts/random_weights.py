@@ -1,9 +1,11 @@
-"""Tensors and images that come out the same everywhere, so that a recording need not hold them."""
+"""Tensors and images that come out the same everywhere, and what a recording keeps of outputs."""
 
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -19,6 +21,22 @@ def random_images(height: int, width: int, channels: int = 3) -> np.ndarray:
 
 def random_photo() -> Image.Image:
     return Image.fromarray(np.random.RandomState(0).randint(0, 256, (60, 120, 3), np.uint8))
+
+
+def all_logits(model: Any, variables: Any, images: np.ndarray) -> np.ndarray:
+    """A model's logits. A segmenter's are followed by those of its auxiliary head."""
+    if not hasattr(model, "backbone"):
+        return np.asarray(jax.jit(model.apply)(variables, images))
+    heads = jax.jit(lambda *inputs: model.apply(*inputs, auxiliary=True))(variables, images)
+    return np.concatenate(heads, axis=-1)
+
+
+def sampled(logits: np.ndarray) -> np.ndarray:
+    """Of a segmenter's logits, those of a few pixels from corner to corner."""
+    if logits.ndim == 2:
+        return logits
+    rows, columns = (np.linspace(0, length - 1, 12).astype(int) for length in logits.shape[1:3])
+    return logits[:, rows, columns]
 
 
 def _draw(name: str, shape: tuple[int, ...]) -> np.ndarray:

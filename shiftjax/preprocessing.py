@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from shiftjax.errors import UsageError, check_integer, check_positive, unknown
+from shiftjax.images import as_image
+from shiftjax.ops.arrays import as_pair
 
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"down": int, "even": round}
 _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
@@ -48,12 +50,9 @@ class Preprocessing:
     def __post_init__(self) -> None:
         check_integer("image_size", self.image_size)
         check_positive("crop_fraction", self.crop_fraction)
-        for deviation in self.std:
-            check_positive("std", deviation)
         if self.crop_rounding not in _ROUNDINGS:
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
-        if self.interpolation not in _INTERPOLATIONS:
-            raise unknown("interpolation", self.interpolation, _INTERPOLATIONS)
+        _check_colours(self)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -62,18 +61,14 @@ class Preprocessing:
 
     def __call__(self, image: Any) -> np.ndarray:
         """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`."""
-        if len(self.mean) not in (1, 3):
-            raise UsageError(f"Only grey and RGB are preprocessed, not {len(self.mean)} channels.")
-        image = _as_image(image).convert("L" if len(self.mean) == 1 else "RGB")
-        side = self.image_size
+        image, side = in_channels(image, len(self.mean)), self.image_size
         if self.enlarge or max(image.size) > side:
             image = self._scaled_and_cropped(image)
 
-        pixels = np.atleast_3d(np.asarray(image, np.float32)) / 255
-        normalised = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        pixels = normalised(np.asarray(image), self)
         top, left = (side - image.height) // 2, (side - image.width) // 2
         canvas = np.zeros(self.shape, np.float32)
-        canvas[top : top + image.height, left : left + image.width] = normalised
+        canvas[top : top + image.height, left : left + image.width] = pixels
         return canvas
 
     def _scaled_and_cropped(self, image: Image.Image) -> Image.Image:
@@ -89,25 +84,68 @@ class Preprocessing:
         return image.crop((left, top, left + side, top + side))
 
 
-def _as_image(image: Any) -> Image.Image:
-    if isinstance(image, Image.Image):
-        image = ImageOps.exif_transpose(image)  # cameras store photos as the sensor lay
-        if image.mode.startswith("I"):  # Pillow's own conversion would clip these
-            pixels = np.asarray(image)
-            if pixels.min() < 0 or pixels.max() >= 2**16:
-                raise UsageError("Expected pixels of 8 or 16 bits, got larger or negative ones.")
-            return Image.fromarray((pixels >> 8).astype(np.uint8))
-        if image.mode == "F":
-            raise UsageError("Expected pixels of 8 or 16 bits. Floating-point ones have no scale.")
-        return image
-    pixels = np.asarray(image)
-    if (
-        pixels.dtype != np.uint8
-        or pixels.ndim < 2
-        or pixels.shape[2:] not in [(), (1,), (3,), (4,)]
-    ):
-        raise UsageError(
-            "Expected one Pillow image or one uint8 array (height, width[, channels]), "
-            f"got {pixels.dtype} of shape {pixels.shape}."
-        )
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DensePreprocessing:
+    """Scales an image for a segmenter and normalises it. Nothing is cropped.
+
+    Attributes:
+        image_size: The length that the short side is scaled to. None keeps the image's size.
+        tile: The height and width that evaluation and prediction run the model at. A smaller image
+            is padded with the background, and a larger one goes through a sliding window.
+        mean: As for `Preprocessing`.
+        std: As for `Preprocessing`.
+        keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to a square.
+        interpolation: The name of a Pillow filter.
+    """
+
+    image_size: int | None
+    tile: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    keep_aspect: bool = True
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        if self.image_size is not None:
+            check_integer("image_size", self.image_size)
+        object.__setattr__(self, "tile", as_pair("tile", self.tile))
+        _check_colours(self)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of a tile."""
+        return *self.tile, len(self.mean)
+
+    def __call__(self, image: Any) -> np.ndarray:
+        """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`."""
+        image = in_channels(image, len(self.mean))
+        size = self.scaled_size((image.height, image.width))
+        method = Image.Resampling[self.interpolation.upper()]
+        return normalised(np.asarray(image.resize(size[::-1], method)), self)
+
+    def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The height and width that an image of this height and width comes to have."""
+        if self.image_size is None:
+            return size
+        height, width = (self.image_size * n / min(size) for n in size)
+        return (round(height), round(width)) if self.keep_aspect else (self.image_size,) * 2
+
+
+def in_channels(image: Any, channels: int) -> Image.Image:
+    """Takes a Pillow image or a uint8 array to grey or to RGB."""
+    if channels not in (1, 3):
+        raise UsageError(f"Only grey and RGB are preprocessed, not {channels} channels.")
+    return as_image(image).convert("L" if channels == 1 else "RGB")
+
+
+def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing) -> np.ndarray:
+    """Takes pixels from 0 to 255 to a model's scale."""
+    pixels = np.atleast_3d(pixels.astype(np.float32)) / 255
+    return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
+
+
+def _check_colours(settings: Preprocessing | DensePreprocessing) -> None:
+    for deviation in settings.std:
+        check_positive("std", deviation)
+    if settings.interpolation not in _INTERPOLATIONS:
+        raise unknown("interpolation", settings.interpolation, _INTERPOLATIONS)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from shiftjax import ops
 from shiftjax.layers.policy import MODULES
 from tests import support
 
@@ -83,3 +84,47 @@ def without_gradient(model, images):
         if not np.isfinite(gradient).all()
         or (np.abs(gradient).max() <= 1e-6 and not re.search("/key(_norm)?/bias$", path))
     ]
+
+
+def mask_errors(model, images, shifts, **options):
+    """The worst error of both heads' logits, for each example that is no near tie."""
+    assert not model.policy.anchored, "the anchor would make any model pass"
+    apply = jax.jit(support.with_margin(model, lambda model, x: model(x, auxiliary=True)))
+    apply = functools.partial(apply, support.random_variables(model, images))
+    return support.shift_errors(apply, images, shifts, **options)
+
+
+def masks_move_bit_for_bit(model, images, shifts):
+    """Tells for each example whether its logits move with it, up to the image's own symmetries."""
+    apply = functools.partial(jax.jit(model.apply), support.random_variables(model, images))
+    original = np.asarray(apply(images))
+    assert original.dtype == model.dtype
+    assert np.isfinite(original.astype(np.float32)).all()
+    assert np.ptp(original[-1].astype(np.float32), axis=(0, 1)).all(), "a flat output would pass"
+
+    def moves(image, before, after, shift):
+        back = np.roll(after, np.negative(shift), axis=(0, 1))
+        # A symmetry takes the first pixel to one with the same logits, so only those are tried.
+        for lag in np.argwhere((back == before[0, 0]).all(axis=-1)):
+            is_symmetry = np.array_equal(np.roll(image, lag, axis=(0, 1)), image)
+            if is_symmetry and np.roll(before, lag, axis=(0, 1)).tobytes() == back.tobytes():
+                return True
+        return False
+
+    outcomes = []
+    for shift in shifts:
+        examples = zip(
+            images, original, np.asarray(apply(support.rolled(images, shift))), strict=True
+        )
+        outcomes.append([moves(*example, shift) for example in examples])
+    return np.all(outcomes, axis=0)
+
+
+def ignore_offsets(monkeypatch, factor):
+    """Breaks the decoder: its upsampling by this factor forgets the encoder's offset."""
+    upsample = ops.upsample
+
+    def forgetful(x, factors, offset=None, **options):
+        return upsample(x, factors, None if factors == (factor, factor) else offset, **options)
+
+    monkeypatch.setattr(ops, "upsample", forgetful)

@@ -12,7 +12,7 @@ from shiftjax.data import loader, sources, transforms
 from shiftjax.data.fashion_mnist import read_split
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.experiment import Experiment
+from shiftjax.training.tasks import create_experiment
 
 GREY = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(1.0,))
 
@@ -41,7 +41,7 @@ def test_training_batches_depend_only_on_seed_and_step(source):
 
     def images(seed, steps):
         batches = loader.training_batches(
-            source, GREY, augment, batch_size=4, seed=seed, steps=steps
+            loader.decoded(source, GREY), augment, batch_size=4, seed=seed, steps=steps
         )
         return np.stack([batch["image"] for batch in batches])
 
@@ -117,7 +117,7 @@ def test_any_prepared_tfds_set_is_read(tiny_config, tmp_path):
         "train_split": "train",
         "eval_split": "train",
     }
-    experiment = Experiment.from_config(tiny_config({f"data.{key}": x for key, x in data.items()}))
+    experiment = create_experiment(tiny_config({f"data.{key}": x for key, x in data.items()}))
     (batch,) = experiment.evaluation_batches()
     assert experiment.model.num_classes == 2
     assert batch["image"].shape == (16, 32, 32, 3)

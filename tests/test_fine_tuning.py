@@ -14,8 +14,8 @@ import pytest
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.config_files import load_config
-from shiftjax.training.experiment import Experiment
 from shiftjax.training.loop import train
+from shiftjax.training.tasks import create_experiment
 from tests.checkpoints import write_checkpoint
 
 TWO_STAGES = {"model.depths": (1, 1), "model.num_heads": (1, 2)}
@@ -85,9 +85,7 @@ def test_fine_tuning_starts_from_the_source_and_then_needs_only_its_config(overr
 
 
 def test_a_run_is_a_source_too(overrides, finished_run):
-    experiment = Experiment.from_config(
-        load_config(overrides=overrides | {"model.name": finished_run})
-    )
+    experiment = create_experiment(load_config(overrides=overrides | {"model.name": finished_run}))
     model, variables = shiftjax.load(finished_run)
     assert experiment.model == model
     chex.assert_trees_all_equal(experiment.pretrained.read(), jax.device_get(variables))
@@ -96,13 +94,13 @@ def test_a_run_is_a_source_too(overrides, finished_run):
 def test_size_and_crop_of_a_source_can_be_changed(overrides, tmp_path):
     overrides |= {"model.name": write_checkpoint("transformers_cvt", tmp_path)}
     config = load_config(overrides=overrides | {"model.image_size": 48, "data.crop_fraction": 1})
-    preprocessing = Experiment.from_config(config).preprocessing
+    preprocessing = create_experiment(config).preprocessing
     assert (preprocessing.image_size, preprocessing.crop_fraction) == (48, 1)
 
 
 def test_tables_are_made_for_the_size_of_the_data(overrides):
     config = load_config(overrides=overrides | {"model.name": "mvitv2_t", "data.image_size": 64})
-    assert Experiment.from_config(config).model.image_size == 64
+    assert create_experiment(config).model.image_size == 64
 
 
 @pytest.mark.parametrize(

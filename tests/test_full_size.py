@@ -91,3 +91,31 @@ def test_control_the_baseline_is_not_invariant(name):
 @pytest.mark.parametrize("name", ["swin_t", *SIDES])
 def test_every_parameter_gets_a_gradient(name):
     assert promises.without_gradient(create_model(name), support.noise(1, 224, 224, 3)) == []
+
+
+@pytest.mark.parametrize("name", SIDES)
+@pytest.mark.parametrize("size", [(512, 512), (180, 240)], ids=str)
+def test_segmenter_without_the_anchor(name, size):
+    # The decoder's width changes no geometry, and at 512² it would be most of the time.
+    width = 512 if name == "a_swin_t" else 32
+    model = create_model(f"{name}_upernet", num_classes=4, decoder_width=width, anchor=False)
+    images = support.noise(1 if size == (512, 512) else 4, *size, 3)
+    assert promises.mask_errors(model, images, SHIFTS).max() < support.TOLERANCE
+
+
+@pytest.mark.parametrize("name", SIDES)
+@pytest.mark.parametrize(
+    ("size", "dtype"), [((512, 512), "float32"), ((180, 240), "bfloat16")], ids=str
+)
+def test_segmenter_keeps_every_bit_with_the_anchor(name, size, dtype):
+    model = create_model(f"{name}_upernet", num_classes=4, decoder_width=32, dtype=dtype)
+    images = promises.awkward_images(*size)[[10] if size == (512, 512) else [5, 7, 9, 10, 12]]
+    assert promises.masks_move_bit_for_bit(model, images, SHIFTS).all()
+
+
+@pytest.mark.parametrize("size", [(512, 512), (192, 256)], ids=str)
+def test_control_a_decoder_that_ignores_the_offsets(size, monkeypatch):
+    promises.ignore_offsets(monkeypatch, 2)
+    model = create_model("a_swin_t_upernet", num_classes=4, decoder_width=32, anchor=False)
+    errors = promises.mask_errors(model, support.noise(1, *size, 3), SHIFTS)
+    assert errors.min() > support.CLEAR_FAILURE

@@ -13,7 +13,7 @@ from flax import traverse_util
 from safetensors.numpy import load_file, save_file
 
 import shiftjax
-from scripts.random_weights import random_images, random_photo
+from scripts.random_weights import all_logits, random_images, random_photo, sampled
 from shiftjax.errors import UsageError
 from shiftjax.layers import GridPolicy
 from tests import support
@@ -28,8 +28,7 @@ def swin(tmp_path):
 
 
 def logits(loaded, *size):
-    model, variables = loaded
-    return jax.jit(model.apply)(variables, random_images(*size))
+    return sampled(all_logits(*loaded, random_images(*size)))
 
 
 def refusal(source, **options):

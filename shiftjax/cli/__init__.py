@@ -8,7 +8,7 @@ from shiftjax.errors import UsageError, unknown
 
 _COMMANDS = {
     "train": "Train a model, or resume training it, and evaluate it.",
-    "predict": "Print the likeliest classes of images.",
+    "predict": "Print the likeliest classes of images, or write their masks.",
     "export": "Write a model to a folder that needs nothing else.",
 }
 

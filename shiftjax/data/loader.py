@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import grain
 import numpy as np
@@ -20,17 +21,19 @@ _CACHE_BYTES = 256 * 2**20
 
 
 def training_batches(
-    source: Source,
-    preprocessing: Preprocessing,
-    augment: Callable[[Example, np.random.Generator], Example],
+    examples: Any,
+    augment: Callable[[Any, np.random.Generator], Example],
     *,
     batch_size: int,
     seed: int,
     steps: range,
 ) -> grain.IterDataset:
-    """Returns the batches for `steps`. Each depends only on the seed and its step."""
-    examples = _decoded(source, preprocessing).seed(seed).shuffle().repeat().random_map(augment)
-    wanted = examples[steps.start * batch_size : steps.stop * batch_size]
+    """Returns the batches for `steps`, from anything with a length and an index.
+
+    Each depends only on the seed and its step.
+    """
+    stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
+    wanted = stream[steps.start * batch_size : steps.stop * batch_size]
     return wanted.batch(batch_size).to_iter_dataset(_READ_OPTIONS)
 
 
@@ -41,7 +44,7 @@ def evaluation_batches(
 
     The last batch is filled up to keep its shape, with examples whose `counts` is false.
     """
-    examples = _decoded(source, preprocessing)
+    examples = decoded(source, preprocessing)
     size = len(examples)
 
     def example_at(index: int) -> Example:
@@ -51,7 +54,9 @@ def evaluation_batches(
     return indices.map(example_at).batch(batch_size).to_iter_dataset(_READ_OPTIONS)
 
 
-def _decoded(source: Source, preprocessing: Preprocessing) -> grain.MapDataset:
+def decoded(source: Source, preprocessing: Preprocessing) -> grain.MapDataset:
+    """Returns a classification source's examples, normalised."""
+
     def example_at(index: int) -> Example:
         return decode(source.records[index], preprocessing)
 

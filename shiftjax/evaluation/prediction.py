@@ -1,15 +1,14 @@
 """Classifying image files."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
-from shiftjax.errors import UsageError, one_line
+from shiftjax.errors import UsageError
+from shiftjax.images import opened
 from shiftjax.weights.description import Saved
 
 _BATCH_SIZE = 8
@@ -24,7 +23,7 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
     if metadata.problem not in _PROBABILITIES:
         raise UsageError(f"This model is for {metadata.problem}, so it has no classes to predict.")
     for path in paths:  # only the headers, so that a wrong path is reported before any waiting
-        with _opened(path):
+        with opened(path):
             pass
 
     variables = jax.device_put(saved.read())
@@ -36,7 +35,7 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
         # The last batch keeps its shape, and so needs no second compilation.
         images = np.zeros((batch_size, *metadata.preprocessing.shape), np.float32)
         for i, path in enumerate(group):
-            with _opened(path) as image:
+            with opened(path) as image:
                 images[i] = metadata.preprocessing(image)
         for path, shares in zip(group, np.asarray(classify(variables, images)), strict=False):
             if not np.isfinite(shares).all():
@@ -46,15 +45,3 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
                 for i in np.argsort(-shares, kind="stable")[:count].tolist()
             ]
             yield {"image": path, "classes": classes}
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except UnidentifiedImageError:
-        raise UsageError(f"{path} is not an image that Pillow can read.") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or one_line(error)
-        raise UsageError(f"Cannot read the image {path}: {cause.rstrip('.')}.") from None

@@ -58,7 +58,7 @@ class PyramidPooling(nn.Module):
     dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Map, train: bool) -> Float[Array, "batch height width features"]:
+    def __call__(self, x: Map, train: bool = False) -> Float[Array, "batch height width features"]:
         offset, (rows, columns) = self._centring_offset(x), extent(x)
         centred = x if offset is None else ops.shift(x, offset)
         contexts = []

@@ -1,5 +1,7 @@
 """From a coarse grid back to a finer one, and from a map down to a few bins."""
 
+from typing import TypeAlias
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,15 +11,17 @@ from shiftjax.errors import UsageError, check_positive
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 
+Number: TypeAlias = int | float
+
 
 def upsample(
     x: Map,
-    factor: float | tuple[float, float],
+    factor: Number | tuple[Number, Number],
     offset: Offset | None = None,
     *,
     size: int | Pair | None = None,
     boundary: Boundary = "circular",
-    centre: float | None = None,
+    centre: Number | None = None,
 ) -> Float[Array, "batch rows columns channels"]:
     """Interpolates a strided layer's output bilinearly, back onto the grid of the layer's input.
 

@@ -89,6 +89,6 @@ class Checkpoints:
 def _settings(config: ConfigDict | dict[str, Any], description: Description) -> dict[str, Any]:
     """Every key and model option, as JSON holds them. One added since a save gets its default."""
     options = {f"model.{name}": value for name, value in description.options.items()}
-    values = flatten(complete(config)) | options
+    values = flatten(complete(config)) | options | {"task": description.task}
     stored: dict[str, Any] = json.loads(json.dumps(values))
     return stored

@@ -1,10 +1,9 @@
 """The keys of a training config, their defaults and their checks."""
 
-import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
@@ -12,68 +11,55 @@ from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError, unknown
 from shiftjax.models import create_model, list_models
-from shiftjax.models.registry import option_names
-
-
-class _Kind(NamedTuple):
-    expected: str
-    accepts: Callable[[Any], bool]
-
-
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float) and not isinstance(x, bool) and math.isfinite(x)
-
-
-def _is_integer(x: Any) -> bool:
-    return _is_number(x) and isinstance(x, int)
-
-
-def _optional(kind: _Kind) -> _Kind:
-    return _Kind(f"{kind.expected}, or None", lambda x: x is None or kind.accepts(x))
-
-
-def _per_channel(kind: _Kind) -> _Kind:
-    def accepts(x: Any) -> bool:
-        return all(map(kind.accepts, x if isinstance(x, tuple | list) else [x]))
-
-    return _Kind(f"{kind.expected}, or one for each channel", accepts)
-
-
-_COUNT = _Kind("a positive integer", lambda x: _is_integer(x) and x > 0)
-_NATURAL = _Kind("an integer from 0 to below 2**31", lambda x: _is_integer(x) and 0 <= x < 2**31)
-_POSITIVE = _Kind("a positive number", lambda x: _is_number(x) and x > 0)
-_AMOUNT = _Kind("a number of at least 0", lambda x: _is_number(x) and x >= 0)
-_FRACTION = _Kind("a number from 0 to below 1", lambda x: _is_number(x) and 0 <= x < 1)
-_FLAG = _Kind("True or False", lambda x: isinstance(x, bool))
-_TEXT = _Kind("text", lambda x: isinstance(x, str) and x != "")
+from shiftjax.models.registry import SEGMENTER_SUFFIX, option_names
+from shiftjax.training import kinds
+from shiftjax.weights.description import TASKS, task_of
 
 # Every key with its default and its kind. `model` also takes any option of `create_model`, or of
 # `load` if its name is a source.
-_KEYS: dict[str, tuple[Any, _Kind]] = {
-    "seed": (0, _NATURAL),
-    "total_steps": (1000, _COUNT),
-    "batch_size": (64, _COUNT),
-    "log_every": (20, _COUNT),
-    "eval_every": (0, _NATURAL),
-    "checkpoint_every": (500, _COUNT),
-    "model.name": ("a_swin_micro", _TEXT),
-    "data.name": ("fashion_mnist_small", _TEXT),
-    "data.data_dir": (None, _optional(_TEXT)),
-    "data.train_split": ("train", _TEXT),
-    "data.eval_split": ("test", _TEXT),
-    "data.image_size": (None, _optional(_COUNT)),
-    "data.enlarge": (None, _optional(_FLAG)),
-    "data.crop_fraction": (None, _optional(_POSITIVE)),
-    "data.mean": (None, _optional(_per_channel(_FRACTION))),
-    "data.std": (None, _optional(_per_channel(_POSITIVE))),
-    "augment.max_shift": (3, _NATURAL),
-    "augment.flip": (True, _FLAG),
-    "optimizer.learning_rate": (1e-3, _POSITIVE),
-    "optimizer.warmup_fraction": (0.1, _FRACTION),
-    "optimizer.weight_decay": (0.05, _AMOUNT),
-    "optimizer.clip_norm": (1.0, _POSITIVE),
-    "evaluation.max_shift": (3, _COUNT),
+_SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
+    "task": (None, kinds.optional(kinds.one_of(*TASKS))),
+    "seed": (0, kinds.NATURAL),
+    "total_steps": (1000, kinds.COUNT),
+    "batch_size": (64, kinds.COUNT),
+    "log_every": (20, kinds.COUNT),
+    "eval_every": (0, kinds.NATURAL),
+    "checkpoint_every": (500, kinds.COUNT),
+    "model.name": ("a_swin_micro", kinds.TEXT),
+    "data.name": ("fashion_mnist_small", kinds.TEXT),
+    "data.data_dir": (None, kinds.optional(kinds.TEXT)),
+    "data.train_split": ("train", kinds.TEXT),
+    "data.eval_split": ("test", kinds.TEXT),
+    "data.image_size": (None, kinds.optional(kinds.COUNT)),
+    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
+    "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
+    "augment.max_shift": (3, kinds.NATURAL),
+    "augment.flip": (True, kinds.FLAG),
+    "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
+    "optimizer.warmup_fraction": (0.1, kinds.FRACTION),
+    "optimizer.schedule": ("cosine", kinds.one_of("cosine", "polynomial")),
+    "optimizer.power": (1.0, kinds.POSITIVE),
+    "optimizer.weight_decay": (0.05, kinds.AMOUNT),
+    "optimizer.clip_norm": (1.0, kinds.optional(kinds.POSITIVE)),
+    "evaluation.max_shift": (3, kinds.COUNT),
 }
+_TASK_KEYS: dict[str, dict[str, tuple[Any, kinds.Kind]]] = {
+    "classification": {
+        "data.enlarge": (None, kinds.optional(kinds.FLAG)),
+        "data.crop_fraction": (None, kinds.optional(kinds.POSITIVE)),
+    },
+    "segmentation": {
+        "auxiliary_weight": (0.4, kinds.AMOUNT),
+        "data.class_names": (None, kinds.optional(kinds.NAMES)),
+        "data.ignore_label": (255, kinds.optional(kinds.INTEGER)),
+        "data.colours": (None, kinds.optional(kinds.COLOURS)),
+        "augment.crop_size": (None, kinds.optional(kinds.SIZE)),
+        "augment.scale": ((0.5, 2.0), kinds.RANGE),
+        "augment.colour": (0.3, kinds.FRACTION),
+        "evaluation.tile": (None, kinds.optional(kinds.SIZE)),
+    },
+}
+_KEYS = _SHARED_KEYS | _TASK_KEYS["classification"] | _TASK_KEYS["segmentation"]
 
 
 def default_config() -> ConfigDict:
@@ -109,7 +95,23 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     completed = _nest(values).lock()
     if not is_source(name):
         create_model(**completed.model)
+    _check_task(values)
     return completed
+
+
+def _check_task(values: Mapping[str, Any]) -> None:
+    """Raises if the model, or a key that has been set, belongs to the other task."""
+    name, task = values["model.name"], values["task"]
+    if not is_source(name):
+        if task not in (None, task_of(name)):
+            plain = name.removesuffix(SEGMENTER_SUFFIX)
+            other = plain + SEGMENTER_SUFFIX if plain == name else plain
+            raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
+        task = task_of(name)
+    for owner, keys in _TASK_KEYS.items():
+        for key, (default, _) in keys.items():
+            if task not in (None, owner) and values[key] != default:
+                raise UsageError(f"config.{key} is for {owner}, and this run is for {task}.")
 
 
 def is_source(name: Any) -> bool:

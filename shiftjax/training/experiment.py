@@ -1,119 +1,143 @@
-"""From a config to the data, the model and the optimizer that it names."""
+"""What the loop needs from a task, and what the tasks have in common."""
 
+import abc
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
+import flax.linen as nn
+import jax
 import numpy as np
-import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data import loader, sources, transforms
+from shiftjax.data.loader import Batch
 from shiftjax.errors import UsageError
-from shiftjax.models.backbone import Backbone
-from shiftjax.models.registry import option_names
-from shiftjax.preprocessing import Preprocessing
+from shiftjax.models.registry import Model, create_model, option_names
 from shiftjax.training import mesh
-from shiftjax.training.config import complete, is_source
+from shiftjax.training.config import is_source
 from shiftjax.training.optimizer import create_optimizer
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
 
+Forward = Callable[[np.ndarray], jax.Array]
 
-@dataclasses.dataclass(frozen=True)
-class Experiment:
+
+class Experiment(abc.ABC):
     """Everything that a run needs, built and checked without compiling anything.
 
+    A task opens its data, and then calls `_open_source` and `_describe`.
+
     Attributes:
+        description: The model to train, with its classes and preprocessing.
         pretrained: The weights to start from, or None to draw them.
     """
 
-    config: ConfigDict
-    shardings: mesh.Shardings
-    train_source: sources.Source
-    eval_source: sources.Source
+    task: ClassVar[str]
     description: Description
     pretrained: Saved | None
-    optimizer: optax.GradientTransformation
 
-    @classmethod
-    def from_config(cls, config: ConfigDict) -> Self:
-        config = complete(config)
-        shardings = mesh.data_parallel(config.batch_size)
-        data = config.data
-        train_source = sources.open_source(data.name, data.train_split, data.data_dir)
-        eval_source = sources.open_source(data.name, data.eval_split, data.data_dir)
-        description, pretrained = _choose_model(config, train_source)
-
-        model, classes = description.model, len(train_source.class_names)
-        if model.num_classes != classes:
-            raise UsageError(
-                f"model.num_classes is {model.num_classes}, but {data.name} has {classes} classes. "
-                "Leave it out to take the data's count."
-            )
-        if (side := description.metadata.preprocessing.image_size) < model.stride:
-            raise UsageError(
-                f"{config.model.name} needs a data.image_size of at least {model.stride}, "
-                f"got {side}."
-            )
-        optimizer = create_optimizer(config)
-        return cls(config, shardings, train_source, eval_source, description, pretrained, optimizer)
+    def __init__(self, config: ConfigDict) -> None:
+        self.config = config
+        self.shardings = mesh.data_parallel(config.batch_size)
+        self.optimizer = create_optimizer(config)
 
     @property
-    def model(self) -> Backbone:
+    def model(self) -> Model:
         return self.description.model
 
+    @abc.abstractmethod
+    def training_batches(self, steps: range) -> Iterable[Batch]:
+        """Returns the batches for `steps`. Each depends only on the seed and its step."""
+
+    @abc.abstractmethod
+    def objective(
+        self, model: nn.Module, batch: Mapping[str, jax.Array]
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Returns the loss of a bound model in training, and other figures to log."""
+
+    @abc.abstractmethod
+    def accuracy(self, variables: Any) -> dict[str, Any]:
+        """Measures the unshifted evaluation split."""
+
+    @abc.abstractmethod
+    def consistency(self, variables: Any) -> dict[str, float]:
+        """Measures how alike the answers to shifted copies of the evaluation split are."""
+
+    def circumstances(self) -> dict[str, Any]:
+        """Returns what a reader needs to know beside the figures."""
+        config = self.config
+        return {
+            "model": config.model.name,
+            "data": config.data.name,
+            "split": config.data.eval_split,
+            "max_shift": config.evaluation.max_shift,
+            "seed": config.seed,
+            "step": config.total_steps,
+            "weights": "last",
+        }
+
+    def forward(self, model: nn.Module, variables: Any) -> Forward:
+        """Returns a model as a function of images, spread over the mesh."""
+        return lambda x: _logits(model, variables, jax.device_put(x, self.shardings.batch))
+
     @property
-    def preprocessing(self) -> Preprocessing:
-        return self.description.metadata.preprocessing
+    def _unanchored_model(self) -> Model:
+        return create_model(self.description.name, **{**self.description.options, "anchor": False})
 
-    def training_batches(self, steps: range) -> Iterable[loader.Batch]:
-        return loader.training_batches(
-            self.train_source,
-            self.preprocessing,
-            functools.partial(transforms.augment, **self.config.augment),
-            batch_size=self.config.batch_size,
-            seed=self.config.seed,
-            steps=steps,
-        )
-
-    def evaluation_batches(self) -> Iterable[loader.Batch]:
-        return loader.evaluation_batches(
-            self.eval_source, self.preprocessing, batch_size=self.config.batch_size
-        )
-
-
-def _choose_model(config: ConfigDict, source: sources.Source) -> tuple[Description, Saved | None]:
-    """Fits the model that the config names to the data's classes and size."""
-    options = {"num_classes": len(source.class_names), **config.model}
-    name = options.pop("name")
-    if is_source(name):
+    def _open_source(self, class_names: Sequence[str]) -> Any:
+        """Fits a pretrained source to the task and classes. Returns its preprocessing, if any."""
+        config, self.pretrained = self.config, None
+        options = {"num_classes": len(class_names), **config.model}
+        if (stated := options["num_classes"]) != len(class_names):
+            raise UsageError(
+                f"model.num_classes is {stated}, but {config.data.name} has {len(class_names)} "
+                "classes. Leave it out to take the data's count."
+            )
+        if not is_source(name := options.pop("name")):
+            return None
         if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
             raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
-        pretrained = adapt(open_saved(name), options, seed=config.seed)
-        preprocessing = _with_settings(pretrained.description.metadata.preprocessing, config.data)
-        metadata = Metadata(source.class_names, preprocessing)
-        return dataclasses.replace(pretrained.description, metadata=metadata), pretrained
+        self.pretrained = adapt(open_saved(name), {**options, "task": self.task}, seed=config.seed)
+        return self.pretrained.description.metadata.preprocessing
 
-    # The mean is also the background, which in the MNIST family is black.
-    mean, std = (0.0, 0.5) if "mnist" in config.data.name else (0.5, 0.25)
-    usual = Preprocessing(
-        image_size=32, enlarge=False, mean=(mean,) * source.channels, std=(std,) * source.channels
-    )
-    preprocessing = _with_settings(usual, config.data)
-    if "image_size" in option_names(name):
-        options.setdefault("image_size", preprocessing.image_size)
-    return Description.of(name, options, Metadata(source.class_names, preprocessing)), None
+    def _describe(self, metadata: Metadata, side: int) -> None:
+        """Settles the model. `side` is what new position tables are made for."""
+        if self.pretrained is not None:
+            self.description = dataclasses.replace(self.pretrained.description, metadata=metadata)
+            return
+        options = {"num_classes": len(metadata.class_names), **self.config.model}
+        if "image_size" in option_names(name := options.pop("name")):
+            options.setdefault("image_size", side)
+        self.description = Description.of(name, options, metadata)
+
+    def _usual_colours(self, channels: int) -> dict[str, Any]:
+        # The mean is also the background, which in the MNIST family is black.
+        mean, std = (0.0, 0.5) if "mnist" in self.config.data.name else (0.5, 0.25)
+        return {"mean": (mean,) * channels, "std": (std,) * channels}
+
+    def _with_settings(self, usual: Any) -> Any:
+        """Overrides the usual preprocessing with what the config sets."""
+        data, channels = self.config.data, len(usual.mean)
+        keys = ("image_size", "enlarge", "crop_fraction", "mean", "std")
+        settings = {key: data[key] for key in keys if data[key] is not None}
+        for key in settings.keys() & {"mean", "std"}:
+            if np.size(data[key]) not in (1, channels):
+                raise UsageError(
+                    f"data.{key} is {data[key]}, but the input has {channels} channel(s)."
+                )
+            settings[key] = tuple(np.broadcast_to(np.array(data[key], float), channels).tolist())
+        return dataclasses.replace(usual, **settings)
+
+    def _check_size(self, key: str, size: int | Sequence[int]) -> None:
+        if np.min(size) < self.model.stride:
+            raise UsageError(
+                f"{self.config.model.name} needs a {key} of at least {self.model.stride}, "
+                f"got {size}."
+            )
 
 
-def _with_settings(usual: Preprocessing, data: ConfigDict) -> Preprocessing:
-    """Overrides the usual preprocessing with what the config sets."""
-    keys, channels = ("image_size", "enlarge", "crop_fraction", "mean", "std"), len(usual.mean)
-    settings: dict[str, Any] = {key: data[key] for key in keys if data[key] is not None}
-    for key in settings.keys() & {"mean", "std"}:
-        if np.size(data[key]) not in (1, channels):
-            raise UsageError(f"data.{key} is {data[key]}, but the input has {channels} channel(s).")
-        settings[key] = tuple(np.broadcast_to(np.array(data[key], float), channels).tolist())
-    return dataclasses.replace(usual, **settings)
+@functools.partial(jax.jit, static_argnames="model")
+def _logits(model: nn.Module, variables: Any, images: jax.Array) -> Any:
+    return model.apply(variables, images)

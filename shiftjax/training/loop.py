@@ -12,13 +12,12 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import metrics
-from shiftjax.training import results
 from shiftjax.training.checkpoints import Checkpoints
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.reporting import Reporter
 from shiftjax.training.steps import TrainState, train_step
+from shiftjax.training.tasks import create_experiment
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
@@ -27,7 +26,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     Returns:
         The final evaluation, which is also written to `results.json` in `workdir`.
     """
-    experiment = Experiment.from_config(config)
+    experiment = create_experiment(config)
     config, folder = experiment.config, epath.Path(workdir).expanduser()
     with contextlib.ExitStack() as stack:
         checkpoints = Checkpoints(folder, config, experiment.description)
@@ -39,10 +38,10 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
 
         state = _run_steps(experiment, state, steps, checkpoints, reporter)
         reporter.end_bar()
-        figures = results.measure(experiment, state.variables)
+        figures = experiment.accuracy(state.variables) | experiment.consistency(state.variables)
         reporter.scalars(config.total_steps, "evaluation", figures)
 
-    outcome = {**figures, **results.circumstances(experiment)}
+    outcome = {**figures, **experiment.circumstances()}
     (folder / "results.json").write_text(json.dumps(outcome, indent=2) + "\n")
     return outcome
 
@@ -72,7 +71,12 @@ def _run_steps(
 ) -> TrainState:
     config, shardings = experiment.config, experiment.shardings
     take_step = jax.jit(
-        functools.partial(train_step, model=experiment.model, optimizer=experiment.optimizer),
+        functools.partial(
+            train_step,
+            model=experiment.model,
+            objective=experiment.objective,
+            optimizer=experiment.optimizer,
+        ),
         in_shardings=(shardings.state, shardings.batch, shardings.state, shardings.state),
         out_shardings=shardings.state,
         donate_argnums=0,
@@ -95,9 +99,7 @@ def _run_steps(
         if saves:
             checkpoints.save(step, state)
         if config.eval_every and step % config.eval_every == 0 and not is_last:
-            classify = results.classifier(experiment.model, state.variables, shardings)
-            top1 = metrics.top1(classify, experiment.evaluation_batches())
-            reporter.scalars(step, "evaluation", {"top1": top1})
+            reporter.scalars(step, "evaluation", experiment.accuracy(state.variables))
     return state
 
 

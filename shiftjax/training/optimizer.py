@@ -1,4 +1,4 @@
-"""AdamW with warm-up and cosine decay."""
+"""AdamW with warm-up and cosine or polynomial decay."""
 
 from typing import Any
 
@@ -8,19 +8,20 @@ from ml_collections import ConfigDict
 
 
 def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
-    """Rises linearly from zero to the learning rate, then falls to zero along a cosine."""
-    return optax.warmup_cosine_decay_schedule(
-        init_value=0.0,
-        peak_value=config.optimizer.learning_rate,
-        warmup_steps=int(config.optimizer.warmup_fraction * config.total_steps),
-        decay_steps=config.total_steps,
-    )
+    """Rises linearly from zero to the learning rate, then falls to zero."""
+    settings, peak = config.optimizer, config.optimizer.learning_rate
+    warmup = int(settings.warmup_fraction * config.total_steps)
+    if settings.schedule == "cosine":
+        return optax.warmup_cosine_decay_schedule(0.0, peak, warmup, config.total_steps)
+    decay = optax.polynomial_schedule(peak, 0.0, settings.power, config.total_steps - warmup)
+    return optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), decay], [warmup])
 
 
 def create_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     """Clips the gradient's norm, then applies AdamW."""
+    limit = config.optimizer.clip_norm
     return optax.chain(
-        optax.clip_by_global_norm(config.optimizer.clip_norm),
+        optax.identity() if limit is None else optax.clip_by_global_norm(limit),
         optax.adamw(
             learning_rate_schedule(config), weight_decay=config.optimizer.weight_decay, mask=_decays
         ),

@@ -4,6 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
@@ -45,9 +46,10 @@ class Reporter:
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(steps)
 
-    def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
+    def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
-            self._writer.add_scalar(f"{group}/{name}", value, step)
+            if not isinstance(value, Mapping):  # a table by class is for results.json
+                self._writer.add_scalar(f"{group}/{name}", value, step)
 
     def end_bar(self) -> None:
         if self._bar is not None:

@@ -1,8 +1,8 @@
-"""Saved weights in a model with other options: another head, window, resolution or policy."""
+"""Saved weights in a model with other options: another task, head, window, resolution or policy."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,75 +10,136 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from shiftjax.errors import UsageError, unknown
-from shiftjax.models import list_models, vit
-from shiftjax.models.registry import ADAPTIVE_PREFIX
+from shiftjax.errors import UsageError, check_flag, unknown
+from shiftjax.models import create_model, list_models, vit
+from shiftjax.models.registry import ADAPTIVE_PREFIX, SEGMENTER_SUFFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.positions import resize_table
-from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.weights.description import (
+    TASKS,
+    Description,
+    Metadata,
+    Saved,
+    Variables,
+    numbered_classes,
+)
 
-_HEAD = "params/head/"
 _TABLES = ("table", "row_table", "column_table", "position_embedding")
 
 
 def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
-    """Applies the options of `load`. The seed draws a new head."""
+    """Applies the options of `load`. The seed draws a new head or decoder."""
     old, new = saved.description, _changed(saved.description, dict(changes))
     if new == old:
         return saved
 
     def read() -> Variables:
-        stored, wanted = old.shapes(), new.shapes()
+        shapes = new.shapes()
+        # Where a variable is, by what it is. The rest are dropped from one side or drawn anew.
+        origins, places = _kept(old.shapes(), old, new), _kept(shapes, new, old)
+        stored = {name: shape for name, (_, shape) in origins.items()}
+        wanted = {name: shape for name, (_, shape) in places.items()}
         for path in sorted(stored.keys() | wanted.keys()):
             resizes = path.rpartition("/")[2] in _TABLES and path in stored and path in wanted
-            fits = stored.get(path) == wanted.get(path) or path.startswith(_HEAD)
+            fits = stored.get(path) == wanted.get(path)
             if not fits and not (resizes and stored[path][-1] == wanted[path][-1]):
                 raise UsageError(
                     f"The saved weights do not fit a model with {dict(changes)}: {path} is "
                     f"{stored.get(path, 'absent')} and would be {wanted.get(path, 'absent')}."
                 )
 
-        variables = traverse_util.flatten_dict(saved.read(), sep="/")
-        if new.options["num_classes"] not in (None, old.options["num_classes"]):
-            draw = jax.jit(lambda key: new.initialise(key)["params"]["head"])
-            variables |= {_HEAD + name: x for name, x in draw(jax.random.key(seed)).items()}
-        fitted = {path: _fitted(path, variables[path], shape) for path, shape in wanted.items()}
+        values = traverse_util.flatten_dict(saved.read(), sep="/")
+        variables = {path: values[origins[name][0]] for name, (path, _) in places.items()}
+        variables |= _drawn(new, [path for path in shapes if path not in variables], seed)
+        fitted = {path: _fitted(path, variables[path], shape) for path, shape in shapes.items()}
         nested: Variables = traverse_util.unflatten_dict(fitted, sep="/")
         return nested
 
     return Saved(new, read)
 
 
+def _kept(
+    shapes: Mapping[str, tuple[int, ...]], own: Description, other: Description
+) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """The path and shape of each variable that the two models share, by a name common to both."""
+
+    def is_shared(module: str) -> bool:
+        if own.task != other.task:
+            is_segmenter = own.task == "segmentation"
+            return module == "backbone" if is_segmenter else module not in ("norm", "head")
+        same_classes = own.options["num_classes"] == other.options["num_classes"]
+        return same_classes or module not in ("head", "auxiliary_head")
+
+    return {
+        path.replace("/backbone/", "/"): (path, shape)
+        for path, shape in shapes.items()
+        if is_shared(path.split("/")[1])
+    }
+
+
+def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variables:
+    def draw(key: jax.Array) -> Variables:
+        variables = traverse_util.flatten_dict(description.initialise(key), sep="/")
+        return {path: variables[path] for path in paths}
+
+    return jax.jit(draw)(jax.random.key(seed)) if paths else {}
+
+
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
-    valid = dict.fromkeys(["adaptive", "image_size", *old.options])
+    trained_side = min(old.metadata.preprocessing.shape[:2])
+    if is_retasked := (task := changes.pop("task", None)) not in (None, old.task):
+        old = _retasked(old, task)
+    valid = dict.fromkeys(["adaptive", "image_size", "task", *old.options])
     for option in changes:
         if option not in valid:
             raise unknown("option", option, valid)
 
-    name, options = old.name, dict(old.options)
+    name, options, backbone = old.name, dict(old.options), backbone_of(old.model)
     if (adaptive := changes.pop("adaptive", None)) is not None:
-        if not isinstance(adaptive, bool):
-            raise UsageError(f"adaptive must be True or False, got {adaptive!r}.")
-        options |= {**dict.fromkeys(old.model.switches, adaptive), "anchor": None}
+        check_flag("adaptive", adaptive)
+        options |= {**dict.fromkeys(backbone.switches, adaptive), "anchor": None}
         name = name.removeprefix(ADAPTIVE_PREFIX)
         if adaptive and ADAPTIVE_PREFIX + name in list_models():
             name = ADAPTIVE_PREFIX + name
 
     before = old.metadata.preprocessing
-    size = changes.get("image_size", before.image_size)
+    size: Any = changes.get("image_size", before.image_size)
     if "image_size" not in options:
         changes.pop("image_size", None)
     preprocessing = dataclasses.replace(before, image_size=size)
-    if isinstance(model := old.model, SwinV2) and model.pretrained_windows is None:
+    if isinstance(preprocessing, DensePreprocessing) and size and not preprocessing.keep_aspect:
+        preprocessing = dataclasses.replace(preprocessing, tile=(size, size))
+    if isinstance(backbone, SwinV2) and backbone.pretrained_windows is None:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
-        stays = size == before.image_size and changes.get("window", model.window) == model.window
-        options["pretrained_windows"] = None if stays else model.windows_at(before.image_size)
+        window = changes.get("window", backbone.window)
+        if is_retasked or size != before.image_size or window != backbone.window:
+            options["pretrained_windows"] = backbone.windows_at(trained_side)
 
     new = Description.of(name, options | changes, old.metadata)
     if (count := new.options["num_classes"]) != old.options["num_classes"]:
         return dataclasses.replace(new, metadata=Metadata(numbered_classes(count), preprocessing))
     metadata = dataclasses.replace(old.metadata, preprocessing=preprocessing)
     return dataclasses.replace(new, metadata=metadata)
+
+
+def _retasked(old: Description, task: str) -> Description:
+    """The same backbone under the other task's usual head, with the same normalisation."""
+    if task not in TASKS:
+        raise unknown("task", task, TASKS)
+    before = old.metadata.preprocessing
+    side, name = min(before.shape[:2]), old.name.removesuffix(SEGMENTER_SUFFIX)
+    colours: dict[str, Any] = {"mean": before.mean, "std": before.std}
+    preprocessing: Preprocessing | DensePreprocessing
+    if task == "segmentation":
+        name += SEGMENTER_SUFFIX
+        preprocessing = DensePreprocessing(image_size=None, tile=(side, side), **colours)
+    else:
+        preprocessing = Preprocessing(image_size=side, enlarge=True, **colours)
+    options = {key: old.options[key] for key in option_names(name) if key in old.options}
+    del options["num_classes"]
+    class_names = numbered_classes(create_model(name).num_classes)
+    return Description.of(name, options, Metadata(class_names, preprocessing))
 
 
 def _fitted(path: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from shiftjax.errors import UsageError
-from shiftjax.models.backbone import Backbone
-from shiftjax.models.registry import create_model, options_of
-from shiftjax.preprocessing import Preprocessing
+from shiftjax.models.registry import SEGMENTER_SUFFIX, Model, create_model, options_of
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 FORMAT_VERSION = 1
+TASKS = ("classification", "segmentation")
 
 Variables = dict[str, Any]
 
@@ -30,7 +30,7 @@ class Metadata:
     """
 
     class_names: tuple[str, ...]
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | DensePreprocessing
     problem: str = "single_label"
 
 
@@ -48,8 +48,12 @@ class Description:
         return cls(name, options_of(name, create_model(name, **options)), metadata)
 
     @property
-    def model(self) -> Backbone:
+    def model(self) -> Model:
         return create_model(self.name, **self.options)
+
+    @property
+    def task(self) -> str:
+        return task_of(self.name)
 
     def initialise(self, key: jax.Array) -> Variables:
         """Draws new variables."""
@@ -71,7 +75,8 @@ class Description:
                 f"reads version {FORMAT_VERSION}. Upgrade shiftjax."
             )
         fields = _with_tuples(stored["metadata"])
-        fields["preprocessing"] = Preprocessing(**_with_tuples(fields["preprocessing"]))
+        kind = DensePreprocessing if task_of(stored["name"]) == "segmentation" else Preprocessing
+        fields["preprocessing"] = kind(**_with_tuples(fields["preprocessing"]))
         description = cls.of(stored["name"], stored["options"], Metadata(**fields))
         if (named := len(fields["class_names"])) != (description.options["num_classes"] or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
@@ -83,6 +88,11 @@ class Saved(NamedTuple):
 
     description: Description
     read: Callable[[], Variables]
+
+
+def task_of(name: str) -> str:
+    """Which of `TASKS` the model of this name is for."""
+    return "segmentation" if name.endswith(SEGMENTER_SUFFIX) else "classification"
 
 
 def numbered_classes(count: int | None) -> tuple[str, ...]:

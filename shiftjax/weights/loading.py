@@ -1,32 +1,40 @@
 """Opening a saved model, wherever it came from."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from shiftjax.errors import UsageError
-from shiftjax.models.backbone import Backbone
+from shiftjax.models.registry import Model
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Metadata, Saved, Variables
 from shiftjax.weights.exports import open_export
 from shiftjax.weights.files import CONFIG, Files
-from shiftjax.weights.foreign import timm, transformers
+from shiftjax.weights.foreign import timm, transformers, upernet
 
 Source = str | os.PathLike[str]
+
+
+def _open_transformers(files: Files, config: Mapping[str, Any]) -> Saved:
+    reader = upernet if config["model_type"] == "upernet" else transformers
+    saved: Saved = reader.open_checkpoint(files, config)
+    return saved
+
 
 # The key by which each kind of config is known.
 _FORMATS = {
     "format_version": open_export,
-    "model_type": transformers.open_checkpoint,
+    "model_type": _open_transformers,
     "architecture": timm.open_checkpoint,
 }
 
 
 def load(
     source: Source, *, adaptive: bool | None = None, **options: Any
-) -> tuple[Backbone, Variables]:
+) -> tuple[Model, Variables]:
     """Opens a saved model. Without options, it is as it was saved.
 
     Args:
@@ -36,7 +44,8 @@ def load(
             filter stay as they were in training, so a baseline's weights load as open and
             unfiltered.
         **options: As for `create_model`. A new `num_classes` gives a new, untrained head. A new
-            `window` or `image_size` resizes the position tables that depend on it.
+            `window` or `image_size` resizes the position tables that depend on it. Another
+            `task`, `"classification"` or `"segmentation"`, keeps only the backbone.
 
     Returns:
         The model and its variables, on the default device.

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 
-_CLASS_NAMES = (
+CLASS_NAMES = (
     "T-shirt/top",
     "Trouser",
     "Pullover",
@@ -32,7 +32,7 @@ class FashionMnistSmall(tfds.core.GeneratorBasedBuilder):
     def _info(self) -> tfds.core.DatasetInfo:
         features = {
             "image": tfds.features.Image(shape=(28, 28, 1)),
-            "label": tfds.features.ClassLabel(names=_CLASS_NAMES),
+            "label": tfds.features.ClassLabel(names=CLASS_NAMES),
         }
         return tfds.core.DatasetInfo(
             builder=self,

@@ -13,6 +13,7 @@ from shiftjax.weights.tensors import Origin
 
 # A key map takes one of our modules or variables, without its numbers, to a name in the file or to
 # several that are joined. There {s} is its stage, {b} its block and {next} the stage after.
+# Outside the stages {n} is its own number, and {n_from_one} that counted from one.
 KeyMap = Mapping[str, str | tuple[str, ...]]
 
 # Buffers that follow from the architecture or count steps. They carry no weights.
@@ -49,8 +50,10 @@ def origins(description: Description, keys: KeyMap) -> dict[str, Origin]:
 
         numbers = {kind: int(n) for kind, n in re.findall(r"([a-z]+)_(\d+)", path)}
         stage = numbers.get("stage", numbers.get("merging", last_stage))
+        n = next(iter(numbers.values()), 0)
+        fields = {"s": stage, "b": numbers.get("block"), "next": stage + 1}
         names = [
-            template.format(s=stage, b=numbers.get("block"), next=stage + 1) + suffix
+            template.format(**fields, n=n, n_from_one=n + 1) + suffix
             for template in ([entry] if isinstance(entry, str) else entry)
         ]
         found[path] = _origin(names, leaf, (*shape[:-1], shape[-1] // len(names)))

@@ -40,7 +40,7 @@ _SWIN_ATTENTION: KeyMap = {
     "positions/expand": "continuous_position_bias_mlp.0",
     "positions/reduce": "continuous_position_bias_mlp.2",
 }
-_SWIN: KeyMap = {
+SWIN_KEYS: KeyMap = {
     "tokenizer": "embeddings.patch_embeddings.projection",
     "tokenizer_norm": "embeddings.norm",
     **under("stage/block/", "encoder.layers.{s}.blocks.{b}.", _BLOCK),
@@ -83,7 +83,7 @@ _VIT: KeyMap = {
 }
 
 
-def _swin_options(config: Config) -> dict[str, Any]:
+def swin_options(config: Config) -> dict[str, Any]:
     require(config, mlp_ratio=4, qkv_bias=True, hidden_act="gelu", layer_norm_eps=1e-5)
     require(config, use_absolute_embeddings=False)
     return {
@@ -100,7 +100,7 @@ def _swinv2_options(config: Config) -> dict[str, Any]:
     windows = (config.get("pretrained_window_sizes") or [])[: len(config["depths"])]
     # transformers adds its mask of 100 twice.
     own = {"pretrained_windows": windows if any(windows) else None, "mask_penalty": 200.0}
-    return _swin_options(config) | own
+    return swin_options(config) | own
 
 
 def _cvt_options(config: Config) -> dict[str, Any]:
@@ -146,8 +146,8 @@ def _vit_options(config: Config) -> dict[str, Any]:
 
 
 _FAMILIES: dict[str, tuple[Callable[[Config], dict[str, Any]], KeyMap]] = {
-    "swin": (_swin_options, _SWIN),
-    "swinv2": (_swinv2_options, _SWIN),
+    "swin": (swin_options, SWIN_KEYS),
+    "swinv2": (_swinv2_options, SWIN_KEYS),
     "cvt": (_cvt_options, _CVT),
     "vit": (_vit_options, _VIT),
 }
@@ -160,22 +160,22 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     if family not in _FAMILIES or kind not in ("forimageclassification", "model"):
         raise UsageError(
             f"Its architecture is {architecture}. From transformers, Swin, Swinv2, Cvt and ViT are "
-            "supported, bare or ForImageClassification."
+            "supported, bare or ForImageClassification, and UperNet on Swin."
         )
     read_options, keys = _FAMILIES[family]
-    class_names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
     if kind != "model":
-        keys, class_names = under("", f"{family}.", keys), _class_names(config)
+        keys, names = under("", f"{family}.", keys), class_names(config)
     # CvT's last norm belongs to its classifier.
     keys = {"norm": "layernorm", "head": "classifier", **keys}
 
-    options = {**read_options(config), "num_classes": len(class_names) or None}
+    options = {**read_options(config), "num_classes": len(names) or None}
     # transformers itself takes one label for a regression.
-    problem = config.get("problem_type") or (
-        "regression" if len(class_names) == 1 else "single_label"
-    )
+    problem = config.get("problem_type") or ("regression" if len(names) == 1 else "single_label")
     metadata = Metadata(
-        class_names, _preprocessing(files, config), problem.removesuffix("_classification")
+        names,
+        preprocessing(files, config, _usual_processor(config)),
+        problem.removesuffix("_classification"),
     )
     description = Description.of(nearest_name(family, options), options, metadata)
 
@@ -186,7 +186,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     return Saved(description, read)
 
 
-def _class_names(config: Config) -> tuple[str, ...]:
+def class_names(config: Config) -> tuple[str, ...]:
     if (labels := config.get("id2label")) is None:  # transformers leaves its default out
         return tuple(f"LABEL_{i}" for i in range(config.get("num_labels", 2)))
     if sorted(map(int, labels)) != list(range(len(labels))):
@@ -194,10 +194,10 @@ def _class_names(config: Config) -> tuple[str, ...]:
     return tuple(str(labels[key]) for key in sorted(labels, key=int))
 
 
-def _preprocessing(files: Files, config: Config) -> Preprocessing:
+def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
     """Follows ConvNextImageProcessor, which CvT uses, or else ViTImageProcessor."""
     if (processor := files.read_json(_PROCESSOR)) is None:
-        processor = _usual_processor(config)
+        processor = dict(usual)
         warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {processor}.", stacklevel=2)
     require(processor, do_resize=True, do_rescale=True)
     if not math.isclose(processor.get("rescale_factor", 1 / 255), 1 / 255, rel_tol=1e-4):

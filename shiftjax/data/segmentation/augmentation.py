@@ -1,0 +1,60 @@
+"""Random changes that an image and its mask undergo together."""
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from shiftjax.data.segmentation.masks import IGNORED
+from shiftjax.data.segmentation.sources import Record
+from shiftjax.data.transforms import Example
+from shiftjax.images import cut
+from shiftjax.ops.arrays import Pair
+from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
+
+# As in the published recipe, a crop that one class dominates is drawn again.
+_DOMINANT_SHARE, _DRAWS = 0.75, 10
+
+
+def augment(
+    record: Record,
+    rng: np.random.Generator,
+    *,
+    preprocessing: DensePreprocessing,
+    crop_size: Pair,
+    scale: tuple[float, float],
+    colour: float,
+    max_shift: int,
+    flip: bool,
+) -> Example:
+    """Scales, recolours, crops and may flip an example. Beyond its edge pixels are ignored.
+
+    Args:
+        record: The example.
+        rng: Decides everything.
+        preprocessing: Gives the usual size, which `scale` multiplies, and the normalisation.
+        crop_size: The height and width of the result.
+        scale: The least and the greatest factor.
+        colour: How far brightness, contrast and saturation may change, as a share.
+        max_shift: How far a crop may reach over the edge when it need not.
+        flip: Whether half of the examples are mirrored.
+    """
+    factor = rng.uniform(*scale)
+    height, width = (max(round(factor * n), 1) for n in preprocessing.scaled_size(record.size))
+    image = in_channels(record.read_image(), len(preprocessing.mean))
+    image = image.resize((width, height), Image.Resampling[preprocessing.interpolation.upper()])
+    mask = Image.fromarray(record.read_classes().astype(np.int32))
+    classes = np.asarray(mask.resize((width, height), Image.Resampling.NEAREST))
+    for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhance(image).enhance(1 + rng.uniform(-colour, colour)) if colour else image
+
+    slack = np.subtract((height, width), crop_size)
+    for _ in range(_DRAWS):
+        corner = rng.integers(
+            np.minimum(slack, 0) - max_shift, np.maximum(slack, 0) + max_shift + 1
+        )
+        label = cut(classes, corner, crop_size, IGNORED)
+        counts = np.bincount(label[label != IGNORED], minlength=1)
+        if counts.max() < _DOMINANT_SHARE * counts.sum():
+            break
+    pixels = cut(normalised(np.asarray(image), preprocessing), corner, crop_size, 0)
+    step = -1 if flip and rng.random() < 0.5 else 1
+    return {"image": pixels[:, ::step], "label": label[:, ::step]}

@@ -1,0 +1,173 @@
+"""The splits of a segmentation set: the bundled scenes, ADE20K or any folder."""
+
+import dataclasses
+import functools
+import re
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+from tqdm.auto import tqdm
+
+from shiftjax.data import fashion_mnist
+from shiftjax.data.segmentation import folders, masks, scenes
+from shiftjax.errors import UsageError, unknown
+from shiftjax.images import opened, read_image, upright_size
+from shiftjax.ops.arrays import Pair
+
+BUNDLED = fashion_mnist.FashionMnistSmall.name
+ADE20K = "ade20k"
+
+_ADE_FOLDER, _ADE_CLASSES = "ADEChallengeData2016", "objectInfo150.txt"
+_SLICE = re.compile(r"(.+?)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
+
+T = TypeVar("T")
+
+
+class Record(NamedTuple):
+    """An example's height and width, and the means to read its image and its pixels' classes."""
+
+    size: Pair
+    read_image: Callable[[], Image.Image]
+    read_classes: Callable[[], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """One split, under the name that it was found by. `channels` is 1 if all images are grey."""
+
+    split: str
+    records: Sequence[Record]
+    class_names: tuple[str, ...]
+    channels: int
+
+
+class _Survey(NamedTuple):
+    size: Pair
+    is_grey: bool
+    labels: dict[int, int]
+
+
+def open_sources(
+    name: str, splits: Sequence[str], data_dir: str | None, labelling: masks.Labelling
+) -> list[Source]:
+    """Opens splits together, so that they agree on what the labels mean, and checks every mask."""
+    if name == BUNDLED:
+        _refuse_labelling(name, labelling)
+        return [_bundled(split) for split in splits]
+    root = _root(name, data_dir)
+    if name == ADE20K or root.name == _ADE_FOLDER or (root / _ADE_CLASSES).is_file():
+        _refuse_labelling("ADE20K", labelling)
+        names = _ade_class_names(root / _ADE_CLASSES)
+        labelling = masks.Labelling(names, num_classes=150, ignore_label=0, first_label=1)
+
+    found = [_sliced(split, functools.partial(folders.find_pairs, root)) for split in splits]
+    surveys = _survey_all([pair for _, pairs in found for pair in pairs], labelling)
+    reading = masks.interpret(labelling, {mask: x.labels for (_, mask), x in surveys.items()})
+    counts = " and ".join(f"{len(pairs)} {split}" for split, pairs in found)
+    print(f"Found {counts} images in {root}: {reading.summary}", file=sys.stderr, flush=True)
+
+    def record(image: Path, mask: Path) -> Record:
+        return Record(
+            surveys[image, mask].size,
+            lambda: read_image(image),
+            lambda: reading.to_classes(masks.read_mask(mask, labelling.colours)),
+        )
+
+    channels, sources = 1 if all(x.is_grey for x in surveys.values()) else 3, []
+    for split, pairs in found:
+        labels = np.array([label for pair in pairs for label in surveys[pair].labels])
+        if (reading.to_classes(labels) == masks.IGNORED).all():
+            raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
+        records = [record(*pair) for pair in pairs]
+        sources.append(Source(split, records, reading.class_names, channels))
+    return sources
+
+
+def _bundled(split: str) -> Source:
+    def find(name: str) -> tuple[str, list[Record]]:
+        if name not in scenes.COUNTS:
+            raise unknown("split", name, scenes.COUNTS)
+        compose = functools.partial(scenes.compose, *fashion_mnist.read_split(name))
+
+        def record(i: int) -> Record:
+            return Record((scenes.SIDE, scenes.SIDE), lambda: compose(i)[0], lambda: compose(i)[1])
+
+        return name, [record(i) for i in range(scenes.COUNTS[name])]
+
+    return Source(*_sliced(split, find), scenes.CLASS_NAMES, channels=1)
+
+
+def _refuse_labelling(name: str, labelling: masks.Labelling) -> None:
+    if labelling != masks.Labelling(num_classes=labelling.num_classes):
+        raise UsageError(
+            f"{name} has its own labels. Leave out data.class_names, data.ignore_label and "
+            "data.colours."
+        )
+
+
+def _root(name: str, data_dir: str | None) -> Path:
+    base = Path(data_dir or ".").expanduser()
+    if name == ADE20K:
+        places = [base / _ADE_FOLDER, base / ADE20K / _ADE_FOLDER, *([base] if data_dir else [])]
+        if root := next((path for path in places if (path / "annotations").is_dir()), None):
+            return root
+        raise UsageError(
+            f"Found no {_ADE_FOLDER} in {base.resolve()}. Unpack ADE20K's scene parsing benchmark, "
+            "and set data.data_dir to where it is."
+        )
+    if (root := base / Path(name).expanduser()).is_dir():
+        return root
+    raise UsageError(
+        f"{unknown('data set', name, [BUNDLED, ADE20K])} Nor is there a folder {root.resolve()}."
+    )
+
+
+def _ade_class_names(path: Path) -> list[str] | None:
+    """Reads the benchmark's table, whose rows start with a label and end with its name."""
+    if not path.is_file():
+        return None
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    rows = [row for line in lines if (row := line.split(maxsplit=4)) and row[0].isdecimal()]
+    if [(int(row[0]), len(row)) for row in rows] != [(label, 5) for label in range(1, 151)]:
+        raise UsageError(
+            f"{path} does not list the labels 1 to 150. Unpack it again, or remove it."
+        )
+    return [row[4].strip() for row in rows]
+
+
+def _sliced(split: str, find: Callable[[str], tuple[str, list[T]]]) -> tuple[str, list[T]]:
+    """Reads a split as TFDS writes them: `train`, `train[:90%]` or `train[-40:]`."""
+    name, *ends = _SLICE.fullmatch(split).groups()  # type: ignore[union-attr]
+    found, items = find(name)
+
+    def index(end: str) -> int:
+        return round(int(end[:-1]) * len(items) / 100) if end.endswith("%") else int(end)
+
+    start, stop = (index(end) if end else None for end in ends)
+    if not items[start:stop]:
+        raise UsageError(f"The split {split!r} is empty.")
+    return found + split.removeprefix(name), items[start:stop]
+
+
+def _survey_all(
+    pairs: folders.Pairs, labelling: masks.Labelling
+) -> dict[tuple[Path, Path], _Survey]:
+    def survey(pair: tuple[Path, Path]) -> _Survey:
+        with opened(pair[0]) as image:
+            size, is_grey = upright_size(image), Image.getmodebase(image.mode) == "L"
+        mask = masks.read_mask(pair[1], labelling.colours)
+        if mask.shape != size:
+            raise UsageError(
+                f"The mask {pair[1]} has the size {mask.shape[1]}×{mask.shape[0]}, but its image "
+                f"{pair[0]}, turned upright, has {size[1]}×{size[0]}."
+            )
+        return _Survey(size, is_grey, masks.count_labels(mask))
+
+    with ThreadPoolExecutor() as pool:
+        surveys = tqdm(pool.map(survey, pairs), "Checking masks", len(pairs), leave=False, delay=3)
+        return dict(zip(pairs, surveys, strict=True))

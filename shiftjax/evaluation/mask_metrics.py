@@ -1,0 +1,87 @@
+"""Accuracy and shift consistency of any segmenter."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from shiftjax.evaluation.metrics import draw_shifts
+from shiftjax.evaluation.tiling import Segmenter, each_logits
+from shiftjax.images import cut
+from shiftjax.ops.arrays import Pair
+
+
+class Accuracy(NamedTuple):
+    """Percentages. A class neither present nor predicted has no IoU, and no part in the mean."""
+
+    miou: float
+    pixel_accuracy: float
+    class_iou: list[float | None]
+
+
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, num_classes: int) -> np.ndarray:
+    """Counts pixels by true class, then by predicted class. A negative truth is ignored."""
+    counted = truth >= 0
+    cells = truth[counted].astype(np.int64) * num_classes + predicted[counted]
+    return np.bincount(cells, minlength=num_classes**2).reshape(num_classes, num_classes)
+
+
+def accuracy(confusion: np.ndarray) -> Accuracy:
+    """Reads the figures off the confusion matrix of a whole set."""
+    hits = np.diagonal(confusion)
+    unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+    ious = [
+        float(100 * x / union) if union else None for x, union in zip(hits, unions, strict=True)
+    ]
+    miou = np.mean([iou for iou in ious if iou is not None])
+    return Accuracy(float(miou), float(100 * hits.sum() / confusion.sum()), ious)
+
+
+def consistency(
+    segment: Segmenter,
+    images: Iterable[np.ndarray],
+    *,
+    size: Pair,
+    boundary: str,
+    max_shift: int,
+    seed: int,
+    batch_size: int,
+) -> float:
+    """The percentage of an image's pixels that two shifted views label alike, averaged over images.
+
+    Only pixels of the image that both views see are counted.
+
+    Args:
+        segment: From a batch of normalised images to logits.
+        images: Normalised images of any size. Each is viewed about its centre.
+        size: The height and width of a view.
+        boundary: `"circular"` rolls the central view, and gives mASCC. `"open"` moves the view over
+            the image, and gives mASSC.
+        max_shift: Shifts are drawn evenly from minus this to this, along each axis.
+        seed: With an example's index, it decides the shifts.
+        batch_size: The views in each call of `segment`.
+    """
+
+    def view(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        corner = np.subtract(x.shape[:2], size) // 2
+        if boundary == "open":
+            return cut(x, corner + shift, size)
+        return np.roll(cut(x, corner, size), -shift, axis=(0, 1))
+
+    def with_shifts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for index, image in enumerate(images):
+            yield image, draw_shifts(np.array([index]), max_shift=max_shift, seed=seed)[:, 0]
+
+    examples, ahead = itertools.tee(with_shifts())
+    views = (view(image, shift) for image, shifts in ahead for shift in shifts)
+    outputs, shares = each_logits(segment, views, batch_size), []
+    for image, shifts in examples:
+        # The pixels' numbers go through the same views, and tell which are which. Zero is outside.
+        numbers = 1 + np.arange(image.shape[0] * image.shape[1]).reshape(image.shape[:2])
+        labels = np.full((2, 1 + numbers.size), -1)
+        for found, shift in zip(labels, shifts, strict=True):
+            found[view(numbers, shift)] = np.argmax(next(outputs), axis=-1)
+        first, second = labels[:, 1:][:, (labels[:, 1:] >= 0).all(axis=0)]
+        shares += [np.mean(first == second)] if first.size else []
+    return 100 * float(np.mean(shares))

@@ -1,0 +1,68 @@
+"""The kinds of value that a config key may have."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Kind(NamedTuple):
+    expected: str
+    accepts: Callable[[Any], bool]
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, int | float) and not isinstance(x, bool) and math.isfinite(x)
+
+
+def _is_integer(x: Any) -> bool:
+    return _is_number(x) and isinstance(x, int)
+
+
+def optional(kind: Kind) -> Kind:
+    return Kind(f"{kind.expected}, or None", lambda x: x is None or kind.accepts(x))
+
+
+def per_channel(kind: Kind) -> Kind:
+    def accepts(x: Any) -> bool:
+        return all(map(kind.accepts, x if isinstance(x, tuple | list) else [x]))
+
+    return Kind(f"{kind.expected}, or one for each channel", accepts)
+
+
+def one_of(*names: str) -> Kind:
+    return Kind(" or ".join(map(repr, names)), lambda x: x in names)
+
+
+def _is_tuple(x: Any, accepts: Callable[[Any], bool], length: int | None = None) -> bool:
+    return isinstance(x, tuple) and length in (None, len(x)) and all(map(accepts, x))
+
+
+def _is_table(x: Any, accepts: Callable[[Any], bool]) -> bool:
+    return _is_tuple(x, accepts) and len(set(x)) == len(x) > 1
+
+
+def _is_colour(x: Any) -> bool:
+    return NATURAL.accepts(x) or _is_tuple(x, lambda y: NATURAL.accepts(y) and y < 256, 3)
+
+
+COUNT = Kind("a positive integer", lambda x: _is_integer(x) and x > 0)
+NATURAL = Kind("an integer from 0 to below 2**31", lambda x: _is_integer(x) and 0 <= x < 2**31)
+POSITIVE = Kind("a positive number", lambda x: _is_number(x) and x > 0)
+AMOUNT = Kind("a number of at least 0", lambda x: _is_number(x) and x >= 0)
+FRACTION = Kind("a number from 0 to below 1", lambda x: _is_number(x) and 0 <= x < 1)
+FLAG = Kind("True or False", lambda x: isinstance(x, bool))
+TEXT = Kind("text", lambda x: isinstance(x, str) and x != "")
+INTEGER = Kind("an integer", _is_integer)
+SIZE = Kind(
+    "a positive integer or a pair (height, width)",
+    lambda x: COUNT.accepts(x) or _is_tuple(x, COUNT.accepts, 2),
+)
+RANGE = Kind(
+    "a pair (least, greatest) of positive numbers",
+    lambda x: _is_tuple(x, POSITIVE.accepts, 2) and x[0] <= x[1],
+)
+NAMES = Kind("two or more different names", lambda x: _is_table(x, TEXT.accepts))
+COLOURS = Kind(
+    "two or more different colours, each (red, green, blue) or a grey level",
+    lambda x: _is_table(x, _is_colour),
+)

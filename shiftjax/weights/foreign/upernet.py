@@ -1,0 +1,80 @@
+"""UperNet on Swin, as transformers saves it."""
+
+import numpy as np
+
+from shiftjax.errors import UsageError
+from shiftjax.models.registry import SEGMENTER_SUFFIX, nearest_name
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.weights.description import Description, Metadata, Saved, Variables
+from shiftjax.weights.files import Files
+from shiftjax.weights.foreign import pytorch, transformers
+from shiftjax.weights.foreign.pytorch import KeyMap, require, under
+from shiftjax.weights.tensors import assemble
+
+_BLOCKS = {
+    "pooling/bins": "decode_head.psp_modules.{n}.1",
+    "pooling/fusion": "decode_head.bottleneck",
+    "lateral": "decode_head.lateral_convs.{n}",
+    "smoothing": "decode_head.fpn_convs.{n}",
+    "fusion": "decode_head.fpn_bottleneck",
+    "auxiliary": "auxiliary_head.convs.0",
+}
+_HEADS = {"head": "decode_head.classifier", "auxiliary_head": "auxiliary_head.classifier"}
+_KEYS: KeyMap = {
+    **under("backbone/", "backbone.", transformers.SWIN_KEYS),
+    "level_norm": "backbone.hidden_states_norms.stage{n_from_one}",
+    **{ours: f"{theirs}.conv" for ours, theirs in _BLOCKS.items()},
+    **{f"{ours}/norm": f"{theirs}.batch_norm" for ours, theirs in _BLOCKS.items()},
+    **_HEADS,
+}
+# The classifier's last norm, which newer releases save with the backbone and never apply.
+_UNAPPLIED = ("backbone.swin.layernorm.weight", "backbone.swin.layernorm.bias")
+_USUAL_PROCESSOR = {
+    "size": 512,
+    "image_mean": pytorch.IMAGENET_MEAN,
+    "image_std": pytorch.IMAGENET_STD,
+}
+
+
+def open_checkpoint(files: Files, config: transformers.Config) -> Saved:
+    backbone = config.get("backbone_config") or {}
+    if (family := backbone.get("model_type")) != "swin":
+        raise UsageError(f"Its backbone is {family}. From transformers, UperNet needs a Swin.")
+    stages = range(1, len(backbone["depths"]) + 1)
+    require(backbone, out_features=[f"stage{i}" for i in stages], out_indices=list(stages))
+    if has_auxiliary := config.get("use_auxiliary_head", True):
+        require(config, auxiliary_num_convs=1, auxiliary_concat_input=False)
+
+    class_names = transformers.class_names(config)
+    options = {
+        **transformers.swin_options(backbone),
+        "num_classes": len(class_names),
+        "decoder_width": config.get("hidden_size", 512),
+        "auxiliary_width": config.get("auxiliary_channels", 256) if has_auxiliary else None,
+        "bins": config.get("pool_scales", (1, 2, 3, 6)),
+        "stretch": True,
+    }
+    square = transformers.preprocessing(files, backbone, _USUAL_PROCESSOR)
+    preprocessing = DensePreprocessing(
+        image_size=square.image_size,
+        tile=square.shape[:2],
+        mean=square.mean,
+        std=square.std,
+        keep_aspect=square.keep_aspect,
+        interpolation=square.interpolation,
+    )
+    name = nearest_name("swin", options) + SEGMENTER_SUFFIX
+    description = Description.of(name, options, Metadata(class_names, preprocessing))
+
+    def read() -> Variables:
+        tensors = pytorch.read_weights(files)
+        tensors = {key: _as_ours(key, x) for key, x in tensors.items() if key not in _UNAPPLIED}
+        return assemble(tensors, pytorch.origins(description, _KEYS), files.location)
+
+    return Saved(description, read)
+
+
+def _as_ours(name: str, tensor: np.ndarray) -> np.ndarray:
+    """Our heads are dense layers, and theirs 1×1 convolutions."""
+    is_head = name.removesuffix(".weight") in _HEADS.values() and tensor.shape[2:] == (1, 1)
+    return tensor[:, :, 0, 0] if is_head else tensor
