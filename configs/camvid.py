@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
         *("sign", "fence", "car", "pedestrian", "bicyclist"),
     )
     config.data.ignore_label = 11
-    config.total_steps = 2000
+    config.total_steps = 3500
     config.batch_size = 4
     config.augment.crop_size = (180, 128)
     config.augment.scale = (1.0, 1.3)
