@@ -7,9 +7,14 @@ FOLDER is ADEChallengeData2016, or holds it. Two flags choose among the paper's 
 --config.model.name=a_swin_t_upernet, swin_t_upernet, a_swinv2_t_upernet or swinv2_t_upernet
 --config.model.boundary=circular or open
 
-Its backbones start from ImageNet weights: give such a source as model.name. The paper reports an
-mIoU of 43 to 46, and for the circular adaptive models an mASCC of 100. No run of this length has
-been made with shiftjax.
+Its backbones start from ImageNet weights. Give such a source as model.name, and then choose the
+adaptive model by flags, since a source brings its own options:
+
+--config.model.name=SOURCE --config.model.boundary=circular
+--config.model.adaptive=True --config.model.low_pass=True
+
+The paper reports an mIoU of 43 to 46, and for the circular adaptive models an mASCC of 100. No run
+of this length has been made with shiftjax.
 """
 
 from ml_collections import ConfigDict

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from shiftjax.errors import UsageError, one_line
 
@@ -28,12 +28,6 @@ def read_image(path: str | os.PathLike[str]) -> Image.Image:
     """Decodes a file to an upright image of 8 bits."""
     with opened(path) as image:
         return as_image(image)
-
-
-def upright_size(image: Image.Image) -> tuple[int, int]:
-    """The height and width that `as_image` will give."""
-    is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return image.size if is_on_its_side else (image.height, image.width)
 
 
 def as_image(image: Any) -> Image.Image:

@@ -10,7 +10,7 @@ import pytest
 
 from shiftjax import create_model, ops
 from shiftjax.models import mvitv2
-from tests import support
+from tests import promises, support
 
 DIVIDING, OTHER = (192, 224), (180, 240)
 SLOW = pytest.mark.slow
@@ -105,6 +105,12 @@ def test_logits_are_centred_on_their_own_pixels(name, size, options):
 def test_control_displaced_by_one_pixel(size, axis):
     displace = functools.partial(jnp.roll, shift=1, axis=axis)
     assert aligned_share("a_swin_micro_upernet", size, displace) < 0.01
+
+
+@SLOW
+def test_control_a_decoder_that_ignores_the_offsets(monkeypatch):
+    promises.ignore_offsets(monkeypatch, 2)
+    assert aligned_share("a_swin_micro_upernet", OTHER) < 0.01
 
 
 @SLOW

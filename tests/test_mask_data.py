@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from shiftjax.data.segmentation import augmentation, sources
-from shiftjax.data.segmentation.masks import IGNORED, Labelling
+from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import DensePreprocessing
 from tests.folders import COLOURS, blocks, save, write_folder
@@ -28,9 +28,9 @@ def refusal(root, **labelling):
     return line
 
 
-def with_palette(mask):
+def with_palette(mask, colours=COLOURS):
     image = Image.fromarray(mask)
-    image.putpalette(COLOURS.tobytes())
+    image.putpalette(colours.tobytes())
     return image
 
 
@@ -84,6 +84,44 @@ def test_255_beside_other_labels_is_ignored_aloud(tmp_path, capsys):
     assert "label 255 is ignored (25.0% of pixels)" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("ink", [0, 255])
+def test_mask_in_the_alpha_channel(tmp_path, ink):
+    def stencil(x):
+        return np.dstack([np.full_like(x, ink)] * 3 + [(x > 0) * np.uint8(255)])
+
+    expected = np.array(write_folder(tmp_path, encode=stencil)) > 0
+    save(stencil(np.zeros((24, 32), np.uint8)), tmp_path / "masks/val/00.png")
+    train, validation = opened(tmp_path)
+    np.testing.assert_array_equal(classes(train), expected)
+    assert not classes(validation)[0].any()
+
+
+@pytest.mark.parametrize(
+    ("levels", "odd_levels"),
+    [
+        pytest.param((0, 0, 255), (0, 1, 255), id="a stray value"),
+        pytest.param((0, 0, 255), (0, 0, 1), id="two conventions"),
+        pytest.param((0, 128, 255), (0, 128, 255), id="grey levels"),
+    ],
+)
+def test_white_that_looks_like_a_class_is_not_ignored_unasked(tmp_path, levels, odd_levels):
+    first, _ = write_folder(tmp_path, encode=lambda x: np.uint8(levels)[x])
+    save(np.uint8(odd_levels)[first], tmp_path / "masks/val/00.png")
+    assert "00.png has the label" in (line := refusal(tmp_path))
+    assert "so 255 would be ignored" in line
+    assert IGNORED in classes(opened(tmp_path, num_classes=129)[0])[0]
+
+
+def test_palettes_that_disagree(tmp_path):
+    first, _ = write_folder(tmp_path, encode=with_palette)
+    save(with_palette(2 - first, COLOURS[::-1]), path := tmp_path / "masks/val/00.png")
+    assert f"has the index 0 in the mask {path}, but 2 in" in refusal(tmp_path)
+    np.testing.assert_array_equal(classes(opened(tmp_path, colours=TABLE)[1])[0], first)
+    save(with_palette(first, COLOURS + 1), path)
+    with pytest.warns(UserWarning, match="has one colour in"):
+        np.testing.assert_array_equal(classes(opened(tmp_path)[1])[0], first)
+
+
 @pytest.mark.parametrize(
     ("mask", "labelling", "cause"),
     [
@@ -112,6 +150,7 @@ def test_other_mistakes_are_refused(tmp_path):
     write_folder(tmp_path, encode=np.zeros_like)
     assert "only the label 0" in refusal(tmp_path)
     assert "Every pixel" in refusal(tmp_path, ignore_label=0)
+    assert "at least 2 classes" in refusal(tmp_path, num_classes=1)
     assert "counts differ" in refusal(tmp_path, num_classes=3, class_names=("a", "b"))
     save(np.zeros((24, 32), np.uint8), tmp_path / "masks/val/00.jpg")
     assert "two masks" in refusal(tmp_path)
@@ -119,11 +158,42 @@ def test_other_mistakes_are_refused(tmp_path):
     assert "00.jpg is a JPEG" in refusal(tmp_path)
 
 
+def test_ignored_label_0_still_counts_as_a_class(tmp_path):
+    write_folder(tmp_path)
+    assert "count the ignored 0 as a class" in refusal(tmp_path, ignore_label=0, num_classes=2)
+
+
+def test_images_are_checked_too(tmp_path):
+    write_folder(tmp_path)
+    for path in tmp_path.glob("images/*/*.png"):
+        save(np.full((24, 32), 4095, np.uint16), path)
+    with pytest.warns(UserWarning, match="nearly black"):
+        opened(tmp_path)
+    path.write_bytes(path.read_bytes()[:-30])
+    assert f"Cannot read the image {path}" in refusal(tmp_path)
+    path.unlink()
+    with pytest.warns(UserWarning, match="nearly black"), pytest.warns(match="have no image"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits", "message"),
+    [
+        (("train2017", "val2017"), ("train", "test"), "Did you mean 'train2017'"),
+        (("north", "south"), ("north", "test"), "would share"),
+    ],
+)
+def test_splits_of_other_names_are_never_mixed(tmp_path, folders, splits, message):
+    write_folder(tmp_path, splits=folders)
+    assert message in refusal(tmp_path, splits=splits)
+    assert [len(source.records) for source in opened(tmp_path, folders)] == [2, 2]
+
+
 @pytest.mark.parametrize("layout", ["{kind}/{split}", "{split}/{kind}"])
 def test_splits_are_found_by_their_usual_names_and_sliced(tmp_path, layout):
-    expected = write_folder(tmp_path, [(24, 32)] * 4, layout=layout, splits=("training", "valid"))
+    expected = write_folder(tmp_path, [(24, 32)] * 4, layout=layout, splits=("training", "Valid"))
     train, held_out = opened(tmp_path, ("train[:75%]", "test[-1:]"))
-    assert (train.split, held_out.split) == ("training[:75%]", "valid[-1:]")
+    assert (train.split, held_out.split) == ("training[:75%]", "Valid[-1:]")
     np.testing.assert_array_equal(classes(train) + classes(held_out), expected)
 
 
@@ -134,12 +204,14 @@ def test_folder_without_splits_holds_out_every_tenth(tmp_path):
     np.testing.assert_array_equal(classes(train), expected[1:10] + expected[11:])
 
 
-def test_camera_files_and_clutter(tmp_path):
+@pytest.mark.parametrize("name", ["00.JPG", "00.tif"])
+def test_camera_files_and_clutter(tmp_path, name):
     expected = write_folder(tmp_path)
     folder, exif = tmp_path / "images/train", Image.Exif()
     (folder / "00.png").unlink()
     exif[ExifTags.Base.Orientation] = 6
-    save(np.rot90(COLOURS[expected[0]]), folder / "00.JPG", exif=exif, quality=100, subsampling=0)
+    options = {"quality": 100, "subsampling": 0} if "JPG" in name else {}
+    save(np.rot90(COLOURS[expected[0]]), folder / name, exif=exif, **options)
     (tmp_path / "masks/train/00.png").rename(tmp_path / "masks/train/00_mask.png")
     for clutter in ("._01.png", "Thumbs.db", ".DS_Store"):
         (folder / clutter).write_bytes(b"0")

@@ -14,6 +14,8 @@ from PIL import Image
 import shiftjax
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
+from shiftjax.preprocessing import Preprocessing
+from shiftjax.training import experiment as experiments
 from shiftjax.training.config import complete
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
@@ -21,6 +23,7 @@ from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.steps import TrainState, train_step
 from shiftjax.training.tasks import create_experiment
 from shiftjax.training.tasks.segmentation import cross_entropy
+from shiftjax.weights.description import Description, Metadata, Saved
 from tests import support
 from tests.checkpoints import write_checkpoint
 from tests.folders import blocks, save, write_folder
@@ -81,7 +84,8 @@ def test_whole_masks_move_with_images_of_one_name(run, tmp_path):
     save(image, tmp_path / "a/x.png")
     save(np.roll(image, (3, -1), axis=(0, 1)), tmp_path / "b/x.png")
     paths = [str(tmp_path / name / "x.png") for name in "ab"]
-    assert main(["predict", str(run), *paths, f"--output={tmp_path}", "--whole"]) == 0
+    flags = [f"--output={tmp_path}", "--whole", "--model.image_size=32"]
+    assert main(["predict", str(run), *paths, *flags]) == 0
     first, second = (np.asarray(Image.open(tmp_path / f"{x}_mask.png")) for x in ("x", "x-2"))
     assert len(np.unique(first)) == 3
     np.testing.assert_array_equal(np.roll(first, (3, -1), axis=(0, 1)), second)
@@ -151,6 +155,14 @@ def test_segmenter_as_a_source_keeps_all_but_its_heads(config_of, tmp_path):
     model, variables = shiftjax.load(source, task="classification", num_classes=7)
     assert jax.eval_shape(model.apply, variables, jnp.ones((1, 32, 32, 3))).shape == (1, 7)
     chex.assert_trees_all_equal(variables["params"]["stage_3"], before["backbone"]["stage_3"])
+
+
+def test_grey_source_warns_of_lost_colours(config_of, tmp_path, monkeypatch):
+    grey = Preprocessing(image_size=32, enlarge=True, mean=(0.0,), std=(1.0,))
+    description = Description.of("swin_micro", {"num_classes": 2}, Metadata(("a", "b"), grey))
+    monkeypatch.setattr(experiments, "open_saved", lambda _: Saved(description, dict))
+    with pytest.warns(UserWarning, match="colours are lost"):
+        create_experiment(config_of({"model.name": tmp_path}))
 
 
 def test_a_segmenter_s_name_is_enough_to_train_offline():

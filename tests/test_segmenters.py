@@ -46,6 +46,7 @@ def test_control_the_baseline_keeps_no_bits():
 
 @pytest.mark.parametrize("factor", support.first_quick([2, 4, 8]))
 def test_control_a_decoder_that_ignores_the_offsets(factor, monkeypatch):
+    # At other sizes every shift is centred onto one canvas, where only alignment shows this fault.
     promises.ignore_offsets(monkeypatch, factor)
     errors = promises.mask_errors(segmenter(anchor=False), support.noise(4, 48, 64, 3), SHIFTS)
     assert errors.min() > support.CLEAR_FAILURE
@@ -112,6 +113,7 @@ def test_only_statistics_of_a_lone_example_stay_as_they_were(batch):
     ("options", "message"),
     [
         ({"num_classes": None}, "A segmenter's num_classes"),
+        ({"whole_windows": 3}, "whole_windows must be"),
         ({"bins": 3}, "one entry for each size"),
         ({"decoder_widht": 3}, "Did you mean 'decoder_width'"),
     ],

@@ -27,7 +27,7 @@ def run(arguments: Sequence[str]) -> None:
     dense.add_argument("--output", metavar="DIR", help="where to write (default: predictions)")
     dense.add_argument("--overwrite", action="store_true", help="replace files that exist")
     dense.add_argument(
-        "--whole", action="store_true", help="use no tiles, and compile for each size of image"
+        "--whole", action="store_true", help="neither scale nor tile: compiles for each image size"
     )
     flags, options = parser.parse_with_options(arguments)
     check_integer("--top", flags.top)

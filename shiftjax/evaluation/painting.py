@@ -1,6 +1,7 @@
 """Segmenting image files, and saving a mask and an overlay of each."""
 
 import colorsys
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,12 +30,14 @@ def write_masks(
         paths: The images.
         folder: Where to write.
         count: How many classes to list, by `index`, `name` and `share` of the pixels.
-        whole: Whether each image runs at its own size, and not in tiles.
+        whole: Whether each image runs at its own size, neither scaled nor in tiles.
         overwrite: Whether files that exist may be replaced.
     """
     model, metadata = saved.description.model, saved.description.metadata
     preprocess, names = metadata.preprocessing, metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
+    if whole:
+        preprocess = dataclasses.replace(preprocess, image_size=None)
     for path in paths:  # only the headers, so that a wrong path is reported before any waiting
         with opened(path):
             pass

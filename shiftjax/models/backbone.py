@@ -1,5 +1,6 @@
 """What every family has in common: its options, its input, its pyramid and its head."""
 
+import dataclasses
 from collections.abc import Sequence
 from itertools import islice
 from typing import ClassVar, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax.errors import UsageError, check_fraction, check_integer, unknown
+from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
@@ -121,6 +122,9 @@ class Backbone(nn.Module, kw_only=True):
     def __post_init__(self) -> None:
         for name in ("patch", *self._counts):
             check_integer(name, getattr(self, name))
+        for field in dataclasses.fields(self):
+            if field.type is bool:
+                check_flag(field.name, getattr(self, field.name))
         check_fraction("drop_path", self.drop_path)
         if self.initializer not in _KERNEL_INITIALIZERS:
             raise unknown("initializer", self.initializer, _KERNEL_INITIALIZERS)

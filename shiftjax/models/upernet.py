@@ -60,7 +60,7 @@ class UperNet(nn.Module, kw_only=True):
         )
         logits, auxiliary_logits = classify("head", self._decode(levels, train)), None
         if self.auxiliary_width and (auxiliary or self.is_initializing()):
-            level = levels[-2:][0]
+            level = levels[max(len(levels) - 2, 0)]
             hidden = self._block("auxiliary", 3, self.auxiliary_width)(level.tokens, train)
             auxiliary_logits = classify("auxiliary_head", level.replace(tokens=hidden))
         return (logits, auxiliary_logits) if auxiliary else logits

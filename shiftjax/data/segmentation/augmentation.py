@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from shiftjax.data.segmentation.masks import IGNORED
+from shiftjax.data.segmentation.labels import IGNORED
 from shiftjax.data.segmentation.sources import Record
 from shiftjax.data.transforms import Example
 from shiftjax.images import cut
@@ -25,7 +25,7 @@ def augment(
     max_shift: int,
     flip: bool,
 ) -> Example:
-    """Scales, recolours, crops and may flip an example. Beyond its edge pixels are ignored.
+    """Scales, crops, recolours and may flip an example. Beyond its edge pixels are ignored.
 
     Args:
         record: The example.
@@ -38,23 +38,30 @@ def augment(
         flip: Whether half of the examples are mirrored.
     """
     factor = rng.uniform(*scale)
-    height, width = (max(round(factor * n), 1) for n in preprocessing.scaled_size(record.size))
-    image = in_channels(record.read_image(), len(preprocessing.mean))
-    image = image.resize((width, height), Image.Resampling[preprocessing.interpolation.upper()])
-    mask = Image.fromarray(record.read_classes().astype(np.int32))
-    classes = np.asarray(mask.resize((width, height), Image.Resampling.NEAREST))
-    for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhance(image).enhance(1 + rng.uniform(-colour, colour)) if colour else image
-
-    slack = np.subtract((height, width), crop_size)
+    size = np.maximum(np.round(factor * np.array(preprocessing.scaled_size(record.size))), 1)
+    classes, pixel = record.read_classes(), record.size / size
+    slack = size.astype(int) - crop_size
     for _ in range(_DRAWS):
         corner = rng.integers(
             np.minimum(slack, 0) - max_shift, np.maximum(slack, 0) + max_shift + 1
         )
-        label = cut(classes, corner, crop_size, IGNORED)
+        # Only the part inside the crop is scaled, since a photo may be a hundred times its size.
+        start = np.clip(corner, 0, size - 1).astype(int)
+        stop = np.clip(corner + crop_size, start + 1, size).astype(int)
+        centres = (((np.arange(start[i], stop[i]) + 0.5) * pixel[i]).astype(int) for i in range(2))
+        label = cut(classes[np.ix_(*centres)].astype(np.int32), corner - start, crop_size, IGNORED)
         counts = np.bincount(label[label != IGNORED], minlength=1)
         if counts.max() < _DOMINANT_SHARE * counts.sum():
             break
-    pixels = cut(normalised(np.asarray(image), preprocessing), corner, crop_size, 0)
+
+    (top, left), (bottom, right) = start * pixel, np.minimum(stop * pixel, record.size)
+    image = in_channels(record.read_image(), len(preprocessing.mean)).resize(
+        (stop - start)[::-1].tolist(),
+        Image.Resampling[preprocessing.interpolation.upper()],
+        box=(left, top, right, bottom),
+    )
+    for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhance(image).enhance(1 + rng.uniform(-colour, colour)) if colour else image
+    pixels = cut(normalised(np.asarray(image), preprocessing), corner - start, crop_size, 0)
     step = -1 if flip and rng.random() < 0.5 else 1
     return {"image": pixels[:, ::step], "label": label[:, ::step]}

@@ -2,6 +2,8 @@
 
 import collections
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +14,10 @@ Pairs = list[tuple[Path, Path]]
 _IMAGE_FOLDERS = ("images", "imgs", "img_dir")
 _MASK_FOLDERS = ("masks", "annotations", "labels", "ann_dir")
 _MASK_ENDINGS = ("", "_mask", "_label", "_seg", "_gt", "_L")
-_EXTENSIONS = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_EXTENSIONS = (
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm"),
+    *(".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
 _VALIDATION = ("val", "validation", "valid")
 # The folders that may stand for a split, best first.
 _STAND_INS = {
@@ -20,21 +25,24 @@ _STAND_INS = {
     **dict.fromkeys(_VALIDATION, _VALIDATION),
     "test": ("test", "testing", *_VALIDATION),
 }
+_LIKE_A_SPLIT = re.compile(r"(train|test|val)(ing|id|idation)?([^a-z].*)?", re.IGNORECASE)
 _HELD_OUT_EVERY = 10
 
 
 def find_pairs(root: Path, split: str) -> tuple[str, Pairs]:
     """Returns the name of the split that was found, and each of its images with its mask."""
     splits = _split_folders(root)
-    if not splits.keys() & {"train", "training", split} and (whole := _image_and_mask(root)):
+    has_splits = split in splits or any(map(_LIKE_A_SPLIT.fullmatch, splits))
+    if not has_splits and (whole := _image_and_mask(root)):
         return _part_of(_pairs(*whole), split, root)
     if not splits:
         raise UsageError(
             f"{root} needs the folders images and masks. They may each hold a folder for each "
             "split, or lie in one: images/train or train/images."
         )
-    for name in (split, *_STAND_INS.get(split, ())):
-        if name in splits:
+    spellings = {name.lower(): name for name in splits} | {name: name for name in splits}
+    for wanted in (split, *_STAND_INS.get(split, ())):
+        if name := spellings.get(wanted):
             return name, _pairs(*splits[name])
     raise UsageError(f"{root}: {unknown('split', split, splits)}")
 
@@ -88,6 +96,9 @@ def _pairs(images: Path, masks: Path) -> Pairs:
         pairs.append((image, found[0]))
     if not pairs:
         raise UsageError(f"{images} has no images. These are read: {' '.join(_EXTENSIONS)}.")
+    if unused := set().union(*by_stem.values()) - {mask for _, mask in pairs}:
+        message = f"{len(unused)} mask(s) have no image and are left out, such as {min(unused)}."
+        warnings.warn(message, stacklevel=2)
     return pairs
 
 

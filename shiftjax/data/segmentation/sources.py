@@ -2,21 +2,20 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
-from tqdm.auto import tqdm
 
 from shiftjax.data import fashion_mnist
-from shiftjax.data.segmentation import folders, masks, scenes
+from shiftjax.data.segmentation import folders, labels, masks, scenes, survey
 from shiftjax.errors import UsageError, unknown
-from shiftjax.images import opened, read_image, upright_size
+from shiftjax.images import read_image
 from shiftjax.ops.arrays import Pair
 
 BUNDLED = fashion_mnist.FashionMnistSmall.name
@@ -46,14 +45,8 @@ class Source:
     channels: int
 
 
-class _Survey(NamedTuple):
-    size: Pair
-    is_grey: bool
-    labels: dict[int, int]
-
-
 def open_sources(
-    name: str, splits: Sequence[str], data_dir: str | None, labelling: masks.Labelling
+    name: str, splits: Sequence[str], data_dir: str | None, labelling: labels.Labelling
 ) -> list[Source]:
     """Opens splits together, so that they agree on what the labels mean, and checks every mask."""
     if name == BUNDLED:
@@ -63,11 +56,12 @@ def open_sources(
     if name == ADE20K or root.name == _ADE_FOLDER or (root / _ADE_CLASSES).is_file():
         _refuse_labelling("ADE20K", labelling)
         names = _ade_class_names(root / _ADE_CLASSES)
-        labelling = masks.Labelling(names, num_classes=150, ignore_label=0, first_label=1)
+        labelling = labels.Labelling(names, num_classes=150, ignore_label=0, first_label=1)
 
     found = [_sliced(split, functools.partial(folders.find_pairs, root)) for split in splits]
-    surveys = _survey_all([pair for _, pairs in found for pair in pairs], labelling)
-    reading = masks.interpret(labelling, {mask: x.labels for (_, mask), x in surveys.items()})
+    _check_apart(found)
+    surveys = survey.survey([pair for _, pairs in found for pair in pairs], labelling.colours)
+    reading = labels.interpret(labelling, {mask: x.labels for (_, mask), x in surveys.items()})
     counts = " and ".join(f"{len(pairs)} {split}" for split, pairs in found)
     print(f"Found {counts} images in {root}: {reading.summary}", file=sys.stderr, flush=True)
 
@@ -75,17 +69,27 @@ def open_sources(
         return Record(
             surveys[image, mask].size,
             lambda: read_image(image),
-            lambda: reading.to_classes(masks.read_mask(mask, labelling.colours)),
+            lambda: reading.to_classes(masks.read_mask(mask, labelling.colours).labels),
         )
 
     channels, sources = 1 if all(x.is_grey for x in surveys.values()) else 3, []
     for split, pairs in found:
-        labels = np.array([label for pair in pairs for label in surveys[pair].labels])
-        if (reading.to_classes(labels) == masks.IGNORED).all():
+        occurring = np.array([label for pair in pairs for label in surveys[pair].labels])
+        if (reading.to_classes(occurring) == labels.IGNORED).all():
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [record(*pair) for pair in pairs]
         sources.append(Source(split, records, reading.class_names, channels))
     return sources
+
+
+def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
+    """Raises if two splits share an image, unless they were asked for by one name."""
+    for (first, pairs), (second, others) in itertools.combinations(found, 2):
+        if first.split("[")[0] != second.split("[")[0] and (shared := set(pairs) & set(others)):
+            raise UsageError(
+                f"The splits {first!r} and {second!r} would share {min(shared)[0]}. Name a folder "
+                "in both data.train_split and data.eval_split."
+            )
 
 
 def _bundled(split: str) -> Source:
@@ -102,8 +106,8 @@ def _bundled(split: str) -> Source:
     return Source(*_sliced(split, find), scenes.CLASS_NAMES, channels=1)
 
 
-def _refuse_labelling(name: str, labelling: masks.Labelling) -> None:
-    if labelling != masks.Labelling(num_classes=labelling.num_classes):
+def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
+    if labelling != labels.Labelling(num_classes=labelling.num_classes):
         raise UsageError(
             f"{name} has its own labels. Leave out data.class_names, data.ignore_label and "
             "data.colours."
@@ -152,22 +156,3 @@ def _sliced(split: str, find: Callable[[str], tuple[str, list[T]]]) -> tuple[str
     if not items[start:stop]:
         raise UsageError(f"The split {split!r} is empty.")
     return found + split.removeprefix(name), items[start:stop]
-
-
-def _survey_all(
-    pairs: folders.Pairs, labelling: masks.Labelling
-) -> dict[tuple[Path, Path], _Survey]:
-    def survey(pair: tuple[Path, Path]) -> _Survey:
-        with opened(pair[0]) as image:
-            size, is_grey = upright_size(image), Image.getmodebase(image.mode) == "L"
-        mask = masks.read_mask(pair[1], labelling.colours)
-        if mask.shape != size:
-            raise UsageError(
-                f"The mask {pair[1]} has the size {mask.shape[1]}×{mask.shape[0]}, but its image "
-                f"{pair[0]}, turned upright, has {size[1]}×{size[0]}."
-            )
-        return _Survey(size, is_grey, masks.count_labels(mask))
-
-    with ThreadPoolExecutor() as pool:
-        surveys = tqdm(pool.map(survey, pairs), "Checking masks", len(pairs), leave=False, delay=3)
-        return dict(zip(pairs, surveys, strict=True))

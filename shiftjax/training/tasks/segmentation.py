@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +15,8 @@ import optax
 from ml_collections import ConfigDict
 
 from shiftjax.data import loader
-from shiftjax.data.segmentation import augmentation, masks, sources
+from shiftjax.data.segmentation import augmentation, sources
+from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import mask_metrics, tiling
 from shiftjax.ops.arrays import Pair, as_pair
@@ -31,16 +33,19 @@ class Segmentation(Experiment):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         data = config.data
-        labelling = masks.Labelling(
+        labelling = Labelling(
             data.class_names, config.model.get("num_classes"), data.ignore_label, data.colours
         )
         self.train_source, self.eval_source = sources.open_sources(
             data.name, (data.train_split, data.eval_split), data.data_dir, labelling
         )
         class_names, channels = self.train_source.class_names, self.train_source.channels
+        # The tile depends on the scaling, so it is settled afterwards.
         usual = self._open_source(class_names) or DensePreprocessing(
             image_size=None, tile=(1, 1), **self._usual_colours(channels)
         )
+        if len(usual.mean) < channels:
+            warnings.warn(f"{config.model.name} is grey, so the colours are lost.", stacklevel=2)
         scaling = dataclasses.replace(self._with_settings(usual), keep_aspect=True)
         self.crop_size, tile = self._crop_and_tile(scaling)
         self.preprocessing: DensePreprocessing = dataclasses.replace(scaling, tile=tile)
@@ -145,4 +150,5 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 def _mean_over_labelled(values: jax.Array, labels: jax.Array) -> jax.Array:
-    return jnp.sum(values) / jnp.maximum(jnp.sum(labels != masks.IGNORED), 1)
+    labelled = labels != IGNORED
+    return jnp.sum(values, where=labelled) / jnp.maximum(jnp.sum(labelled), 1)
