@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.model.name = "a_swin_micro"
     config.data.name = "fashion_mnist_small"
-    config.total_steps = 1400
+    config.total_steps = 1200
     config.batch_size = 64
     config.optimizer.learning_rate = 2e-3
     config.augment.max_shift = 3

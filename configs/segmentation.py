@@ -3,7 +3,7 @@
 shiftjax train --config=segmentation --workdir=runs/scenes
 shiftjax train --config=segmentation --workdir=runs/mine --config.data.name=FOLDER
 
-On the scenes expect an mIoU near 50 and mASCC 100, after about three minutes on two CPU cores.
+On the scenes expect an mIoU near 30 and mASCC 100, after about three minutes on two CPU cores.
 """
 
 from ml_collections import ConfigDict
