@@ -100,7 +100,8 @@ def test_segmenter_without_the_anchor(name, size):
     width = 512 if name == "a_swin_t" else 32
     model = create_model(f"{name}_upernet", num_classes=4, decoder_width=width, anchor=False)
     images = support.noise(1 if size == (512, 512) else 4, *size, 3)
-    assert promises.mask_errors(model, images, SHIFTS).max() < support.TOLERANCE
+    # Large maps have narrow wins, and these are held to the promise too.
+    assert promises.mask_errors(model, images, SHIFTS, rounding=1e-6).max() < support.TOLERANCE
 
 
 @pytest.mark.parametrize("name", SIDES)
@@ -117,5 +118,5 @@ def test_segmenter_keeps_every_bit_with_the_anchor(name, size, dtype):
 def test_control_a_decoder_that_ignores_the_offsets(size, monkeypatch):
     promises.ignore_offsets(monkeypatch, 2)
     model = create_model("a_swin_t_upernet", num_classes=4, decoder_width=32, anchor=False)
-    errors = promises.mask_errors(model, support.noise(1, *size, 3), SHIFTS)
+    errors = promises.mask_errors(model, support.noise(1, *size, 3), SHIFTS, rounding=1e-6)
     assert errors.min() > support.CLEAR_FAILURE
