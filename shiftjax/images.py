@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or one_line(error)
         raise UsageError(f"Cannot read the image {path}: {cause.rstrip('.')}.") from None
+
+
+def check_headers(paths: Iterable[str]) -> None:
+    """Opens each image without decoding it, so that a wrong path is reported before any waiting."""
+    for path in paths:
+        with opened(path):
+            pass
 
 
 def read_image(path: str | os.PathLike[str]) -> Image.Image:

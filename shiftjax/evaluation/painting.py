@@ -13,7 +13,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import tiling
-from shiftjax.images import opened, read_image
+from shiftjax.images import check_headers, read_image
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Saved
 
@@ -38,9 +38,7 @@ def write_masks(
     assert isinstance(preprocess, DensePreprocessing)
     if whole:
         preprocess = dataclasses.replace(preprocess, image_size=None)
-    for path in paths:  # only the headers, so that a wrong path is reported before any waiting
-        with opened(path):
-            pass
+    check_headers(paths)
     outputs = _output_paths(paths, folder, overwrite)
 
     segment = functools.partial(jax.jit(model.apply), jax.device_put(saved.read()))

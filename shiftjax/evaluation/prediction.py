@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.images import opened
+from shiftjax.images import check_headers, opened
 from shiftjax.weights.description import Saved
 
 _BATCH_SIZE = 8
@@ -22,9 +22,7 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
         raise UsageError("This model has no head, so it has no classes to predict.")
     if metadata.problem not in _PROBABILITIES:
         raise UsageError(f"This model is for {metadata.problem}, so it has no classes to predict.")
-    for path in paths:  # only the headers, so that a wrong path is reported before any waiting
-        with opened(path):
-            pass
+    check_headers(paths)
 
     variables = jax.device_put(saved.read())
     probabilities = _PROBABILITIES[metadata.problem]

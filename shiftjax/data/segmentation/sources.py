@@ -14,11 +14,11 @@ from PIL import Image
 
 from shiftjax.data import fashion_mnist
 from shiftjax.data.segmentation import folders, labels, masks, scenes, survey
+from shiftjax.data.sources import BUNDLED
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
 from shiftjax.ops.arrays import Pair
 
-BUNDLED = fashion_mnist.FashionMnistSmall.name
 ADE20K = "ade20k"
 
 _ADE_FOLDER, _ADE_CLASSES = "ADEChallengeData2016", "objectInfo150.txt"
