@@ -20,33 +20,50 @@ from shiftjax.weights.description import TASKS, task_of
 _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "task": (None, kinds.optional(kinds.one_of(*TASKS))),
     "seed": (0, kinds.NATURAL),
-    "total_steps": (1000, kinds.COUNT),
+    "total_steps": (1000, kinds.optional(kinds.COUNT)),
+    "total_epochs": (None, kinds.optional(kinds.POSITIVE)),
     "batch_size": (64, kinds.COUNT),
+    "microbatches": (1, kinds.COUNT),
+    "fsdp": (1, kinds.COUNT),
     "log_every": (20, kinds.COUNT),
     "eval_every": (0, kinds.NATURAL),
     "checkpoint_every": (500, kinds.COUNT),
+    "keep_checkpoints": (3, kinds.COUNT),
+    "profile_steps": (None, kinds.optional(kinds.STEPS)),
+    "compilation_cache": (None, kinds.optional(kinds.TEXT)),
     "model.name": ("a_swin_micro", kinds.TEXT),
     "data.name": ("fashion_mnist_small", kinds.TEXT),
     "data.data_dir": (None, kinds.optional(kinds.TEXT)),
     "data.train_split": ("train", kinds.TEXT),
     "data.eval_split": ("test", kinds.TEXT),
+    "data.validation_split": (None, kinds.optional(kinds.TEXT)),
+    "data.workers": (0, kinds.NATURAL),
     "data.image_size": (None, kinds.optional(kinds.COUNT)),
     "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
     "augment.max_shift": (3, kinds.NATURAL),
     "augment.flip": (True, kinds.FLAG),
     "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
+    "optimizer.final_learning_rate": (0.0, kinds.AMOUNT),
     "optimizer.warmup_fraction": (0.1, kinds.FRACTION),
     "optimizer.schedule": ("cosine", kinds.one_of("cosine", "polynomial")),
     "optimizer.power": (1.0, kinds.POSITIVE),
     "optimizer.weight_decay": (0.05, kinds.AMOUNT),
     "optimizer.clip_norm": (1.0, kinds.optional(kinds.POSITIVE)),
+    "optimizer.ema_decay": (None, kinds.optional(kinds.FRACTION)),
     "evaluation.max_shift": (3, kinds.COUNT),
 }
 _TASK_KEYS: dict[str, dict[str, tuple[Any, kinds.Kind]]] = {
     "classification": {
+        "label_smoothing": (0.0, kinds.FRACTION),
+        "data.skip_unreadable": (False, kinds.FLAG),
         "data.enlarge": (None, kinds.optional(kinds.FLAG)),
         "data.crop_fraction": (None, kinds.optional(kinds.POSITIVE)),
+        "augment.crop_area": (None, kinds.optional(kinds.SHARES)),
+        "augment.rand_augment": (None, kinds.optional(kinds.up_to(10))),
+        "augment.mixup": (0.0, kinds.AMOUNT),
+        "augment.cutmix": (0.0, kinds.AMOUNT),
+        "augment.erase": (0.0, kinds.up_to(1)),
     },
     "segmentation": {
         "auxiliary_weight": (0.4, kinds.AMOUNT),
@@ -96,7 +113,24 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     if not is_source(name):
         create_model(**completed.model)
     _check_task(values)
+    _check_together(completed)
     return completed
+
+
+def _check_together(config: ConfigDict) -> None:
+    """Raises if two keys contradict each other."""
+    if config.total_epochs and config.total_steps not in (None, _KEYS["total_steps"][0]):
+        raise UsageError(
+            "config.total_steps and config.total_epochs are both set. Set one to None."
+        )
+    if not (config.total_epochs or config.total_steps):
+        raise UsageError("Set config.total_steps or config.total_epochs.")
+    if config.optimizer.final_learning_rate > config.optimizer.learning_rate:
+        raise UsageError(
+            "config.optimizer.final_learning_rate is above the learning_rate. Lower it."
+        )
+    if config.data.validation_split and not config.eval_every:
+        raise UsageError("config.data.validation_split needs an interval. Set config.eval_every.")
 
 
 def _check_task(values: Mapping[str, Any]) -> None:

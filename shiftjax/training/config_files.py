@@ -1,6 +1,8 @@
 """Finding and running config files."""
 
 import functools
+import inspect
+import itertools
 import operator
 import runpy
 import traceback
@@ -24,11 +26,23 @@ def named_configs() -> dict[str, Path]:
 
 
 def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Returns the checked config of a file or a name, with some dotted keys overridden."""
-    path = _find(spec)
+    """Returns the checked config of a file or a name, with some dotted keys overridden.
+
+    A `get_config` with a parameter such as `model_name` is given the override of `model.name`, so
+    that one file can choose the recipe that goes with it.
+    """
+    path, overrides = _find(spec), dict(overrides or {})
+    for length, other in itertools.permutations(("total_steps", "total_epochs")):
+        if overrides.get(length) is not None:
+            overrides.setdefault(other, None)
     try:
-        config = runpy.run_path(str(path))["get_config"]()
+        get_config = runpy.run_path(str(path))["get_config"]
+        arguments = {key.replace(".", "_"): value for key, value in overrides.items()}
+        wanted = arguments.keys() & inspect.signature(get_config).parameters
+        config = get_config(**{name: arguments[name] for name in wanted})
         values = flatten(config)
+    except UsageError:
+        raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
@@ -37,14 +51,14 @@ def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None)
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise UsageError(f"{path}{''.join(lines[-1:])}: {cause}") from error
 
-    for key, value in (overrides or {}).items():
+    for key, value in overrides.items():
         if isinstance(config, ConfigDict) and key in values:
             # Set in place, so that values which the file derived from this one follow it.
             *sections, name = key.split(".")
             section = functools.reduce(operator.getitem, sections, config)
             with section.ignore_type():
                 section[name] = value
-    return complete({**flatten(config), **(overrides or {})})
+    return complete({**flatten(config), **overrides})
 
 
 def _find(spec: str) -> Path:

@@ -33,6 +33,10 @@ def one_of(*names: str) -> Kind:
     return Kind(" or ".join(map(repr, names)), lambda x: x in names)
 
 
+def up_to(limit: float) -> Kind:
+    return Kind(f"a number from 0 to {limit}", lambda x: _is_number(x) and 0 <= x <= limit)
+
+
 def _is_tuple(x: Any, accepts: Callable[[Any], bool], length: int | None = None) -> bool:
     return isinstance(x, tuple) and length in (None, len(x)) and all(map(accepts, x))
 
@@ -60,6 +64,13 @@ SIZE = Kind(
 RANGE = Kind(
     "a pair (least, greatest) of positive numbers",
     lambda x: _is_tuple(x, POSITIVE.accepts, 2) and x[0] <= x[1],
+)
+SHARES = Kind(
+    "a pair (least, greatest) of shares above 0 and up to 1",
+    lambda x: RANGE.accepts(x) and x[1] <= 1,
+)
+STEPS = Kind(
+    "a pair (first, last) of steps", lambda x: _is_tuple(x, COUNT.accepts, 2) and x[0] <= x[1]
 )
 NAMES = Kind("two or more different names", lambda x: _is_table(x, TEXT.accepts))
 COLOURS = Kind(
