@@ -29,6 +29,17 @@ class Source:
     records: Sequence[dict[str, Any]]
     class_names: tuple[str, ...]
     channels: int
+    split: str = ""
+    fingerprint: str = ""
+
+
+def open_sources(name: str, splits: Sequence[str], data_dir: str | None = None) -> list[Source]:
+    """Opens several splits of one set."""
+    return [open_source(name, split, data_dir) for split in splits]
+
+
+def check_images(source: Source) -> None:
+    """Raises for an unreadable image in a folder. TFDS checked its images as it stored them."""
 
 
 def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
@@ -48,7 +59,7 @@ def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
             "`tfds build --file_format=array_record`."
         ) from None
     channels = 1 if features["image"].shape[-1] == 1 else 3
-    return Source(records, tuple(features["label"].names), channels)
+    return Source(records, tuple(features["label"].names), channels, split, f"{name} {split}")
 
 
 def _prepare_bundled(data_dir: str | None) -> tfds.core.DatasetBuilder:

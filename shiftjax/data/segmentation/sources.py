@@ -43,6 +43,7 @@ class Source:
     records: Sequence[Record]
     class_names: tuple[str, ...]
     channels: int
+    fingerprint: str = ""
 
 
 def open_sources(
