@@ -1,11 +1,13 @@
 """What every family has in common: its options, its input, its pyramid and its head."""
 
 import dataclasses
+import inspect
 from collections.abc import Sequence
 from itertools import islice
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -16,10 +18,12 @@ from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
-from shiftjax.ops.arrays import Map, Offset, extent
+from shiftjax.ops.arrays import Map, Offset, Pair, extent
 
 # The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.
 _KERNEL_INITIALIZERS = {"published": weight_init, "quick": fan_in_init}
+
+_Block = TypeVar("_Block", bound=nn.Module)
 
 
 class Encoding(NamedTuple):
@@ -48,6 +52,7 @@ class Backbone(nn.Module, kw_only=True):
         num_classes: The number of logits, or None for pooled features.
         policy: How the grids are laid.
         dtype: The dtype of the computation and the output. Parameters stay in float32.
+        remat: Whether the backward pass computes each block again, to save memory.
     """
 
     depths: Sequence[int]
@@ -58,6 +63,7 @@ class Backbone(nn.Module, kw_only=True):
     num_classes: int | None = 1000
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
+    remat: bool = False
 
     # The switches that make this family adaptive.
     switches: ClassVar[tuple[str, ...]] = MODULES
@@ -109,6 +115,15 @@ class Backbone(nn.Module, kw_only=True):
     def _encode(self, level: Level, train: bool) -> Encoding:
         raise NotImplementedError
 
+    @nn.nowrap
+    def _with_remat(self, block: type[_Block]) -> type[_Block]:
+        """The family's block, rematerialized if this model asks for it."""
+        if not self.remat:
+            return block
+        arguments = inspect.signature(block.__call__).parameters.values()
+        static = tuple(i for i, x in enumerate(arguments) if x.annotation in (bool, Pair))
+        return nn.remat(block, static_argnums=static, policy=_is_choice)
+
     @property
     def _kernel_init(self) -> Initializer:
         return _KERNEL_INITIALIZERS[self.initializer]
@@ -146,3 +161,8 @@ class Backbone(nn.Module, kw_only=True):
             )
         for value in values:
             check_integer(f"Each of {name}", value)
+
+
+def _is_choice(primitive: Any, *_: Any, **__: Any) -> bool:
+    """Offsets are kept. Scores computed again may round otherwise, and pick another grid."""
+    return primitive is jax.lax.argmax_p

@@ -91,7 +91,7 @@ class CvT(Backbone, kw_only=True):
 
     def _block(self, num_heads: int, drop_path: float) -> Block:
         attention = ConvAttention(num_heads, 2, self.policy, self.dtype, self._kernel_init)
-        return Block(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
     @property
     def _drop_paths(self) -> list[list[float]]:

@@ -110,7 +110,7 @@ class MViTv2(Backbone, kw_only=True):
             dtype=self.dtype,
             kernel_init=self._kernel_init,
         )
-        return Block(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
 
 mvitv2_micro = functools.partial(

@@ -109,7 +109,7 @@ class Swin(Backbone, kw_only=True):
             # Attention that starts out positional learns sooner.
             table_init=nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init,
         )
-        return Block(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
     def _merging(self, width: int) -> PatchMerging:
         return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init)

@@ -54,7 +54,7 @@ class SwinV2(swin.Swin, kw_only=True):
             pretrained_window=self.pretrained_windows[stage] if self.pretrained_windows else None,
             mask_penalty=self.mask_penalty,
         )
-        return Block(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
     def _merging(self, width: int) -> PatchMerging:
         return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init, post_norm=True)

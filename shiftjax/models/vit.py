@@ -71,8 +71,9 @@ class ViT(Backbone, kw_only=True):
         self.class_token = self.param("class_token", weight_init, (self.width,), jnp.float32)
         shape = (1 + math.ceil(self.image_size / self.patch) ** 2, self.width)
         self.embedding = self.param("position_embedding", weight_init, shape, jnp.float32)
+        block = self._with_remat(Block)
         self.block = [
-            Block(self.num_heads[0], Mlp(self.dtype, self._kernel_init), rate, self.epsilon)
+            block(self.num_heads[0], Mlp(self.dtype, self._kernel_init), rate, self.epsilon)
             for rate in self._drop_paths[0]
         ]
         self.norm = nn.LayerNorm(self.epsilon, dtype=self.dtype)
