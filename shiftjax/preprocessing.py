@@ -59,21 +59,48 @@ class Preprocessing:
         """The height, width and channels of the result."""
         return self.image_size, self.image_size, len(self.mean)
 
-    def __call__(self, image: Any) -> np.ndarray:
-        """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`."""
-        image, side = in_channels(image, len(self.mean)), self.image_size
-        if self.enlarge or max(image.size) > side:
-            image = self._scaled_and_cropped(image)
+    @property
+    def decode_side(self) -> int:
+        """The short side below which a JPEG should not be reduced while it is decoded.
 
-        pixels = normalised(np.asarray(image), self)
-        top, left = (side - image.height) // 2, (side - image.width) // 2
-        canvas = np.zeros(self.shape, np.float32)
-        canvas[top : top + image.height, left : left + image.width] = pixels
-        return canvas
+        That reduction is a crude filter, so the last factor of two is left to `interpolation`.
+        """
+        return 2 * max(self._short_side, self.image_size)
 
-    def _scaled_and_cropped(self, image: Image.Image) -> Image.Image:
+    @property
+    def background(self) -> tuple[int, ...]:
+        """The mean as a colour of 8 bits."""
+        return tuple(min(max(round(255 * mean), 0), 255) for mean in self.mean)
+
+    def __call__(self, image: Any, margin: int = 0) -> np.ndarray:
+        """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`.
+
+        A `margin` adds that many pixels on each side of the same result. They show what the crop
+        left out, and the background beyond the image's edges.
+        """
+        check_integer("margin", margin, minimum=0)
+        image, (top, left) = self._scaled(image)
+        return self._square(image, top - margin, left - margin, self.image_size + 2 * margin)
+
+    def fitted(self, image: Any) -> Image.Image:
+        """The first half of a call: scales and crops."""
+        image, (top, left) = self._scaled(image)
+        return _overlap(image, top, left, self.image_size)
+
+    def centred(self, fitted: Image.Image) -> np.ndarray:
+        """The second half of a call: normalises, and pads with the background."""
+        return self._square(fitted, *self._corner_around(fitted), self.image_size)
+
+    @property
+    def _short_side(self) -> int:
         # The small term undoes the rounding of a fraction such as 224 / 232.
-        short = int(self.image_size / self.crop_fraction + 1e-9)
+        return int(self.image_size / self.crop_fraction + 1e-9)
+
+    def _scaled(self, image: Any) -> tuple[Image.Image, tuple[int, int]]:
+        """Returns the scaled image, and the row and column in it at which the result starts."""
+        image, short = in_channels(image, len(self.mean)), self._short_side
+        if not self.enlarge and max(image.size) <= self.image_size:
+            return image, self._corner_around(image)
         width, height = (
             short * length // min(image.size) if self.keep_aspect else short
             for length in image.size
@@ -81,7 +108,23 @@ class Preprocessing:
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         side = min(self.image_size, short)
         left, top = (_ROUNDINGS[self.crop_rounding]((n - side) / 2) for n in (width, height))
-        return image.crop((left, top, left + side, top + side))
+        if side == self.image_size:
+            return image, (top, left)
+        image = _overlap(image, top, left, side)
+        return image, self._corner_around(image)
+
+    def _corner_around(self, image: Image.Image) -> tuple[int, int]:
+        top, left = ((self.image_size - n) // 2 for n in (image.height, image.width))
+        return -top, -left
+
+    def _square(self, image: Image.Image, top: int, left: int, side: int) -> np.ndarray:
+        pixels = normalised(np.asarray(_overlap(image, top, left, side)), self)
+        if pixels.shape[:2] == (side, side):
+            return pixels
+        top, left = max(-top, 0), max(-left, 0)
+        canvas = np.zeros((side, side, len(self.mean)), np.float32)
+        canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+        return canvas
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,6 +185,13 @@ def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing)
     """Takes pixels from 0 to 255 to a model's scale."""
     pixels = np.atleast_3d(pixels.astype(np.float32)) / 255
     return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
+
+
+def _overlap(image: Image.Image, top: int, left: int, side: int) -> Image.Image:
+    """The part of an image that lies within a square."""
+    right, bottom = min(left + side, image.width), min(top + side, image.height)
+    box = max(left, 0), max(top, 0), right, bottom
+    return image if box == (0, 0, *image.size) else image.crop(box)
 
 
 def _check_colours(settings: Preprocessing | DensePreprocessing) -> None:
