@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.images import check_headers, opened
+from shiftjax.images import check_headers, read_image
+from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Saved
 
 _BATCH_SIZE = 8
@@ -22,6 +23,8 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
         raise UsageError("This model has no head, so it has no classes to predict.")
     if metadata.problem not in _PROBABILITIES:
         raise UsageError(f"This model is for {metadata.problem}, so it has no classes to predict.")
+    preprocess = metadata.preprocessing
+    assert isinstance(preprocess, Preprocessing)
     check_headers(paths)
 
     variables = jax.device_put(saved.read())
@@ -31,10 +34,9 @@ def top_classes(saved: Saved, paths: Sequence[str], count: int) -> Iterator[dict
     for start in range(0, len(paths), batch_size):
         group = paths[start : start + batch_size]
         # The last batch keeps its shape, and so needs no second compilation.
-        images = np.zeros((batch_size, *metadata.preprocessing.shape), np.float32)
+        images = np.zeros((batch_size, *preprocess.shape), np.float32)
         for i, path in enumerate(group):
-            with opened(path) as image:
-                images[i] = metadata.preprocessing(image)
+            images[i] = preprocess(read_image(path, at_least=preprocess.decode_side))
         for path, shares in zip(group, np.asarray(classify(variables, images)), strict=False):
             if not np.isfinite(shares).all():
                 raise UsageError(f"The logits for {path} are not finite. Check the weights.")

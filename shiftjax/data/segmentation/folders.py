@@ -1,12 +1,12 @@
 """Finding the images of a folder, and the mask of each."""
 
 import collections
-import os
-import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
+from shiftjax.data import files
+from shiftjax.data.records import composed
+from shiftjax.data.splits import HELD_OUT_EVERY, LIKE_A_SPLIT, STAND_INS, stand_in
 from shiftjax.errors import UsageError, unknown
 
 Pairs = list[tuple[Path, Path]]
@@ -14,25 +14,12 @@ Pairs = list[tuple[Path, Path]]
 _IMAGE_FOLDERS = ("images", "imgs", "img_dir")
 _MASK_FOLDERS = ("masks", "annotations", "labels", "ann_dir")
 _MASK_ENDINGS = ("", "_mask", "_label", "_seg", "_gt", "_L")
-_EXTENSIONS = (
-    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm"),
-    *(".png", ".ppm", ".tif", ".tiff", ".webp"),
-)
-_VALIDATION = ("val", "validation", "valid")
-# The folders that may stand for a split, best first.
-_STAND_INS = {
-    **dict.fromkeys(("train", "training"), ("train", "training")),
-    **dict.fromkeys(_VALIDATION, _VALIDATION),
-    "test": ("test", "testing", *_VALIDATION),
-}
-_LIKE_A_SPLIT = re.compile(r"(train|test|val)(ing|id|idation)?([^a-z].*)?", re.IGNORECASE)
-_HELD_OUT_EVERY = 10
 
 
 def find_pairs(root: Path, split: str) -> tuple[str, Pairs]:
     """Returns the name of the split that was found, and each of its images with its mask."""
     splits = _split_folders(root)
-    has_splits = split in splits or any(map(_LIKE_A_SPLIT.fullmatch, splits))
+    has_splits = split in splits or any(map(LIKE_A_SPLIT.fullmatch, splits))
     if not has_splits and (whole := _image_and_mask(root)):
         return _part_of(_pairs(*whole), split, root)
     if not splits:
@@ -40,10 +27,8 @@ def find_pairs(root: Path, split: str) -> tuple[str, Pairs]:
             f"{root} needs the folders images and masks. They may each hold a folder for each "
             "split, or lie in one: images/train or train/images."
         )
-    spellings = {name.lower(): name for name in splits} | {name: name for name in splits}
-    for wanted in (split, *_STAND_INS.get(split, ())):
-        if name := spellings.get(wanted):
-            return name, _pairs(*splits[name])
+    if name := stand_in(split, splits):
+        return name, _pairs(*splits[name])
     raise UsageError(f"{root}: {unknown('split', split, splits)}")
 
 
@@ -66,27 +51,27 @@ def _image_and_mask(folder: Path) -> tuple[Path, Path] | None:
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     paths = sorted(folder.iterdir())
-    return {path.name: path for path in paths if path.is_dir() and not path.name.startswith(".")}
+    return {path.name: path for path in paths if path.is_dir() and not files.is_litter(path.name)}
 
 
 def _part_of(pairs: Pairs, split: str, root: Path) -> tuple[str, Pairs]:
     """Splits a folder that has no splits: every tenth image is held out."""
-    if split not in _STAND_INS:
+    if split not in STAND_INS:
         raise UsageError(f"{root} has no split folders, so use the splits 'train' and 'val'.")
     if len(pairs) < 2:
         raise UsageError(f"{root} needs at least two images: one to train on and one to hold out.")
-    if "train" in _STAND_INS[split]:
-        return "train", [pair for i, pair in enumerate(pairs) if i % _HELD_OUT_EVERY]
-    return "val", pairs[::_HELD_OUT_EVERY]
+    if "train" in STAND_INS[split]:
+        return "train", [pair for i, pair in enumerate(pairs) if i % HELD_OUT_EVERY]
+    return "val", pairs[::HELD_OUT_EVERY]
 
 
 def _pairs(images: Path, masks: Path) -> Pairs:
     by_stem = collections.defaultdict(list)
     for path in _pictures(masks):
-        by_stem[path.relative_to(masks).with_suffix("").as_posix()].append(path)
+        by_stem[composed(path.relative_to(masks).with_suffix("").as_posix())].append(path)
     pairs = []
     for image in _pictures(images):
-        stem = image.relative_to(images).with_suffix("").as_posix()
+        stem = composed(image.relative_to(images).with_suffix("").as_posix())
         names = (*(stem + ending for ending in _MASK_ENDINGS), stem + image.suffix)
         found = next((by_stem[name] for name in names if name in by_stem), [])
         if not found:
@@ -95,17 +80,18 @@ def _pairs(images: Path, masks: Path) -> Pairs:
             raise UsageError(f"The image {image} has two masks: {found[0]} and {found[1]}.")
         pairs.append((image, found[0]))
     if not pairs:
-        raise UsageError(f"{images} has no images. These are read: {' '.join(_EXTENSIONS)}.")
+        raise UsageError(f"{images} has no images. These are read: {' '.join(files.EXTENSIONS)}.")
     if unused := set().union(*by_stem.values()) - {mask for _, mask in pairs}:
         message = f"{len(unused)} mask(s) have no image and are left out, such as {min(unused)}."
         warnings.warn(message, stacklevel=2)
     return pairs
 
 
-def _pictures(folder: Path) -> Iterator[Path]:
-    """In a fixed order, and without hidden files, such as those that macOS leaves."""
-    for parent, inside, names in os.walk(folder, followlinks=True):
-        inside[:] = sorted(name for name in inside if not name.startswith("."))
-        for name in sorted(names):
-            if name.lower().endswith(_EXTENSIONS) and not name.startswith("."):
-                yield Path(parent, name)
+def _pictures(folder: Path) -> list[Path]:
+    """In an order that is the same on every file system."""
+    tree = files.list_tree(str(folder))
+    return [
+        folder / inside / name
+        for inside in sorted(tree, key=lambda path: composed(path).split("/"))
+        for name in sorted(filter(files.is_image, tree[inside]), key=composed)
+    ]

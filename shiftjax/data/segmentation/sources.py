@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,9 +11,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from shiftjax.data import fashion_mnist
+from shiftjax.data import fashion_mnist, files
+from shiftjax.data.records import fingerprint
 from shiftjax.data.segmentation import folders, labels, masks, scenes, survey
 from shiftjax.data.sources import BUNDLED
+from shiftjax.data.splits import name_of, slice_of
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
 from shiftjax.ops.arrays import Pair
@@ -22,7 +23,6 @@ from shiftjax.ops.arrays import Pair
 ADE20K = "ade20k"
 
 _ADE_FOLDER, _ADE_CLASSES = "ADEChallengeData2016", "objectInfo150.txt"
-_SLICE = re.compile(r"(.+?)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
 
 T = TypeVar("T")
 
@@ -37,7 +37,11 @@ class Record(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """One split, under the name that it was found by. `channels` is 1 if all images are grey."""
+    """One split, under the name that it was found by.
+
+    `channels` is 1 if all images are grey. `fingerprint` changes with the names of the files and
+    with the labels that each mask holds, and not with where the folder lies.
+    """
 
     split: str
     records: Sequence[Record]
@@ -79,14 +83,19 @@ def open_sources(
         if (reading.to_classes(occurring) == labels.IGNORED).all():
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [record(*pair) for pair in pairs]
-        sources.append(Source(split, records, reading.class_names, channels))
+        lines = (
+            f"{image.relative_to(root).as_posix()} {sorted(surveys[image, mask].labels.items())}"
+            for image, mask in pairs
+        )
+        mark = fingerprint(len(pairs), lines)
+        sources.append(Source(split, records, reading.class_names, channels, mark))
     return sources
 
 
 def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
     """Raises if two splits share an image, unless they were asked for by one name."""
     for (first, pairs), (second, others) in itertools.combinations(found, 2):
-        if first.split("[")[0] != second.split("[")[0] and (shared := set(pairs) & set(others)):
+        if name_of(first) != name_of(second) and (shared := set(pairs) & set(others)):
             raise UsageError(
                 f"The splits {first!r} and {second!r} would share {min(shared)[0]}. Name a folder "
                 "in both data.train_split and data.eval_split."
@@ -104,7 +113,9 @@ def _bundled(split: str) -> Source:
 
         return name, [record(i) for i in range(scenes.COUNTS[name])]
 
-    return Source(*_sliced(split, find), scenes.CLASS_NAMES, channels=1)
+    found, records = _sliced(split, find)
+    mark = f"{BUNDLED} scenes {found}, {len(records)} examples"
+    return Source(found, records, scenes.CLASS_NAMES, 1, mark)
 
 
 def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
@@ -116,6 +127,11 @@ def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
 
 
 def _root(name: str, data_dir: str | None) -> Path:
+    if files.is_remote(files.absolute(name, data_dir)):
+        raise UsageError(
+            "Segmentation reads its folder from a disk. Copy it out of the bucket, or mount that "
+            "with gcsfuse."
+        )
     base = Path(data_dir or ".").expanduser()
     if name == ADE20K:
         places = [base / _ADE_FOLDER, base / ADE20K / _ADE_FOLDER, *([base] if data_dir else [])]
@@ -146,14 +162,5 @@ def _ade_class_names(path: Path) -> list[str] | None:
 
 
 def _sliced(split: str, find: Callable[[str], tuple[str, list[T]]]) -> tuple[str, list[T]]:
-    """Reads a split as TFDS writes them: `train`, `train[:90%]` or `train[-40:]`."""
-    name, *ends = _SLICE.fullmatch(split).groups()  # type: ignore[union-attr]
-    found, items = find(name)
-
-    def index(end: str) -> int:
-        return round(int(end[:-1]) * len(items) / 100) if end.endswith("%") else int(end)
-
-    start, stop = (index(end) if end else None for end in ends)
-    if not items[start:stop]:
-        raise UsageError(f"The split {split!r} is empty.")
-    return found + split.removeprefix(name), items[start:stop]
+    found, items = find(name := name_of(split))
+    return found + split.removeprefix(name), items[slice_of(split, len(items))]
