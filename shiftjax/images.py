@@ -71,6 +71,8 @@ def opened(source: Encoded, *, name: str | None = None) -> Iterator[Image.Image]
         raise UnreadableImage(f"{name} is not an image that Pillow can read.") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"Cannot read the image {name}: {too_large}.") from None
+    except FileNotFoundError:
+        raise UnreadableImage(f"Cannot read the image {name}: No such file.") from None
     except MemoryError:
         raise
     except Exception as error:  # decoders raise errors of every kind for damaged files

@@ -90,14 +90,14 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
 
 
 def read_index(builder: Builder, *, build: bool = False) -> dict[str, tfrecords.Shard] | None:
-    """The index of a set that exists only as TFRecord files. Other formats need none."""
+    """The index of a set that exists only as TFRecord files. ArrayRecord needs none."""
     formats = {x.value for x in builder.info.available_file_formats()} or {"tfrecord"}
-    if formats & {"array_record", "parquet"}:
+    if "array_record" in formats:
         return None
-    if "tfrecord" not in formats:
+    if "tfrecord" not in formats:  # TFDS also reads Parquet, but then ignores slices
         raise UsageError(
-            f"{builder.data_dir} has no random access. Run `shiftjax prepare {builder.name}` with "
-            "another --data_dir."
+            f"{builder.data_dir} is stored as {min(formats)}, which is not read. Run `shiftjax "
+            f"prepare {builder.name}` with another --data_dir."
         )
     return tfrecords.read_index(_folder(builder), _file_names(builder), labelled=False, build=build)
 
@@ -124,7 +124,7 @@ def _examples(builder: Builder, split: str, index: dict[str, tfrecords.Shard] | 
     parts = builder.info.splits[split].file_instructions
     if index is None:
         _allow_open_files(len(_file_names(builder)))
-        return builder.as_data_source(split).data_source
+        return builder.as_data_source(split, file_format="array_record").data_source
     shards = {x.basename(): index[x.basename()] for x in parts}
     counts = {name: len(shard.starts) - 1 for name, shard in shards.items()}
     for part in (x for x in parts if counts[x.basename()] != x.examples_in_shard):
