@@ -15,9 +15,8 @@ from tests.support import first_quick, random_variables, scenes
 
 TWO_STAGES = {"depths": (1, 1), "num_heads": (1, 2), "width": 8}
 SIZES = {
-    # CvT comes first: its blocks have batch statistics, choices of their own and a static size.
-    "a_cvt_micro": {"depths": (2,), "num_heads": (1,), "widths": (8,)},
     "a_swin_micro": {"depths": (2,), "num_heads": (1,), "width": 8, "window": 2},
+    "a_cvt_micro": {"depths": (2,), "num_heads": (1,), "widths": (8,)},
     "a_swinv2_micro": {"depths": (2,), "num_heads": (1,), "width": 8, "window": 2},
     "a_mvitv2_micro": {**TWO_STAGES, "image_size": 16},
     "vit_b16": {
