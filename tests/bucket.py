@@ -90,14 +90,13 @@ _servers = []
 
 @pytest.fixture
 def bucket(monkeypatch):
-    """An empty bucket. The server lives as long as the process, since clients keep its address."""
+    """An empty bucket. It lives as long as the process, since some clients write at exit."""
     if not _servers:
         _servers.append(Server())
     made = Bucket(_servers[0])
     for name, value in made.environment.items():
         monkeypatch.setenv(name, value)
-    yield made
-    made.objects.clear()
+    return made
 
 
 class _Handler(BaseHTTPRequestHandler):

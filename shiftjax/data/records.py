@@ -95,7 +95,7 @@ class ExampleRecords(Sequence[Any]):
 
 def parse_example(serialised: bytes) -> dict[str, Sequence[Any]]:
     """Returns the bytes or the integers of each feature."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore
 
     try:
         entries = _example_class().FromString(serialised).features.entries
@@ -106,7 +106,7 @@ def parse_example(serialised: bytes) -> dict[str, Sequence[Any]]:
 
 @functools.cache
 def _example_class() -> Any:
-    from google.protobuf import descriptor_pb2, message_factory, text_format
+    from google.protobuf import descriptor_pb2, message_factory, text_format  # type: ignore
 
     schema = text_format.Parse(_EXAMPLE_SCHEMA, descriptor_pb2.FileDescriptorProto())
     return message_factory.GetMessages([schema])["Example"]
