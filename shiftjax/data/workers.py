@@ -1,0 +1,73 @@
+"""Grain's worker processes, made to live exactly as long as the trainer needs them."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import resource_tracker
+from typing import Any
+
+import grain
+import jax
+
+from shiftjax.errors import UsageError
+
+# Terminals and schedulers send these to the whole group, while the trainer still needs batches.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def in_processes(elements: grain.MapDataset, count: int, ahead: int) -> Generator[Any, None, None]:
+    """Yields the elements in order, from `count` processes that keep at least `ahead` ready."""
+    count = min(count, len(elements))
+
+    def outcome(index: int) -> Any:
+        # An error travels as a value. Raised, it would cut short the first round, below.
+        try:
+            return elements[index]
+        except UsageError as error:
+            return error
+        except Exception as error:
+            error.add_note(f"In a data worker:\n{traceback.format_exc()}")
+            return error
+
+    outcomes = grain.MapDataset.range(len(elements)).map(outcome)
+    options = grain.MultiprocessingOptions(count, per_worker_buffer_size=-(-ahead // count))
+    in_order = outcomes.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    with contextlib.closing(iter(in_order.mp_prefetch(options, _set_up_worker))) as iterator:
+        # Grain closes only the workers that it has had an element from.
+        with ThreadPoolExecutor(1, initializer=_block_stop_signals) as thread:
+            first_round = thread.submit(list, itertools.islice(iterator, count)).result()
+        for element in itertools.chain(_drained(first_round), iterator):
+            if isinstance(element, Exception):
+                raise element
+            yield element
+
+
+def _drained(elements: list[Any]) -> Generator[Any, None, None]:
+    while elements:
+        yield elements.pop(0)
+
+
+def _block_stop_signals() -> None:
+    """Blocks them in this thread, and so in the workers it starts, from before their imports."""
+    if hasattr(signal, "pthread_sigmask"):
+        resource_tracker.ensure_running()  # starting it later would unblock them
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+
+
+def _set_up_worker(_index: int, _count: int) -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    jax.config.update("jax_platforms", "cpu")  # the accelerator belongs to the trainer
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
