@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 import grain
 import numpy as np
 
+from shiftjax.data.prefetching import closed_at_exit
 from shiftjax.data.transforms import Example
 from shiftjax.data.workers import in_processes
 
@@ -18,6 +19,7 @@ Batches = Generator[Batch, None, None]
 _PIECE = 16
 
 
+@closed_at_exit
 def stacked(
     example_at: Callable[[int], Example],
     starts: range,
