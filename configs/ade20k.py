@@ -26,6 +26,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.task = "segmentation"
     config.model.name = "a_swin_t_upernet"
+    config.model.num_classes = 150
     config.model.criterion = "l2"
     config.model.drop_path = 0.3
     config.data.name = "ade20k"

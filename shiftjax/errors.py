@@ -10,6 +10,12 @@ class UsageError(ValueError):
     """Bad input, described in one line. The commands print it without a traceback."""
 
 
+class Preempted(BaseException):
+    """A run was told to stop, and has saved. Like KeyboardInterrupt, it is not an Exception."""
+
+    exit_status = 75  # EX_TEMPFAIL: try again
+
+
 def unknown(
     kind: str, name: object, valid: Iterable[str], *, listed: Iterable[str] | None = None
 ) -> UsageError:

@@ -4,12 +4,13 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from shiftjax.errors import UsageError, unknown
+from shiftjax.errors import Preempted, UsageError, unknown
 
 _COMMANDS = {
     "train": "Train a model, or resume training it, and evaluate it.",
     "predict": "Print the likeliest classes of images, or write their masks.",
     "export": "Write a model to a folder that needs nothing else.",
+    "prepare": "Build a TFDS data set, or convert TFRecords, for training.",
 }
 
 
@@ -30,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"shiftjax: {error}", file=sys.stderr)
         return 1
+    except Preempted as notice:
+        print(f"shiftjax: {notice}", file=sys.stderr)
+        return notice.exit_status
     except KeyboardInterrupt:
         print("shiftjax: Interrupted.", file=sys.stderr)
         return 130

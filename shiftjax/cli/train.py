@@ -1,14 +1,39 @@
 """`shiftjax train`."""
 
+import argparse
 import json
 from collections.abc import Sequence
 
+import jax
+
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
-from shiftjax.training import config_files
+from shiftjax.training import config_files, hosts
 
 
 def run(arguments: Sequence[str]) -> None:
+    flags, overrides = _parser().parse(
+        arguments, "config", lambda: list(config_files.flatten(config_files.complete({})))
+    )
+    config = config_files.load_config(flags.config, overrides)
+    # The trainer is slow to import, so mistakes are reported first.
+    if flags.dry_run:
+        jax.config.update("jax_platforms", "cpu")  # it needs no accelerator, so it takes none
+        from shiftjax.training.dry_run import dry_run
+
+        print(dry_run(config, flags.dry_run))
+        return
+    if not flags.workdir:
+        raise UsageError("Give a folder for the run with --workdir=DIR.")
+    _join(flags)
+    from shiftjax.training.loop import train
+
+    outcome = train(config, flags.workdir)
+    if hosts.is_primary():
+        print(json.dumps(outcome, indent=2))
+
+
+def _parser() -> Parser:
     parser = Parser(
         "train",
         "--workdir=DIR [--config=FILE_OR_NAME] [--config.KEY=VALUE ...]",
@@ -22,13 +47,24 @@ def run(arguments: Sequence[str]) -> None:
         default=config_files.DEFAULT,
         help=f"a file, or one of: {', '.join(config_files.named_configs())} (default: %(default)s)",
     )
-    flags, overrides = parser.parse(
-        arguments, "config", lambda: list(config_files.flatten(config_files.complete({})))
+    parser.add_argument(
+        "--dry_run", metavar="TPU", help="only compile the step for a slice such as v5e-16"
     )
-    config = config_files.load_config(flags.config, overrides)
-    if not flags.workdir:
-        raise UsageError("Give a folder for the run with --workdir=DIR.")
+    many = parser.add_argument_group("on many hosts")
+    many.add_argument(
+        "--distributed", action="store_true", help="let JAX find the TPU pod or the Slurm job"
+    )
+    many.add_argument("--coordinator", metavar="HOST:PORT", help="or: where process 0 listens")
+    many.add_argument("--processes", metavar="N", type=int, help="with it: how many there are")
+    many.add_argument("--process", metavar="I", type=int, help="and which this is, from 0")
+    return parser
 
-    from shiftjax.training.loop import train  # slow to import, so mistakes are reported first
 
-    print(json.dumps(train(config, flags.workdir), indent=2))
+def _join(flags: argparse.Namespace) -> None:
+    explicit = (flags.coordinator, flags.processes, flags.process)
+    if None not in explicit:
+        hosts.join(*explicit)
+    elif set(explicit) != {None}:
+        raise UsageError("Give all of --coordinator=HOST:PORT, --processes=N and --process=I.")
+    elif flags.distributed:
+        hosts.join_cluster()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftjax.evaluation.metrics import draw_shifts
+from shiftjax.evaluation.metrics import Pool, draw_shifts
 from shiftjax.evaluation.tiling import Segmenter, each_logits
 from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
@@ -47,6 +47,8 @@ def consistency(
     max_shift: int,
     seed: int,
     batch_size: int,
+    indices: Iterable[int] | None = None,
+    pool: Pool = np.asarray,
 ) -> float:
     """The percentage of an image's pixels that two shifted views label alike, averaged over images.
 
@@ -61,6 +63,8 @@ def consistency(
         max_shift: Shifts are drawn evenly from minus this to this, along each axis.
         seed: With an example's index, it decides the shifts.
         batch_size: The views in each call of `segment`.
+        indices: Each image's index, if `images` are only a part of the set.
+        pool: Adds the sums of the processes that have the other parts.
     """
 
     def view(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -70,7 +74,9 @@ def consistency(
         return np.roll(cut(x, corner, size), -shift, axis=(0, 1))
 
     def with_shifts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for index, image in enumerate(images):
+        for index, image in (
+            enumerate(images) if indices is None else zip(indices, images, strict=True)
+        ):
             yield image, draw_shifts(np.array([index]), max_shift=max_shift, seed=seed)[:, 0]
 
     examples, ahead = itertools.tee(with_shifts())
@@ -84,4 +90,5 @@ def consistency(
             found[view(numbers, shift)] = np.argmax(next(outputs), axis=-1)
         first, second = labels[:, 1:][:, (labels[:, 1:] >= 0).all(axis=0)]
         shares += [np.mean(first == second)] if first.size else []
-    return 100 * float(np.mean(shares))
+    total, count = pool(np.array([np.sum(shares), len(shares)]))
+    return 100 * float(total / count)

@@ -10,24 +10,33 @@ from shiftjax.errors import UsageError
 
 Classifier = Callable[[np.ndarray], jax.Array]
 Batches = Iterable[Mapping[str, np.ndarray]]
+# Adds counts up over the processes that share a set.
+Pool = Callable[[np.ndarray], np.ndarray]
 
 _shift = jax.jit(ops.shift, static_argnames="boundary")
 
 
-def top1(classify: Classifier, batches: Batches) -> float:
+def top1(classify: Classifier, batches: Batches, *, pool: Pool = np.asarray) -> float:
     """The percentage of unshifted images that get their true label.
 
     Args:
         classify: From normalised images to logits.
         batches: As from `data.loader.evaluation_batches`.
+        pool: Adds the counts of other processes, if they have the rest of the set.
     """
-    return _percent(
-        (_labels(classify, batch["image"]) == batch["label"])[batch["counts"]] for batch in batches
-    )
+    hits = ((_labels(classify, x["image"]) == x["label"])[x["counts"]] for x in batches)
+    return _percent(hits, pool)
 
 
 def consistency(
-    classify: Classifier, batches: Batches, *, boundary: str, max_shift: int, seed: int
+    classify: Classifier,
+    batches: Batches,
+    *,
+    boundary: str,
+    max_shift: int,
+    seed: int,
+    margin: int = 0,
+    pool: Pool = np.asarray,
 ) -> float:
     """The percentage of images whose two randomly shifted copies get the same label.
 
@@ -38,17 +47,22 @@ def consistency(
             normalises to zero, enters at the border.
         max_shift: Shifts are drawn evenly from minus this to this, along each axis.
         seed: With an example's index, it decides the shifts.
+        margin: The pixels round each image that only a real shift brings into view.
+        pool: As for `top1`.
     """
+
+    def view(images: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return shifted(images, offset, boundary)[
+            :, margin : -margin or None, margin : -margin or None
+        ]
 
     def agreements() -> Iterator[np.ndarray]:
         for batch in batches:
             shifts = draw_shifts(batch["index"], max_shift=max_shift, seed=seed)
-            first, second = (
-                _labels(classify, shifted(batch["image"], offset, boundary)) for offset in shifts
-            )
+            first, second = (_labels(classify, view(batch["image"], offset)) for offset in shifts)
             yield (first == second)[batch["counts"]]
 
-    return _percent(agreements())
+    return _percent(agreements(), pool)
 
 
 def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray:
@@ -69,6 +83,9 @@ def _labels(classify: Classifier, images: np.ndarray) -> np.ndarray:
     return np.argmax(logits, axis=-1)
 
 
-def _percent(outcomes: Iterable[np.ndarray]) -> float:
+def _percent(outcomes: Iterable[np.ndarray], pool: Pool) -> float:
     joined = np.concatenate(list(outcomes))
-    return 100 * int(joined.sum()) / len(joined)
+    passed, count = pool(np.array([joined.sum(), len(joined)])).tolist()
+    if not count:
+        raise UsageError("No image of the split could be read, so there is nothing to evaluate.")
+    return float(100 * passed / count)

@@ -1,94 +1,111 @@
 """Saving a run, and taking it up again."""
 
-import json
-import os
-from typing import Any
+import itertools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-import orbax.checkpoint as ocp
-from ml_collections import ConfigDict
+from etils import epath
 
 from shiftjax.errors import UsageError
-from shiftjax.training.config import complete, flatten
+from shiftjax.training import hosts, identity
+from shiftjax.training.experiment import Experiment
+from shiftjax.training.saving import Series
 from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
 from shiftjax.weights.description import Description
 
-_KEPT = 3
-# These leave the weights as they would have been, so a resumed run may change them.
-_MAY_CHANGE = (
-    "log_every",
-    "eval_every",
-    "checkpoint_every",
-    "data.data_dir",
-    "data.eval_split",
-    "evaluation.max_shift",
-)
+T = TypeVar("T")
 
 
-class Checkpoints:
-    """The checkpoints of one run. Saves are atomic and go on in the background until `close`."""
+class Checkpoints(Series):
+    """The latest few states of a run."""
 
-    def __init__(
-        self, workdir: str | os.PathLike[str], config: ConfigDict, description: Description
-    ) -> None:
-        """Raises, before it writes anything, if `workdir` holds a different run."""
-        self._description = description
-        self._config = _settings(config, description)
-        folder = runs.steps_folder(workdir)
-        if "[" in str(folder):  # Orbax takes the path for a pattern, and misses its own files
-            raise UsageError(f"Orbax cannot save under a path with square brackets: {folder}.")
-        self._latest = runs.latest_checkpoint(workdir)
-        if self._latest is not None:
-            self._check_same_run(workdir)
-        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+    def __init__(self, workdir: epath.Path, experiment: Experiment) -> None:
+        super().__init__(workdir, experiment.config.keep_checkpoints)
+        self._batch_size = experiment.config.batch_size
+        self._texts = {
+            "description": experiment.description.to_json(),
+            "config": identity.settings_of(experiment),
+        }
 
-    @property
-    def first_step(self) -> int:
-        """The steps already taken when the run was opened."""
-        return 0 if self._latest is None else int(self._latest.name)
+    def save_state(self, step: int, state: TrainState) -> None:
+        # The position counts examples of the one seeded stream, so it holds on any mesh.
+        progress = {"step": step, "data_position": step * self._batch_size}
+        self.save(step, _items(state), {**self._texts, "progress": progress})
 
-    def restore(self, target: TrainState) -> TrainState | None:
-        """Returns the state at `first_step`, shaped and sharded like `target`, if one was saved."""
-        if self._latest is None:
-            return None
-        items = target._asdict().items()
-        return TrainState(*(runs.read_arrays(self._latest, *item) for item in items))
 
-    def save(self, step: int, state: TrainState) -> None:
-        items = ocp.args.Composite(
-            description=ocp.args.JsonSave(self._description.to_json()),
-            config=ocp.args.JsonSave(self._config),
-            variables=ocp.args.StandardSave(state.variables),
-            optimizer=ocp.args.StandardSave(state.optimizer),
+def restore(
+    workdir: epath.Path, experiment: Experiment, target: TrainState
+) -> tuple[int, TrainState] | None:
+    """Returns the step and the state of the newest sound checkpoint, if the run has any.
+
+    Newer, damaged ones are set aside. If `workdir` holds another run, it raises and writes nothing.
+    """
+    damaged: dict[epath.Path, runs.DamagedCheckpoint] = {}
+    for checkpoint in runs.all_checkpoints(workdir):
+        try:
+            state = _read(checkpoint, experiment, target)
+        except runs.DamagedCheckpoint as error:
+            damaged[checkpoint] = error
+            continue
+        for path, failure in damaged.items():
+            if place := set_aside(path):
+                warnings.warn(
+                    f"The checkpoint {path} is damaged, and was moved to {place}. Resuming from "
+                    f"step {checkpoint.name}. Cause: {failure.cause}",
+                    stacklevel=2,
+                )
+        return int(checkpoint.name), state
+    for path, failure in damaged.items():
+        raise UsageError(
+            f"No checkpoint in {path.parent} can be read. Restore a copy, or start again in "
+            f"another workdir. Step {path.name}: {failure.cause}"
         )
-        self._manager.save(step, args=items)
+    return None
 
-    def close(self) -> None:
-        """Waits for the last save."""
-        self._manager.close()
 
-    def _check_same_run(self, workdir: str | os.PathLike[str]) -> None:
-        assert self._latest is not None
-        saved = Description.from_json(runs.read_json(self._latest, "description"))
-        config = _settings(runs.read_json(self._latest, "config"), saved)
-        differences = [
-            f"{key} was {config.get(key)!r} and is now {value!r}"
-            for key, value in self._config.items()
-            if key not in _MAY_CHANGE and config.get(key) != value
-        ]
-        if not differences and saved.metadata != self._description.metadata:
-            differences = ["the data has other classes or another preprocessing"]
-        if differences:
+def set_aside(checkpoint: epath.Path) -> epath.Path | None:
+    """Moves a checkpoint out of the way. Only the process that did so is told where to."""
+    place = None
+    hosts.wait_for_all()
+    if hosts.is_primary():
+        folder = checkpoint.parent.parent / "damaged"
+        names = (f"{checkpoint.name}.{n}" if n else checkpoint.name for n in itertools.count())
+        place = next(x for name in names if not (x := folder / name).exists())
+        folder.mkdir(exist_ok=True)
+        checkpoint.rename(place)
+    hosts.wait_for_all()
+    return place
+
+
+def on_every_process(checkpoint: epath.Path, read: Callable[[], T]) -> T:
+    """Reads, and raises on all processes if it fails on one."""
+    try:
+        result = read()
+    except runs.DamagedCheckpoint:
+        hosts.total(True)
+        raise
+    if hosts.total(False):
+        raise runs.DamagedCheckpoint(checkpoint, "another process could not read its part.")
+    return result
+
+
+def _read(checkpoint: epath.Path, experiment: Experiment, target: TrainState) -> TrainState:
+    def read() -> dict[str, Any]:
+        saved = Description.from_json(runs.read_json(checkpoint, "description"))
+        if found := identity.differences(runs.read_json(checkpoint, "config"), saved, experiment):
             raise UsageError(
-                f"{workdir} holds a different run: {'; '.join(differences)}. "
+                f"{checkpoint.parent.parent} holds a different run: {'; '.join(found)}. "
                 "Choose another workdir, or the same settings to resume."
             )
+        return {name: runs.read_arrays(checkpoint, name, x) for name, x in _items(target).items()}
+
+    items = on_every_process(checkpoint, read)
+    for name, tree in items.items():
+        runs.check_sum(checkpoint, name, int(hosts.total(runs.partial_sum(tree))))
+    return TrainState(**items)
 
 
-def _settings(config: ConfigDict | dict[str, Any], description: Description) -> dict[str, Any]:
-    """Every key and model option, as JSON holds them. One added since a save gets its default."""
-    options = {f"model.{name}": value for name, value in description.options.items()}
-    values = flatten(complete(config)) | options | {"task": description.task}
-    stored: dict[str, Any] = json.loads(json.dumps(values))
-    return stored
+def _items(state: TrainState) -> dict[str, Any]:
+    return {name: tree for name, tree in state._asdict().items() if tree is not None}

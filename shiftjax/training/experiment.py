@@ -3,23 +3,28 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data.loader import Batch
+from shiftjax.data.loader import Batches, Host
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import Model, create_model, option_names
-from shiftjax.training import mesh
 from shiftjax.training.config import is_source
+from shiftjax.training.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
+
+# Any count serves for a step that is only compiled.
+STAND_IN_EXAMPLES = 100_000
 
 Forward = Callable[[np.ndarray], jax.Array]
 
@@ -27,29 +32,42 @@ Forward = Callable[[np.ndarray], jax.Array]
 class Experiment(abc.ABC):
     """Everything that a run needs, built and checked without compiling anything.
 
-    A task opens its data, and then calls `_open_source` and `_describe`.
+    A task calls `_take_splits`, `_open_source` and `_describe`, in that order.
 
     Attributes:
+        score: The figure of `accuracy` by which the best weights are chosen.
+        validation_source: What is measured during training: `eval_source`, or a split of its own.
         description: The model to train, with its classes and preprocessing.
         pretrained: The weights to start from, or None to draw them.
     """
 
     task: ClassVar[str]
+    score: ClassVar[str]
+    optimizer: optax.GradientTransformation
     description: Description
     pretrained: Saved | None
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, devices: Sequence[Any] | None = None) -> None:
         self.config = config
-        self.shardings = mesh.data_parallel(config.batch_size)
-        self.optimizer = create_optimizer(config)
+        self.host = Host(jax.process_index(), jax.process_count())
+        self.layout = Layout(config.fsdp, devices)
+        self.layout.check_batch(config.batch_size, config.microbatches)
 
     @property
     def model(self) -> Model:
         return self.description.model
 
     @abc.abstractmethod
-    def training_batches(self, steps: range) -> Iterable[Batch]:
-        """Returns the batches for `steps`. Each depends only on the seed and its step."""
+    def training_batches(self, steps: range) -> Batches:
+        """Returns this process's rows of the batches, which depend only on seed and step."""
+
+    @abc.abstractmethod
+    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """Describes a global training batch."""
+
+    def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
+        """Returns a global batch after the random changes that are made on the devices."""
+        return batch
 
     @abc.abstractmethod
     def objective(
@@ -58,8 +76,8 @@ class Experiment(abc.ABC):
         """Returns the loss of a bound model in training, and other figures to log."""
 
     @abc.abstractmethod
-    def accuracy(self, variables: Any) -> dict[str, Any]:
-        """Measures the unshifted evaluation split."""
+    def accuracy(self, variables: Any, source: Any = None) -> dict[str, Any]:
+        """Measures a split unshifted, by default the evaluation's. All processes must call it."""
 
     @abc.abstractmethod
     def consistency(self, variables: Any) -> dict[str, float]:
@@ -71,20 +89,31 @@ class Experiment(abc.ABC):
         return {
             "model": config.model.name,
             "data": config.data.name,
-            "split": config.data.eval_split,
+            "split": self.eval_source.split,
             "max_shift": config.evaluation.max_shift,
             "seed": config.seed,
             "step": config.total_steps,
-            "weights": "last",
+            "weights": "last" if config.optimizer.ema_decay is None else "ema",
         }
 
     def forward(self, model: nn.Module, variables: Any) -> Forward:
-        """Returns a model as a function of images, spread over the mesh."""
-        return lambda x: _logits(model, variables, jax.device_put(x, self.shardings.batch))
+        """Returns a model as a function of images, spread over this process's devices."""
+        return lambda x: _logits(model, variables, jax.device_put(x, self.layout.local.batch))
 
     @property
     def _unanchored_model(self) -> Model:
         return create_model(self.description.name, **{**self.description.options, "anchor": False})
+
+    def _take_splits(self, open_splits: Callable[[Sequence[str]], Sequence[Any]]) -> None:
+        """Opens the data, whose length settles the number of steps and so the optimizer."""
+        config, data = self.config, self.config.data
+        apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
+        sources = open_splits([data.train_split, data.eval_split, *apart])
+        self.train_source, self.eval_source, self.validation_source = *sources[:2], sources[-1]
+        if config.total_epochs:
+            examples = config.total_epochs * len(self.train_source.records)
+            config.total_steps = math.ceil(examples / config.batch_size)
+        self.optimizer = create_optimizer(config)
 
     def _open_source(self, class_names: Sequence[str]) -> Any:
         """Fits a pretrained source to the task and classes. Returns its preprocessing, if any."""

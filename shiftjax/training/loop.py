@@ -1,7 +1,6 @@
 """The driver: start or resume, step, report, save, evaluate."""
 
 import contextlib
-import functools
 import json
 import os
 from typing import Any
@@ -9,105 +8,146 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
+from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
-from shiftjax.errors import UsageError
-from shiftjax.training.checkpoints import Checkpoints
+from shiftjax.data import loader
+from shiftjax.errors import Preempted, UsageError
+from shiftjax.training import hosts, identity
+from shiftjax.training.best import Best
+from shiftjax.training.checkpoints import Checkpoints, restore
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.optimizer import learning_rate_schedule
-from shiftjax.training.reporting import Reporter
-from shiftjax.training.steps import TrainState, train_step
+from shiftjax.training.preemption import Preemption
+from shiftjax.training.profiling import Profile
+from shiftjax.training.program import Program
+from shiftjax.training.reporting import Reporter, Silence
+from shiftjax.training.saving import not_finite
 from shiftjax.training.tasks import create_experiment
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Trains to the config's last step, resuming from `workdir` if it has a checkpoint.
 
+    After `jax.distributed.initialize`, every process must call it alike.
+
     Returns:
         The final evaluation, which is also written to `results.json` in `workdir`.
+
+    Raises:
+        Preempted: After SIGTERM, once the run is saved.
     """
-    experiment = create_experiment(config)
-    config, folder = experiment.config, epath.Path(workdir).expanduser()
-    with contextlib.ExitStack() as stack:
-        checkpoints = Checkpoints(folder, config, experiment.description)
-        stack.callback(checkpoints.close)
-        state = _restore_or_initialise(experiment, checkpoints)
-        steps = range(checkpoints.first_step, config.total_steps)
-        reporter = Reporter(str(folder / "logs"), config.model.name, steps, config.batch_size)
-        stack.callback(reporter.close)
+    folder = epath.Path(workdir).expanduser().resolve()
+    with Preemption() as preemption, contextlib.ExitStack() as stack:
+        with hosts.only_primary_prints():
+            experiment = create_experiment(config)
+        _check_setting(experiment, folder)
+        if cache := experiment.config.compilation_cache:
+            compilation_cache.reset_cache()
+            compilation_cache.set_cache_dir(str(epath.Path(cache).expanduser()))
 
-        state = _run_steps(experiment, state, steps, checkpoints, reporter)
-        reporter.end_bar()
-        figures = experiment.accuracy(state.variables) | experiment.consistency(state.variables)
-        reporter.scalars(config.total_steps, "evaluation", figures)
+        run = _Run(experiment, folder, stack)
+        with preemption.deferred():
+            run.take_steps(preemption)
+        outcome = run.evaluate()
 
-    outcome = {**figures, **experiment.circumstances()}
-    (folder / "results.json").write_text(json.dumps(outcome, indent=2) + "\n")
+    if hosts.is_primary():
+        (partial := folder / ".results.json").write_text(json.dumps(outcome, indent=2) + "\n")
+        partial.replace(folder / "results.json")
+    hosts.wait_for_all()
     return outcome
 
 
-def _keys(seed: int) -> tuple[jax.Array, jax.Array]:
-    """The keys for the initial weights and for dropout."""
-    weights, dropout = jax.random.split(jax.random.key(seed))
-    return weights, dropout
+def _check_setting(experiment: Experiment, folder: epath.Path) -> None:
+    if "[" in str(folder):  # Orbax takes the path for a pattern, and misses its own files
+        raise UsageError(f"Orbax cannot save under a path with square brackets: {folder}.")
+    settings = identity.settings_of(experiment)
+    settings["the evaluation data"] = [
+        source.fingerprint for source in (experiment.eval_source, experiment.validation_source)
+    ]
+    hosts.check_same({key: settings[key] for key in sorted(settings.keys() - identity.PATHS)})
+    hosts.check_shared(folder)
 
 
-def _restore_or_initialise(experiment: Experiment, checkpoints: Checkpoints) -> TrainState:
-    start = functools.partial(TrainState.start, optimizer=experiment.optimizer)
-    jit = functools.partial(jax.jit, out_shardings=experiment.shardings.state)
-    draw = jit(lambda key: start(experiment.description.initialise(key)))
-    key, _ = _keys(experiment.config.seed)
-    if restored := checkpoints.restore(draw.eval_shape(key)):
-        return restored
-    return draw(key) if experiment.pretrained is None else jit(start)(experiment.pretrained.read())
+class _Run:
+    """An experiment under way in its folder. What it opens, `stack` closes."""
 
+    def __init__(
+        self, experiment: Experiment, folder: epath.Path, stack: contextlib.ExitStack
+    ) -> None:
+        def opened(x: Any) -> Any:
+            return stack.enter_context(contextlib.closing(x))
 
-def _run_steps(
-    experiment: Experiment,
-    state: TrainState,
-    steps: range,
-    checkpoints: Checkpoints,
-    reporter: Reporter,
-) -> TrainState:
-    config, shardings = experiment.config, experiment.shardings
-    take_step = jax.jit(
-        functools.partial(
-            train_step,
-            model=experiment.model,
-            objective=experiment.objective,
-            optimizer=experiment.optimizer,
-        ),
-        in_shardings=(shardings.state, shardings.batch, shardings.state, shardings.state),
-        out_shardings=shardings.state,
-        donate_argnums=0,
-    )
-    schedule = learning_rate_schedule(config)
-    _, key = _keys(config.seed)
-
-    unreported = []
-    for step, batch in enumerate(experiment.training_batches(steps), steps.start + 1):
-        state, step_metrics = take_step(state, batch, key, step)
-        unreported.append(step_metrics)
-
-        is_last = step == steps.stop
-        saves = is_last or step % config.checkpoint_every == 0
-        # Only here does the host wait for the devices. It looks at the loss before every save.
-        if saves or step % config.log_every == 0 or step == steps.start + 1:
-            averages = _finite_averages(unreported, step)
-            reporter.progress(step, {**averages, "learning_rate": float(schedule(step - 1))})
-            unreported = []
-        if saves:
-            checkpoints.save(step, state)
-        if config.eval_every and step % config.eval_every == 0 and not is_last:
-            reporter.scalars(step, "evaluation", experiment.accuracy(state.variables))
-    return state
-
-
-def _finite_averages(history: list[dict[str, jax.Array]], step: int) -> dict[str, float]:
-    averages = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(history))
-    if not np.isfinite(list(averages.values())).all():
-        raise UsageError(
-            f"The loss or its gradient stopped being finite by step {step}. Earlier checkpoints "
-            "are untouched. Try a lower optimizer.learning_rate in a new workdir."
+        self.experiment, self.config = experiment, experiment.config
+        config, logs, reports = self.config, str(folder / "logs"), hosts.is_primary()
+        self.program = Program(experiment)
+        restored = restore(folder, experiment, self.program.state_shapes)
+        start, self.state = restored or (0, self.program.initial_state())
+        self.steps = range(start, config.total_steps)
+        self.reporter: Silence = opened(
+            Reporter(logs, config.model.name, self.steps, config.batch_size)
+            if reports
+            else Silence()
         )
-    return dict(averages)
+        self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
+        self.best: Best = opened(Best(folder, experiment))
+        self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
+
+    def take_steps(self, preemption: Preemption) -> None:
+        experiment, config, steps = self.experiment, self.config, self.steps
+        take_step, key = self.program.step_function(), self.program.step_key()
+        self._validate_if_due(steps.start)  # the run may have stopped between saving and this
+
+        unreported = []
+        batches = loader.prefetched(experiment.training_batches(steps), experiment.layout.place)
+        with contextlib.closing(batches):
+            for step, batch in enumerate(batches, steps.start + 1):
+                self.profile.before(step, self.state)
+                self.state, metrics = take_step(self.state, batch, key, step)
+                unreported.append(metrics)
+
+                stops = preemption.stops_at(step)
+                saves = stops or step == steps.stop or step % config.checkpoint_every == 0
+                # Only here does the host wait for the devices. It sees the loss before every save.
+                if saves or step % config.log_every == 0 or step == steps.start + 1:
+                    self._report(step, unreported)
+                    unreported = []
+                if saves:
+                    self.best.wait()  # or a kill could lose weights that the run has moved past
+                    self.checkpoints.save_state(step, self.state)
+                if stops:
+                    self.checkpoints.wait()
+                    raise Preempted(f"Saved step {step} after SIGTERM. Run it again to resume.")
+                self._validate_if_due(step)
+        self.profile.close()
+        self.checkpoints.wait()
+        self.reporter.end_bar()
+
+    def evaluate(self) -> dict[str, Any]:
+        experiment, step = self.experiment, self.steps.stop
+        variables = experiment.layout.to_local(self.state.evaluated)
+        figures = experiment.accuracy(variables)
+        if experiment.validation_source is experiment.eval_source:
+            self.best.offer(step, self.state.evaluated, figures)
+        figures |= experiment.consistency(variables)
+        self.reporter.scalars(step, "evaluation", figures)
+        best = {"best": self.best.record} if self.best.record else {}
+        return {**figures, **experiment.circumstances(), **best}
+
+    def _report(self, step: int, history: list[dict[str, jax.Array]]) -> None:
+        averages = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(history))
+        if not np.isfinite(list(averages.values())).all():
+            raise not_finite("The loss or its gradient", step)
+        self.checkpoints.check()
+        rate = float(learning_rate_schedule(self.config)(step - 1))
+        self.reporter.progress(step, {**averages, "learning_rate": rate})
+
+    def _validate_if_due(self, step: int) -> None:
+        experiment, every = self.experiment, self.config.eval_every
+        is_apart = experiment.validation_source is not experiment.eval_source
+        # At the last step the final evaluation serves, if it has the same images.
+        if is_apart if step == self.steps.stop else step and every and step % every == 0:
+            variables = experiment.layout.to_local(self.state.evaluated)
+            figures = experiment.accuracy(variables, experiment.validation_source)
+            self.reporter.scalars(step, "validation" if is_apart else "evaluation", figures)
+            self.best.offer(step, self.state.evaluated, figures)

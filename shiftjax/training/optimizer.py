@@ -8,12 +8,12 @@ from ml_collections import ConfigDict
 
 
 def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
-    """Rises linearly from zero to the learning rate, then falls to zero."""
+    """Rises linearly from zero to the learning rate, then falls to the final one."""
     settings, peak = config.optimizer, config.optimizer.learning_rate
-    warmup = int(settings.warmup_fraction * config.total_steps)
+    warmup, end = int(settings.warmup_fraction * config.total_steps), settings.final_learning_rate
     if settings.schedule == "cosine":
-        return optax.warmup_cosine_decay_schedule(0.0, peak, warmup, config.total_steps)
-    decay = optax.polynomial_schedule(peak, 0.0, settings.power, config.total_steps - warmup)
+        return optax.warmup_cosine_decay_schedule(0.0, peak, warmup, config.total_steps, end)
+    decay = optax.polynomial_schedule(peak, end, settings.power, config.total_steps - warmup)
     return optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), decay], [warmup])
 
 

@@ -1,21 +1,52 @@
 """The progress bar and the TensorBoard log."""
 
+import contextlib
 import functools
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from etils import epath
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 from tqdm.auto import tqdm
 
+from shiftjax.errors import one_line
 
-class Reporter:
+# In a bucket, each flush uploads the whole log.
+_FLUSH_SECONDS = 30
+
+
+class Silence:
+    """Stands in for the `Reporter` on every process but one."""
+
+    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Reports the training steps since the last call."""
+
+    def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:
+        """Records the numbers among `values`."""
+
+    def end_bar(self) -> None:
+        """Leaves the terminal to others."""
+
+    def close(self) -> None:
+        """Ends the bar and the log."""
+
+
+class Reporter(Silence):
     """Shows a run's progress and records its scalars."""
 
     def __init__(self, logdir: str, name: str, steps: range, batch_size: int) -> None:
-        # Purging hides what an interrupted run logged after its last checkpoint.
-        self._writer = SummaryWriter(logdir, purge_step=steps.start + 1)
+        self._logdir = epath.Path(logdir)
+        with self._writing():
+            self._logdir.mkdir(parents=True, exist_ok=True)
+            # Not SummaryWriter: on a full disk its thread dies, and the next write blocks for ever.
+            self._writer = EventsWriter(str(self._logdir / "events"), f".{steps.start}")
+            # This hides what an interrupted run logged after its last checkpoint.
+            restart = SessionLog(status=SessionLog.START)
+            self._writer.write_event(Event(step=steps.start + 1, session_log=restart))
         if steps:
             resumed = f" to resume from step {steps.start}" if steps.start else ""
             print(f"Compiling {name}{resumed}", file=sys.stderr, flush=True)
@@ -31,9 +62,9 @@ class Reporter:
         )
         self._batch_size = batch_size
         self._step, self._time = steps.start, time.perf_counter()
+        self._flushed = self._time
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Reports the training steps since the last call."""
         steps, now = step - self._step, time.perf_counter()
         throughput = steps * self._batch_size / (now - self._time)
         self._step, self._time = step, now
@@ -47,9 +78,20 @@ class Reporter:
         self._bar.update(steps)
 
     def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            if not isinstance(value, Mapping):  # a table by class is for results.json
-                self._writer.add_scalar(f"{group}/{name}", value, step)
+        with self._writing():
+            for name, value in values.items():
+                if not isinstance(value, Mapping):  # a table by class is for results.json
+                    summary = scalar(f"{group}/{name}", value)
+                    self._writer.write_event(
+                        Event(step=step, wall_time=time.time(), summary=summary)
+                    )
+        if time.perf_counter() - self._flushed > _FLUSH_SECONDS:
+            self._flush()
+
+    def _flush(self) -> None:
+        with self._writing():
+            self._writer.flush()
+        self._flushed = time.perf_counter()
 
     def end_bar(self) -> None:
         if self._bar is not None:
@@ -57,4 +99,15 @@ class Reporter:
 
     def close(self) -> None:
         self.end_bar()
-        self._writer.close()
+        with self._writing():
+            self._writer.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                f"Cannot write the log in {self._logdir}: {error.strerror or one_line(error)}. "
+                "The checkpoints are untouched, so fix that and run the same command again."
+            ) from error

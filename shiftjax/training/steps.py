@@ -3,46 +3,111 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import einops
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
+
+Batch = Mapping[str, jax.Array]
+Metrics = dict[str, jax.Array]
 
 
 class TrainState(NamedTuple):
-    """The model's variables and the optimizer's state."""
+    """The model's variables, the optimizer's state and, if kept, the variables' moving average."""
 
     variables: Any
     optimizer: Any
+    ema: Any = None
 
     @classmethod
-    def start(cls, variables: Any, optimizer: optax.GradientTransformation) -> "TrainState":
-        return cls(variables, optimizer.init(variables["params"]))
+    def start(
+        cls, variables: Any, optimizer: optax.GradientTransformation, ema: bool = False
+    ) -> "TrainState":
+        average = jax.tree.map(jnp.copy, variables) if ema else None
+        return cls(variables, optimizer.init(variables["params"]), average)
+
+    @property
+    def evaluated(self) -> Any:
+        """The variables that are measured and loaded."""
+        return self.variables if self.ema is None else self.ema
 
 
 def train_step(
     state: TrainState,
-    batch: Mapping[str, jax.Array],
+    batch: Batch,
     key: jax.Array,
     step: jax.Array,
     *,
     model: nn.Module,
-    objective: Callable[..., tuple[jax.Array, dict[str, jax.Array]]],
+    objective: Callable[..., tuple[jax.Array, Metrics]],
     optimizer: optax.GradientTransformation,
-) -> tuple[TrainState, dict[str, jax.Array]]:
-    """Takes one step down a task's loss. Its randomness depends only on `key` and `step`."""
+    augment: Callable[[jax.Array, Batch], Batch] | None = None,
+    microbatches: int = 1,
+    ema_decay: float | None = None,
+    gathered: jax.sharding.Sharding | None = None,
+) -> tuple[TrainState, Metrics]:
+    """Takes one step down a task's loss. Its randomness depends only on `key` and `step`.
 
-    def loss_of(params: Any) -> tuple[jax.Array, tuple[Any, Any]]:
+    Args:
+        state: The state before the step.
+        batch: The global batch.
+        key: The same at every step.
+        step: Counts from one.
+        model: The unbound model.
+        objective: From the bound model and a batch to the loss and other figures.
+        optimizer: The one that `state` started with.
+        augment: What is done to the whole batch on the devices.
+        microbatches: The parts of the batch that go through the model one after another.
+        ema_decay: That of `state.ema`.
+        gathered: Where sharded parameters are brought for use. Left to itself, the compiler may
+            move the activations to the parameters.
+    """
+    key = jax.random.fold_in(key, step)
+    if augment is not None:
+        batch = augment(jax.random.fold_in(key, 0), batch)
+    statistics = dict(state.variables)
+    params = statistics.pop("params")
+
+    def loss_of(params: Any, statistics: Any, batch: Batch, key: jax.Array) -> Any:
+        if gathered is not None:
+            params = jax.lax.with_sharding_constraint(params, gathered)
         # Under jit a BatchNorm averages over the whole batch, however it is sharded.
         (loss, metrics), statistics = nn.apply(objective, model, mutable="batch_stats")(
-            {**state.variables, "params": params},
-            batch,
-            rngs={"dropout": jax.random.fold_in(key, step)},
+            {**statistics, "params": params}, batch, rngs={"dropout": key}
         )
-        return loss, (metrics, statistics)
+        return loss, ({"loss": loss, **metrics}, statistics)
 
-    params = state.variables["params"]
-    (loss, (metrics, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
+    gradient_of = jax.grad(loss_of, has_aux=True)
+    if microbatches > 1:
+        gradient_of = _accumulated(gradient_of, microbatches)
+    gradients, (metrics, statistics) = gradient_of(params, statistics, batch, key)
+
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
-    metrics = {"loss": loss, **metrics, "gradient_norm": optax.tree.norm(gradients)}
     variables = {**statistics, "params": optax.apply_updates(params, updates)}
-    return TrainState(variables, optimizer_state), metrics
+    ema = None if ema_decay is None else _averaged(state.ema, variables, ema_decay, step)
+    metrics["gradient_norm"] = optax.tree.norm(gradients)
+    return TrainState(variables, optimizer_state, ema), metrics
+
+
+def _accumulated(gradient_of: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """Averages the gradients and the figures over `count` microbatches."""
+
+    def in_turn(params: Any, statistics: Any, batch: Batch, key: jax.Array) -> Any:
+        def add(carry: Any, inputs: Any) -> Any:
+            gradients, (metrics, statistics) = gradient_of(params, carry[1], *inputs)
+            return (optax.tree.add_scale(carry[0], 1 / count, gradients), statistics), metrics
+
+        # Each takes every count-th example, so that all examples stay on their devices.
+        parts = {k: einops.rearrange(x, "(b m) ... -> m b ...", m=count) for k, x in batch.items()}
+        start = optax.tree.zeros_like(params), statistics
+        keys = jax.random.split(jax.random.fold_in(key, 1), count)
+        (gradients, statistics), metrics = jax.lax.scan(add, start, (parts, keys))
+        return gradients, (jax.tree.map(jnp.mean, metrics), statistics)
+
+    return in_turn
+
+
+def _averaged(ema: Any, variables: Any, decay: float, step: jax.Array) -> Any:
+    # A shorter memory at first, or a short run's average would mostly be its initial weights.
+    return optax.incremental_update(variables, ema, jnp.maximum(1 - decay, 9 / (10 + step)))

@@ -66,6 +66,12 @@ def open_saved(source: Source) -> Saved:
     """Tells the kinds of source apart."""
     if not isinstance(source, str | os.PathLike) or source == "":
         raise UsageError(f"Expected a folder or a name on the Hugging Face Hub, got {source!r}.")
+    if str(source).startswith("gs://"):
+        from shiftjax.weights import runs
+
+        if run := runs.open_run(source):
+            return run
+        raise UsageError(f"Found no run in {source}. From a bucket, only runs are read.")
     files = Files.at(source)
     if not files.on_hub and Path(files.location).is_file():
         raise UsageError(f"{source} is a file. Give a checkpoint's folder, with its {CONFIG}.")

@@ -1,7 +1,8 @@
 """The checkpoints in a run's folder, and how to read them.
 
-Each is an Orbax checkpoint `WORKDIR/steps/STEP` of four items: the model's `description` and
-`variables`, and the trainer's `config` and `optimizer` state.
+Each is an Orbax checkpoint `WORKDIR/steps/STEP`. It has the model's `description` and `variables`,
+their moving average `ema` if the run keeps one, and the trainer's `config`, `optimizer` state and
+`progress`.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
@@ -20,21 +22,38 @@ from shiftjax.weights.description import Description, Saved, Variables
 _FOLDER = "steps"
 
 
+class DamagedCheckpoint(UsageError):
+    """A checkpoint that cannot be read, or that is not what was written."""
+
+    def __init__(self, checkpoint: epath.Path, cause: str) -> None:
+        super().__init__(
+            f"Cannot read the checkpoint {checkpoint}. If it is damaged, move it out of "
+            f"{checkpoint.parent} to use the one before. Cause: {cause}"
+        )
+        self.cause = cause
+
+
 def steps_folder(workdir: str | os.PathLike[str]) -> epath.Path:
     """Returns the folder of a run's checkpoints, as the absolute path that Orbax needs."""
-    return epath.Path(workdir).expanduser().resolve() / _FOLDER
+    return _absolute(workdir) / _FOLDER
+
+
+def all_checkpoints(workdir: str | os.PathLike[str]) -> list[epath.Path]:
+    """Returns the checkpoints that were written to their end, newest first."""
+    folder = steps_folder(workdir)
+    paths = ocp.utils.checkpoint_steps_paths(folder) if folder.is_dir() else []
+    return sorted((x for x in paths if x.name.isdecimal()), key=lambda x: -int(x.name))
 
 
 def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
     """Returns the newest checkpoint that was written to its end, if there is one."""
-    folder = steps_folder(workdir)
-    steps = ocp.utils.checkpoint_steps(folder) if folder.is_dir() else []
-    return folder / str(max(steps)) if steps else None
+    return next(iter(all_checkpoints(workdir)), None)
 
 
 def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
-    """Opens the model in the newest checkpoint, if there is one."""
-    if (checkpoint := latest_checkpoint(workdir)) is None:
+    """Opens the model in a run's newest checkpoint, or in the very checkpoint that is named."""
+    is_checkpoint = (_absolute(workdir) / "description").is_dir()
+    if (checkpoint := _absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)) is None:
         return None
     description = Description.from_json(read_json(checkpoint, "description"))
 
@@ -45,22 +64,54 @@ def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
             jax.eval_shape(description.initialise, jax.random.key(0)),
         )
-        return dict(jax.device_get(read_arrays(checkpoint, "variables", target)))
+        item = "ema" if "ema" in read_progress(checkpoint)["checksums"] else "variables"
+        variables = read_arrays(checkpoint, item, target)
+        check_sum(checkpoint, item, partial_sum(variables))
+        return dict(jax.device_get(variables))
 
     return Saved(description, read)
 
 
+# Both readers use Orbax's handlers directly. Its checkpointers end on a barrier, at which the
+# other processes would wait in vain for one that found its part damaged.
 def read_json(checkpoint: epath.Path, item: str) -> dict[str, Any]:
-    """Reads the `description` or the `config`."""
-    with _reading(checkpoint), ocp.Checkpointer(ocp.JsonCheckpointHandler()) as checkpointer:
-        stored: dict[str, Any] = checkpointer.restore(checkpoint / item)
-    return stored
+    """Reads the `description`, the `config` or the `progress`."""
+    with _reading(checkpoint):
+        return dict(ocp.JsonCheckpointHandler().restore(checkpoint / item))
 
 
 def read_arrays(checkpoint: epath.Path, item: str, target: Any) -> Any:
-    """Reads the `variables` or the `optimizer` state, with the shapes and shardings of `target`."""
-    with _reading(checkpoint), ocp.StandardCheckpointer() as checkpointer:
-        return checkpointer.restore(checkpoint / item, target)
+    """Reads the `variables`, `ema` or `optimizer`, with the shapes and shardings of `target`."""
+    with _reading(checkpoint), contextlib.closing(ocp.StandardCheckpointHandler()) as handler:
+        return handler.restore(checkpoint / item, args=ocp.args.StandardRestore(target))
+
+
+def read_progress(checkpoint: epath.Path) -> dict[str, Any]:
+    """Reads the `progress`, without which a checkpoint is still valid."""
+    is_stored = (checkpoint / "progress").exists()
+    return {"checksums": {}, **(read_json(checkpoint, "progress") if is_stored else {})}
+
+
+def own_parts(tree: Any) -> Iterator[np.ndarray]:
+    """Yields this process's share of some arrays. Over all processes, each element comes once."""
+    for x in jax.tree.leaves(tree):
+        yield from (np.asarray(part.data) for part in x.addressable_shards if not part.replica_id)
+
+
+def partial_sum(tree: Any) -> int:
+    """This process's share of a checksum that is the same however the arrays are sharded."""
+    words = (np.frombuffer(part.tobytes(), np.uint32) for part in own_parts(tree))
+    return sum(int(x.sum(dtype=np.uint64)) for x in words) % 2**32
+
+
+def check_sum(checkpoint: epath.Path, item: str, total: int) -> None:
+    """Raises unless the processes' `partial_sum`s add up to what they did when it was saved."""
+    if (read_progress(checkpoint)["checksums"].get(item, total) - total) % 2**32:
+        raise DamagedCheckpoint(checkpoint, f"the checksum of its {item} is wrong.")
+
+
+def _absolute(path: str | os.PathLike[str]) -> epath.Path:
+    return epath.Path(path).expanduser().resolve()
 
 
 @contextlib.contextmanager
@@ -68,7 +119,4 @@ def _reading(checkpoint: epath.Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax wraps some failures of TensorStore in a bare Exception
-        raise UsageError(
-            f"Cannot read the checkpoint {checkpoint}. If it is damaged, move it out of "
-            f"{checkpoint.parent} to use the one before. Cause: {one_line(error)}"
-        ) from error
+        raise DamagedCheckpoint(checkpoint, one_line(error)) from error

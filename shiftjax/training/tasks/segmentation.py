@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -21,24 +21,22 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation import mask_metrics, tiling
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.training.experiment import Experiment
-from shiftjax.weights.description import Metadata
+from shiftjax.training import hosts
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment
+from shiftjax.weights.description import Metadata, numbered_classes
 
 _LARGEST_USUAL_CROP = 256
 
 
 class Segmentation(Experiment):
     task = "segmentation"
+    score = "miou"
 
-    def __init__(self, config: ConfigDict) -> None:
-        super().__init__(config)
-        data = config.data
-        labelling = Labelling(
-            data.class_names, config.model.get("num_classes"), data.ignore_label, data.colours
-        )
-        self.train_source, self.eval_source = sources.open_sources(
-            data.name, (data.train_split, data.eval_split), data.data_dir, labelling
-        )
+    def __init__(
+        self, config: ConfigDict, devices: Sequence[Any] | None = None, without_data: bool = False
+    ) -> None:
+        super().__init__(config, devices)
+        self._take_splits(self._stand_ins if without_data else self._open_splits)
         class_names, channels = self.train_source.class_names, self.train_source.channels
         # The tile depends on the scaling, so it is settled afterwards.
         usual = self._open_source(class_names) or DensePreprocessing(
@@ -59,19 +57,29 @@ class Segmentation(Experiment):
                 f"±{config.evaluation.max_shift}. Lower evaluation.max_shift, or raise "
                 "evaluation.tile."
             )
-        devices = jax.device_count()
-        self._tiles_per_call = devices * tiling.tiles_per_device(tile, config.batch_size // devices)
+        at_once = config.batch_size // (config.microbatches * self.layout.mesh.size)
+        self._tiles_per_call = self.layout.local.mesh.size * tiling.tiles_per_device(tile, at_once)
 
-    def training_batches(self, steps: range) -> Iterable[loader.Batch]:
+    def training_batches(self, steps: range) -> loader.Batches:
         config = self.config
-        settings = {**config.augment, "crop_size": self.crop_size}
+        settings = {key: config.augment[key] for key in ("scale", "colour", "max_shift", "flip")}
+        settings["crop_size"] = self.crop_size
         return loader.training_batches(
             self.train_source.records,
             functools.partial(augmentation.augment, preprocessing=self.preprocessing, **settings),
             batch_size=config.batch_size,
             seed=config.seed,
             steps=steps,
+            host=self.host,
+            workers=config.data.workers,
         )
+
+    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        shape = (self.config.batch_size, *self.crop_size)
+        return {
+            "image": jax.ShapeDtypeStruct((*shape, len(self.preprocessing.mean)), np.float32),
+            "label": jax.ShapeDtypeStruct(shape, np.int32),
+        }
 
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]
@@ -84,15 +92,17 @@ class Segmentation(Experiment):
         hits = jnp.argmax(logits, axis=-1) == labels
         return loss, {"pixel_accuracy": 100 * _mean_over_labelled(hits, labels)}
 
-    def accuracy(self, variables: Any) -> dict[str, Any]:
-        names, tile = self.eval_source.class_names, self.preprocessing.tile
+    def accuracy(self, variables: Any, source: Any = None) -> dict[str, Any]:
+        source = source or self.eval_source
+        names, tile = source.class_names, self.preprocessing.tile
+        records = [source.records[index] for index in self._own_indices(source)]
         segment = self.forward(self.model, variables)
-        outputs = tiling.tiled_logits(segment, self._images(), tile, self._tiles_per_call)
+        outputs = tiling.tiled_logits(segment, self._images(source), tile, self._tiles_per_call)
         confusion = np.zeros((len(names), len(names)), np.int64)
-        for record, logits in zip(self.eval_source.records, outputs, strict=True):
+        for record, logits in zip(records, outputs, strict=True):
             predicted = tiling.classes_at(logits, record.size)
             confusion += mask_metrics.confusion_matrix(record.read_classes(), predicted, len(names))
-        figures = mask_metrics.accuracy(confusion)
+        figures = mask_metrics.accuracy(hosts.total(confusion))
         return {**figures._asdict(), "class_iou": dict(zip(names, figures.class_iou, strict=True))}
 
     def consistency(self, variables: Any) -> dict[str, float]:
@@ -102,12 +112,14 @@ class Segmentation(Experiment):
         def measure(model: nn.Module, boundary: str, size: Pair) -> float:
             return mask_metrics.consistency(
                 self.forward(model, variables),
-                self._images(),
+                self._images(self.eval_source),
                 size=size,
                 boundary=boundary,
                 max_shift=max_shift,
                 seed=self.config.seed,
                 batch_size=self._tiles_per_call,
+                indices=self._own_indices(self.eval_source),
+                pool=hosts.total,
             )
 
         bare = self._unanchored_model if self.model.policy.anchored else self.model
@@ -119,12 +131,28 @@ class Segmentation(Experiment):
         }
 
     def circumstances(self) -> dict[str, Any]:
-        source, tile = self.eval_source, list(self.preprocessing.tile)
-        shared = {**super().circumstances(), "split": source.split}
-        return {"examples": len(source.records), **shared, "tile": tile}
+        examples, tile = len(self.eval_source.records), list(self.preprocessing.tile)
+        return {"examples": examples, **super().circumstances(), "tile": tile}
 
-    def _images(self) -> Iterator[np.ndarray]:
-        return (self.preprocessing(record.read_image()) for record in self.eval_source.records)
+    def _open_splits(self, splits: Sequence[str]) -> list[sources.Source]:
+        data, classes = self.config.data, self.config.model.get("num_classes")
+        labelling = Labelling(data.class_names, classes, data.ignore_label, data.colours)
+        return sources.open_sources(data.name, splits, data.data_dir, labelling)
+
+    def _stand_ins(self, splits: Sequence[str]) -> list[sources.Source]:
+        if (crop := self.config.augment.crop_size) is None:  # it then follows from the images
+            return self._open_splits(splits)
+        unread: Any = None
+        records = [sources.Record(as_pair("crop_size", crop), unread, unread)] * STAND_IN_EXAMPLES
+        names = numbered_classes(self.config.model.num_classes)
+        return [sources.Source(split, records, names, channels=3) for split in splits]
+
+    def _own_indices(self, source: sources.Source) -> range:
+        return range(self.host.index, len(source.records), self.host.count)
+
+    def _images(self, source: sources.Source) -> Iterator[np.ndarray]:
+        records = (source.records[index] for index in self._own_indices(source))
+        return (self.preprocessing(record.read_image()) for record in records)
 
     def _view(self, margin: int) -> Pair:
         """The largest size that the model's stride divides, within a tile less its margins."""

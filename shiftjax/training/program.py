@@ -1,0 +1,71 @@
+"""An experiment's state and step, laid out on its mesh."""
+
+import functools
+from typing import Any
+
+import jax
+
+from shiftjax.training.experiment import Experiment
+from shiftjax.training.steps import TrainState, train_step
+
+
+class Program:
+    """What the devices run. The loop and the dry run both take it from here."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._config = experiment, experiment.config
+        self._start = functools.partial(
+            TrainState.start,
+            optimizer=experiment.optimizer,
+            ema=self._config.optimizer.ema_decay is not None,
+        )
+        self._initialise = jax.jit(experiment.description.initialise)  # so that it is traced once
+        shapes = jax.eval_shape(lambda: self._draw(jax.random.key(0)))
+        self._shardings = experiment.layout.of_state(shapes)
+        self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self._shardings)
+
+    def initial_state(self) -> TrainState:
+        jit = functools.partial(jax.jit, out_shardings=self._shardings)
+        if (pretrained := self._experiment.pretrained) is not None:
+            return TrainState(*jit(self._start)(pretrained.read()))
+        return TrainState(*jit(self._draw)(self._keys()[0]))
+
+    def step_key(self) -> jax.Array:
+        return self._keys()[1]
+
+    def step_function(self) -> Any:
+        """Returns `train_step` as a jitted function of the state, a batch, the key and the step."""
+        experiment, config, layout = self._experiment, self._config, self._experiment.layout
+        step = functools.partial(
+            train_step,
+            model=experiment.model,
+            objective=experiment.objective,
+            optimizer=experiment.optimizer,
+            augment=experiment.augment,
+            microbatches=config.microbatches,
+            ema_decay=config.optimizer.ema_decay,
+            gathered=layout.replicated if config.fsdp > 1 else None,
+        )
+        return jax.jit(
+            step,
+            in_shardings=(self._shardings, layout.batch, layout.replicated, layout.replicated),
+            out_shardings=(self._shardings, layout.replicated),
+            donate_argnums=0,
+        )
+
+    def trace(self) -> jax.stages.Traced:
+        """Traces the step on shapes alone."""
+        batch, key = self._experiment.batch_shapes(), jax.eval_shape(self.step_key)
+        traced: jax.stages.Traced = self.step_function().trace(self.state_shapes, batch, key, 1)
+        return traced
+
+    def _draw(self, key: jax.Array) -> TrainState:
+        return self._start(self._initialise(key))
+
+    def _keys(self) -> jax.Array:
+        """The keys for the initial weights and for the steps."""
+        return jax.random.split(jax.random.key(self._config.seed))
+
+
+def _placed(x: jax.ShapeDtypeStruct, sharding: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
