@@ -101,7 +101,7 @@ def _file(source: Encoded) -> BinaryIO:
     if isinstance(source, bytes):
         return io.BytesIO(source)
     if os.fspath(source).startswith("gs://"):
-        import fsspec  # type: ignore[import-untyped]
+        import fsspec
 
         return io.BytesIO(fsspec.filesystem("gs").cat_file(os.fspath(source)))
     return Path(source).open("rb")

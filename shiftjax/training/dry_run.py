@@ -19,7 +19,7 @@ _GIB, _MIB = 2**30, 2**20
 
 
 def trace_step(config: ConfigDict, devices: Sequence[Any] | None = None) -> jax.stages.Traced:
-    """Traces the step that training would run. If the config counts the classes, it opens no data."""
+    """Traces the step that training would run. With `model.num_classes`, it opens no data."""
     without_data = config.model.get("num_classes") is not None
     return Program(create_experiment(config, devices=devices, without_data=without_data)).trace()
 
@@ -59,9 +59,10 @@ def report(compiled: jax.stages.Compiled, capacity: int, microbatches: int) -> l
         "code": memory.generated_code_size_in_bytes,
     }
     shares = ", ".join(f"{name} {size / _GIB:.2f}" for name, size in parts.items())
+    total = sum(parts.values())
     once = " (the loop over microbatches is counted once)" if microbatches > 1 else ""
     return [
-        f"Memory per chip: {sum(parts.values()) / _GIB:.2f} of {capacity / _GIB:.0f} GiB ({shares})",
+        f"Memory per chip: {total / _GIB:.2f} of {capacity / _GIB:.0f} GiB ({shares})",
         f"Work per chip and step{once}: {cost['flops'] / 1e9:,.1f} GFLOP, "
         f"{cost['bytes accessed'] / _GIB:,.1f} GiB accessed",
         *_table(find_collectives(compiled.as_text() or "")),
