@@ -1,6 +1,7 @@
 """A prepared data set and a finished run, made once and shared."""
 
 import re
+import shutil
 import socket
 
 import jax
@@ -79,3 +80,8 @@ def finished_run(tiny_config, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("run")
     train(tiny_config(), workdir)
     return workdir
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import struct
 import subprocess
 import sys
 
@@ -12,38 +11,13 @@ import chex
 import jax
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
 
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.config import complete
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import create_optimizer, learning_rate_schedule
-
-
-def logged(workdir, tag):
-    """The values of one TensorBoard scalar, by step."""
-    values = {}
-    for path in sorted((workdir / "logs").iterdir()):
-        records = path.read_bytes()
-        while records:
-            (length,) = struct.unpack("<Q", records[:8])
-            event, records = Event.FromString(records[12 : 12 + length]), records[16 + length :]
-            values.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
-    return values
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def read_results(workdir):
-    return json.loads((workdir / "results.json").read_text())
-
-
-@pytest.fixture
-def run_copy(finished_run, tmp_path):
-    return shutil.copytree(finished_run, tmp_path / "run")
+from tests.runs import contents, logged, read_results
 
 
 def test_run_learns_logs_and_reports(finished_run):
@@ -122,6 +96,7 @@ def test_diverged_run_stops_and_saves_nothing_broken(tiny_config, tmp_path):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(shiftjax.load(tmp_path)[1]))
 
 
+@pytest.mark.slow
 def test_two_devices_train_as_one_does(finished_run, tiny_flags, tmp_path):
     command = [sys.executable, "train.py", f"--workdir={tmp_path}", *tiny_flags]
     environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

@@ -27,7 +27,9 @@ def run(arguments: Sequence[str]) -> None:
         raise UsageError("Give a folder for the run with --workdir=DIR.")
     _join(flags)
     from shiftjax.training.loop import train
+    from shiftjax.training.saving import hide_echoes_of_failed_saves
 
+    hide_echoes_of_failed_saves()
     outcome = train(config, flags.workdir)
     if hosts.is_primary():
         print(json.dumps(outcome, indent=2))

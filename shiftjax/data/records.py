@@ -49,6 +49,11 @@ class Source:
     split: str = ""
     fingerprint: str = ""
 
+    @property
+    def file_names(self) -> Iterable[str]:
+        """Those of the images, within their split's folder, if they are files."""
+        return self.records.names() if isinstance(self.records, FileRecords) else ()
+
 
 class FileRecords(Sequence[Any]):
     """Image files under `root`. Their names share one buffer: a million strings would be slow."""
@@ -63,8 +68,13 @@ class FileRecords(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         index = range(len(self))[index]
-        name = os.fsdecode(self._names[self._starts[index] : self._starts[index + 1]])
-        return {"image": f"{self._root}/{name}", "label": int(self._labels[index])}
+        return {"image": f"{self._root}/{self._name(index)}", "label": int(self._labels[index])}
+
+    def names(self) -> Iterable[str]:
+        return map(self._name, range(len(self)))
+
+    def _name(self, index: int) -> str:
+        return os.fsdecode(self._names[self._starts[index] : self._starts[index + 1]])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +105,7 @@ class ExampleRecords(Sequence[Any]):
 
 def parse_example(serialised: bytes) -> dict[str, Sequence[Any]]:
     """Returns the bytes or the integers of each feature."""
-    from google.protobuf.message import DecodeError  # type: ignore
+    from google.protobuf.message import DecodeError
 
     try:
         entries = _example_class().FromString(serialised).features.entries
@@ -106,7 +116,7 @@ def parse_example(serialised: bytes) -> dict[str, Sequence[Any]]:
 
 @functools.cache
 def _example_class() -> Any:
-    from google.protobuf import descriptor_pb2, message_factory, text_format  # type: ignore
+    from google.protobuf import descriptor_pb2, message_factory, text_format
 
     schema = text_format.Parse(_EXAMPLE_SCHEMA, descriptor_pb2.FileDescriptorProto())
     return message_factory.GetMessages([schema])["Example"]

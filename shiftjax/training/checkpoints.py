@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from etils import epath
 
 from shiftjax.errors import UsageError
-from shiftjax.training import hosts, identity
+from shiftjax.training import file_list, hosts, identity
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.saving import Series
 from shiftjax.training.steps import TrainState
@@ -93,18 +93,30 @@ def on_every_process(checkpoint: epath.Path, read: Callable[[], T]) -> T:
 
 def _read(checkpoint: epath.Path, experiment: Experiment, target: TrainState) -> TrainState:
     def read() -> dict[str, Any]:
-        saved = Description.from_json(runs.read_json(checkpoint, "description"))
-        if found := identity.differences(runs.read_json(checkpoint, "config"), saved, experiment):
-            raise UsageError(
-                f"{checkpoint.parent.parent} holds a different run: {'; '.join(found)}. "
-                "Choose another workdir, or the same settings to resume."
-            )
+        _check_same_run(checkpoint, experiment)
         return {name: runs.read_arrays(checkpoint, name, x) for name, x in _items(target).items()}
 
     items = on_every_process(checkpoint, read)
     for name, tree in items.items():
         runs.check_sum(checkpoint, name, int(hosts.total(runs.partial_sum(tree))))
     return TrainState(**items)
+
+
+def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
+    texts = {name: runs.read_json(checkpoint, name) for name in ("description", "config")}
+    try:
+        saved = Description.from_json(texts["description"])
+        if found := identity.differences(texts["config"], saved, experiment):
+            workdir = checkpoint.parent.parent
+            found += file_list.changes(workdir, experiment.train_source.file_names)
+            raise UsageError(
+                f"{workdir} holds a different run: {'; '.join(found)}. "
+                "Choose another workdir, or the same settings to resume."
+            )
+    except Exception:  # damage that leaves valid JSON must not pass for another run
+        for name, value in texts.items():
+            runs.check_sum(checkpoint, name, runs.json_sum(value))
+        raise
 
 
 def _items(state: TrainState) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from shiftjax.data import loader
 from shiftjax.errors import Preempted, UsageError
-from shiftjax.training import hosts, identity
+from shiftjax.training import file_list, hosts, identity
 from shiftjax.training.best import Best
 from shiftjax.training.checkpoints import Checkpoints, restore
 from shiftjax.training.experiment import Experiment
@@ -24,6 +24,7 @@ from shiftjax.training.program import Program
 from shiftjax.training.reporting import Reporter, Silence
 from shiftjax.training.saving import not_finite
 from shiftjax.training.tasks import create_experiment
+from shiftjax.weights import runs
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
@@ -37,14 +38,14 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     Raises:
         Preempted: After SIGTERM, once the run is saved.
     """
-    folder = epath.Path(workdir).expanduser().resolve()
+    folder = runs.absolute(workdir)
     with Preemption() as preemption, contextlib.ExitStack() as stack:
         with hosts.only_primary_prints():
             experiment = create_experiment(config)
         _check_setting(experiment, folder)
         if cache := experiment.config.compilation_cache:
             compilation_cache.reset_cache()
-            compilation_cache.set_cache_dir(str(epath.Path(cache).expanduser()))
+            compilation_cache.set_cache_dir(str(runs.absolute(cache)))
 
         run = _Run(experiment, folder, stack)
         with preemption.deferred():
@@ -84,12 +85,14 @@ class _Run:
         restored = restore(folder, experiment, self.program.state_shapes)
         start, self.state = restored or (0, self.program.initial_state())
         self.steps = range(start, config.total_steps)
+        self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
+        if reports and not restored:
+            file_list.write(folder, experiment.train_source.file_names)
         self.reporter: Silence = opened(
             Reporter(logs, config.model.name, self.steps, config.batch_size)
             if reports
             else Silence()
         )
-        self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         self.best: Best = opened(Best(folder, experiment))
         self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
 

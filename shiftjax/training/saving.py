@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,14 +26,15 @@ class Series:
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
         with self._saving():
             self._manager = ocp.CheckpointManager(runs.steps_folder(workdir), options=options)
-        logging.getLogger("absl").addFilter(_has_no_traceback)
 
     def save(self, step: int, arrays: Mapping[str, Any], texts: Mapping[str, Any]) -> None:
         """Starts to save items of arrays and of JSON. `texts["progress"]` gains the checksums."""
         if hosts.total(not all(np.isfinite(x).all() for x in runs.own_parts(arrays))):
             raise not_finite("The weights", step)
         sums = hosts.total([runs.partial_sum(tree) for tree in arrays.values()]) % 2**32
-        progress = {**texts["progress"], "checksums": dict(zip(arrays, sums.tolist(), strict=True))}
+        checksums = dict(zip(arrays, sums.tolist(), strict=True))
+        checksums |= {name: runs.json_sum(x) for name, x in texts.items() if name != "progress"}
+        progress = {**texts["progress"], "checksums": checksums}
         items = ocp.args.Composite(
             **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
             **{name: ocp.args.JsonSave(x) for name, x in {**texts, "progress": progress}.items()},
@@ -55,7 +57,6 @@ class Series:
         """Waits for the last save."""
         with self._saving():
             self._manager.close()
-        logging.getLogger("absl").removeFilter(_has_no_traceback)
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
@@ -79,6 +80,20 @@ def not_finite(what: str, step: int) -> UsageError:
     )
 
 
-def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """Orbax logs a failure from each of its threads, and then raises it."""
-    return not record.exc_info
+def hide_echoes_of_failed_saves() -> None:
+    """Keeps Orbax from printing a traceback for each array, beside the one error that it raises.
+
+    They come as late as the exit, so this lasts as long as the process.
+    """
+
+    def is_news(record: logging.LogRecord) -> bool:
+        error = str(record.exc_info[1]) if record.exc_info else ""
+        return not (_NO_ROOM.search(error) or "orbax-checkpoint-tmp" in error)
+
+    def hook(failure: Any, previous: Any = sys.unraisablehook) -> None:
+        if str(failure.exc_value) != "Event loop is closed":  # of a write that ends after the save
+            previous(failure)
+
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(is_news)
+    sys.unraisablehook = hook

@@ -6,7 +6,9 @@ their moving average `ema` if the run keeps one, and the trainer's `config`, `op
 """
 
 import contextlib
+import json
 import os
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,9 +35,15 @@ class DamagedCheckpoint(UsageError):
         self.cause = cause
 
 
+def absolute(path: str | os.PathLike[str]) -> epath.Path:
+    """Returns a path as Orbax needs it."""
+    path = epath.Path(path)
+    return path if "://" in str(path) else path.expanduser().resolve()
+
+
 def steps_folder(workdir: str | os.PathLike[str]) -> epath.Path:
-    """Returns the folder of a run's checkpoints, as the absolute path that Orbax needs."""
-    return _absolute(workdir) / _FOLDER
+    """Returns the folder of a run's checkpoints."""
+    return absolute(workdir) / _FOLDER
 
 
 def all_checkpoints(workdir: str | os.PathLike[str]) -> list[epath.Path]:
@@ -52,8 +60,8 @@ def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
 
 def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
     """Opens the model in a run's newest checkpoint, or in the very checkpoint that is named."""
-    is_checkpoint = (_absolute(workdir) / "description").is_dir()
-    if (checkpoint := _absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)) is None:
+    is_checkpoint = (absolute(workdir) / "description").is_dir()
+    if (checkpoint := absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)) is None:
         return None
     description = Description.from_json(read_json(checkpoint, "description"))
 
@@ -64,7 +72,8 @@ def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
             jax.eval_shape(description.initialise, jax.random.key(0)),
         )
-        item = "ema" if "ema" in read_progress(checkpoint)["checksums"] else "variables"
+        has_ema = (checkpoint / "ema").exists() or "ema" in read_progress(checkpoint)["checksums"]
+        item = "ema" if has_ema else "variables"
         variables = read_arrays(checkpoint, item, target)
         check_sum(checkpoint, item, partial_sum(variables))
         return dict(jax.device_get(variables))
@@ -104,14 +113,15 @@ def partial_sum(tree: Any) -> int:
     return sum(int(x.sum(dtype=np.uint64)) for x in words) % 2**32
 
 
+def json_sum(value: Any) -> int:
+    """The checksum of a JSON item."""
+    return zlib.crc32(json.dumps(value, sort_keys=True).encode())
+
+
 def check_sum(checkpoint: epath.Path, item: str, total: int) -> None:
-    """Raises unless the processes' `partial_sum`s add up to what they did when it was saved."""
+    """Raises unless an item's `json_sum`, or all its `partial_sum`s, are as when it was saved."""
     if (read_progress(checkpoint)["checksums"].get(item, total) - total) % 2**32:
         raise DamagedCheckpoint(checkpoint, f"the checksum of its {item} is wrong.")
-
-
-def _absolute(path: str | os.PathLike[str]) -> epath.Path:
-    return epath.Path(path).expanduser().resolve()
 
 
 @contextlib.contextmanager

@@ -48,6 +48,7 @@ class Source:
     class_names: tuple[str, ...]
     channels: int
     fingerprint: str = ""
+    file_names: Sequence[str] = ()
 
 
 def open_sources(
@@ -83,12 +84,13 @@ def open_sources(
         if (reading.to_classes(occurring) == labels.IGNORED).all():
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [record(*pair) for pair in pairs]
+        names = [image.relative_to(root).as_posix() for image, _ in pairs]
         lines = (
-            f"{image.relative_to(root).as_posix()} {sorted(surveys[image, mask].labels.items())}"
-            for image, mask in pairs
+            f"{name} {sorted(surveys[pair].labels.items())}"
+            for name, pair in zip(names, pairs, strict=True)
         )
         mark = fingerprint(len(pairs), lines)
-        sources.append(Source(split, records, reading.class_names, channels, mark))
+        sources.append(Source(split, records, reading.class_names, channels, mark, names))
     return sources
 
 
