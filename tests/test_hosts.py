@@ -9,6 +9,7 @@ import pytest
 import shiftjax
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
+from tests.bucket import bucket  # noqa: F401
 from tests.folders import write_folder
 from tests.runs import as_flags, finish, logged, read_results, saved_steps, two_hosts
 from tests.support import first_quick
@@ -57,6 +58,15 @@ def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     later = {step: loss for step, loss in expected.items() if step > 4}
     assert logged(tmp_path, "train/loss") == pytest.approx(later, rel=1e-4)
     assert_same_weights(tmp_path, alone)
+
+
+@pytest.mark.slow
+def test_two_hosts_share_a_workdir_in_a_bucket(alone, tiny_overrides, bucket):  # noqa: F811
+    flags = as_flags({**tiny_overrides, **RECIPE, "fsdp": 4, "keep_checkpoints": 1})
+    with two_hosts(f"{bucket.url}/run", flags) as hosts:
+        finish(*hosts)
+    assert {x.split("/")[2] for x in bucket.objects if x.startswith("run/steps/")} - {""} == {"8"}
+    assert_same_weights(f"{bucket.url}/run", alone)
 
 
 @pytest.mark.slow

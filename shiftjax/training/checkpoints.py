@@ -74,6 +74,8 @@ def set_aside(checkpoint: epath.Path) -> epath.Path | None:
         names = (f"{checkpoint.name}.{n}" if n else checkpoint.name for n in itertools.count())
         place = next(x for name in names if not (x := folder / name).exists())
         folder.mkdir(exist_ok=True)
+        # In a bucket, a folder exists only by its files.
+        (folder / "README.txt").write_text("These checkpoints could not be read.\n")
         checkpoint.rename(place)
     hosts.wait_for_all()
     return place
