@@ -36,17 +36,17 @@ class UnreadableImage(UsageError):
 
 
 def read_image(
-    source: Encoded, *, name: str | None = None, at_least: int | None = None
+    path: Encoded, *, name: str | None = None, at_least: int | None = None
 ) -> Image.Image:
     """Decodes an image to upright grey or RGB pixels of 8 bits.
 
     Args:
-        source: A path, which may start with `gs://`, or the bytes of a file.
+        path: A path, which may start with `gs://`, or the bytes of a file.
         name: What an error calls the image. By default, its path.
         at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, as long as its short side
             keeps this many pixels.
     """
-    with opened(source, name=name) as image:
+    with opened(path, name=name) as image:
         if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
         return _plain(image)
@@ -73,7 +73,7 @@ def opened(source: Encoded, *, name: str | None = None) -> Iterator[Image.Image]
         raise UnreadableImage(f"Cannot read the image {name}: {too_large}.") from None
     except FileNotFoundError:
         raise UnreadableImage(f"Cannot read the image {name}: No such file.") from None
-    except MemoryError:
+    except (ConnectionError, MemoryError):
         raise
     except Exception as error:  # decoders raise errors of every kind for damaged files
         cause = getattr(error, "strerror", None) or one_line(error) or type(error).__name__
@@ -103,7 +103,12 @@ def _file(source: Encoded) -> BinaryIO:
     if os.fspath(source).startswith("gs://"):
         import fsspec
 
-        return io.BytesIO(fsspec.filesystem("gs").cat_file(os.fspath(source)))
+        try:
+            return io.BytesIO(fsspec.filesystem("gs").cat_file(os.fspath(source)))
+        except FileNotFoundError:
+            raise
+        except Exception as error:  # no fault of the image, so it must not be skipped
+            raise ConnectionError(f"Cannot fetch {source}: {one_line(error)}") from error
     return Path(source).open("rb")
 
 

@@ -57,12 +57,16 @@ class Trainer(subprocess.Popen):
             file.close()
 
 
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
 @contextlib.contextmanager
 def two_hosts(workdir, flags, second=()):
     """Two processes on 127.0.0.1 with two devices each. `second` are more flags for process 1."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        flags = [*flags, f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    flags = [*flags, f"--coordinator={free_address()}", "--processes=2"]
     with (
         Trainer(workdir, [*flags, "--process=0"], devices=2) as first,
         Trainer(workdir, [*flags, "--process=1", *second], devices=2) as other,

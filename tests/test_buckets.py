@@ -1,5 +1,6 @@
 """Data under gs:// paths, on a local stand-in."""
 
+import fsspec
 import pytest
 import tensorstore
 from etils import epath
@@ -35,6 +36,15 @@ def test_folder_in_a_bucket_is_the_folder_on_disk(bucket, tmp_path):
         read_image(f"{bucket.url}/absent.png")
     with pytest.raises(UsageError, match=f"no folder {bucket.url}/sets/phot"):
         sources.open_source(f"{bucket.url}/sets/phot", "train")
+
+
+def test_network_failure_is_not_an_unreadable_image(bucket, monkeypatch):
+    def fail(*_):
+        raise TimeoutError("timed out")
+
+    monkeypatch.setattr(fsspec.filesystem("gs"), "cat_file", fail)
+    with pytest.raises(ConnectionError, match=r"Cannot fetch .*/a.png: timed out"):
+        read_image(f"{bucket.url}/a.png")
 
 
 def test_set_is_prepared_into_a_bucket_and_read_there(bucket, tmp_path, monkeypatch):

@@ -215,3 +215,17 @@ def test_workers_read_records_without_tfds(tmp_path, data_dir):
     )
     printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(both))
     assert printed.decode().strip() == repr(([x.records[1] for x in both], False))
+
+
+def test_splits_with_a_prefix_are_no_classes_and_may_be_wrapped_twice(tmp_path):
+    touch(tmp_path, {f"{x}/{x}/{name}": 2 for x in ("seg_train", "seg_test") for name in "abc"})
+    with pytest.raises(UsageError, match=r"'seg_train'.*config.data.train_split"):
+        opened(tmp_path)
+    for source in opened(tmp_path, "seg_train", "seg_test"):
+        assert census(source) == {"a": 2, "b": 2, "c": 2}
+        assert all(Path(path).exists() for path in paths(source))
+
+
+def test_kinds_of_train_are_classes(tmp_path):
+    touch(tmp_path, {"bullet_train/red": 2, "steam_train/old": 2, "crash_test": 2})
+    assert opened(tmp_path)[0].class_names == ("bullet_train", "crash_test", "steam_train")

@@ -6,6 +6,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from etils import epath
 
 import shiftjax
 from shiftjax.errors import UsageError
@@ -71,6 +72,24 @@ def test_best_is_the_first_to_reach_the_highest_validation(run):
     assert read_results(run)["best"] == {"step": step, "split": "val", "top1": top1[step]}
     assert saved_steps(run / "best") == [step]
     assert shiftjax.load(run / "best")[0] == shiftjax.load(run)[0]
+
+
+def test_another_run_is_refused_where_only_the_best_weights_were_saved(run, config_of, tmp_path):
+    shutil.copytree(run / "best", tmp_path / "best")
+    before = contents(tmp_path)
+    with pytest.raises(UsageError, match="seed was 0 and is now 1"):
+        loop.train(config_of({"seed": 1, "data.validation_split": None}), tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_damaged_best_weights_lose_their_record(run, config_of, tmp_path):
+    shutil.copytree(run / "best", tmp_path / "best")
+    shutil.rmtree(next(tmp_path.glob("best/steps/*/variables")))
+    experiment = create_experiment(config_of())
+    with pytest.warns(UserWarning, match="is damaged, and was moved"):
+        best = loop.Best(epath.Path(tmp_path), experiment, Program(experiment).state_shapes[0])
+    best.close()
+    assert best.record is None
 
 
 def test_a_test_split_chooses_no_best(finished_run):

@@ -1,6 +1,9 @@
 """Two real processes with two devices each, against one device."""
 
+import os
 import shutil
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -11,13 +14,13 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
 from tests.bucket import bucket  # noqa: F401
 from tests.folders import write_folder
-from tests.runs import as_flags, finish, logged, read_results, saved_steps, two_hosts
+from tests.runs import as_flags, finish, free_address, logged, read_results, saved_steps, two_hosts
 from tests.support import first_quick
 
 # Over more steps, rounding may tip a choice of offset and the runs drift apart.
-SHORT = {"total_steps": 8, "checkpoint_every": 4, "log_every": 1, "eval_every": 0}
+SHORT = {"total_steps": 8, "checkpoint_every": 4, "log_every": 1, "eval_every": 4}
 MIXED = {"augment.mixup": 0.8, "augment.cutmix": 1.0, "augment.erase": 0.5}
-RECIPE = {**SHORT, **MIXED, "optimizer.ema_decay": 0.9, "data.eval_split": "test[:53]"}
+RECIPE = {**SHORT, **MIXED, "optimizer.ema_decay": 0.9, "data.eval_split": "train[200:253]"}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +50,7 @@ def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     assert read_results(tmp_path) == read_results(alone)
     assert first.stdout.endswith((tmp_path / "results.json").read_text())
     assert read_results(tmp_path)["examples"] == 53
+    assert_same_weights(tmp_path / "best", alone / "best")
     assert "images/s" in first.stderr
     assert "a_swin_micro" not in second.stdout + second.stderr
     assert len(list((tmp_path / "logs").iterdir())) == 1
@@ -89,6 +93,64 @@ def test_sigterm_to_one_host_stops_both_at_one_step_and_a_damaged_part_is_passed
         )
         first.terminate()
         assert f"Resuming from step {before}" in finish(first, second, status=75)[0].stderr
+
+    logs, last = set(tmp_path.glob("logs/*")), saved_steps(tmp_path)[-1]
+    with two_hosts(tmp_path, flags) as (first, second):
+        first.run_until(lambda: set(tmp_path.glob("logs/*")) != logs)  # it is now compiling
+        second.terminate()
+        finish(first, second, status=75)
+    assert saved_steps(tmp_path)[-1] == last + 1
+
+
+SLOW_HOST = """
+import sys, time
+import numpy as np
+from etils import epath
+from orbax.checkpoint._src.checkpointers import async_checkpointer
+from shiftjax.training import hosts
+from shiftjax.training.mesh import Layout
+from shiftjax.training.saving import Series
+
+folder, index = epath.Path(sys.argv[1]), int(sys.argv[3])
+hosts.join(sys.argv[2], 2, index)
+wait = async_checkpointer._background_wait_for_commit_futures
+
+def held_up(directory, *arguments, **options):
+    while index == 1 and "best" not in directory.parts and not (folder / "go").exists():
+        time.sleep(0.01)
+    return wait(directory, *arguments, **options)
+
+async_checkpointer._background_wait_for_commit_futures = held_up
+latest, best = Series(folder, 1, "latest"), Series(folder / "best", 1, "best")
+for series in (latest, best):
+    series.save(10, {"variables": {"x": Layout().place(np.ones((4, 8)))}}, {"progress": {}})
+best.close()
+assert (folder / "best/steps/10").exists() and not (folder / "steps/10").exists()
+hosts.wait_for_all()
+(folder / "go").write_text("")
+latest.close()
+assert (folder / "steps/10").exists()
+"""
+
+
+@pytest.mark.slow
+def test_checkpoint_waits_for_a_slow_host_while_the_best_weights_are_saved(tmp_path):
+    command = [sys.executable, "-c", SLOW_HOST, tmp_path, free_address()]
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
+    hosts = [subprocess.Popen([*command, index], env=environment) for index in "01"]
+    try:
+        assert [host.wait(120) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+@pytest.mark.slow
+def test_host_that_fails_alone_says_why_and_takes_the_other_with_it(tiny_flags, tmp_path):
+    with two_hosts(tmp_path, tiny_flags, ["--config.data.name=cifar10"]) as (first, second):
+        (outcome,) = finish(second, status=2)
+        assert first.outcome().status != 0
+    assert "shiftjax prepare cifar10" in outcome.stderr.splitlines()[-1]
 
 
 @pytest.mark.slow

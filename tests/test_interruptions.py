@@ -4,6 +4,7 @@ import resource
 import shutil
 
 import chex
+import orbax.checkpoint as ocp
 import pytest
 
 import shiftjax
@@ -82,6 +83,17 @@ def test_damaged_newest_checkpoint_is_set_aside(finished_run, run_copy, tiny_con
         train(tiny_config(), run_copy)
     assert_same_end(run_copy, finished_run)
     assert sorted(contents(run_copy / "damaged/60").values()) == damaged
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), ValueError("UNAVAILABLE: no connection")])
+def test_checkpoint_that_is_out_of_reach_stays(run_copy, restore_from, monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", fail)
+    with pytest.raises(OSError, match="steps/60 just now"):
+        restore_from(run_copy)
+    assert saved_steps(run_copy) == [25, 50, 60]
 
 
 def flip_a_bit(path):

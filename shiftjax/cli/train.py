@@ -30,7 +30,11 @@ def run(arguments: Sequence[str]) -> None:
     from shiftjax.training.saving import hide_echoes_of_failed_saves
 
     hide_echoes_of_failed_saves()
-    outcome = train(config, flags.workdir)
+    try:
+        outcome = train(config, flags.workdir)
+    except Exception as error:
+        hosts.exit_even_alone(2 if isinstance(error, UsageError) else 1)
+        raise
     if hosts.is_primary():
         print(json.dumps(outcome, indent=2))
 

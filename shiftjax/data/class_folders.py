@@ -3,6 +3,7 @@
 import collections
 import difflib
 import itertools
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from shiftjax.data.records import FileRecords, Source, composed, fingerprint
 from shiftjax.errors import UsageError
 
 _LAYOUT = "Put each image in a folder named after its class"
+_WITHOUT_TRAINING = "Add some, or remove that folder, or choose another config.data.eval_split."
 
 
 def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Source], list[str]]:
@@ -85,7 +87,8 @@ def _split_folders(
     """The path and the contents of each labelled split. Without any, the whole is `train`."""
     inside = _subtrees(tree)
     named = {name: subtree for name, subtree in inside.items() if _is_split(name, asked)}
-    found = {name: (f"{root}/{name}", x) for name, x in named.items() if _has_classes(x)}
+    named |= _prefixed_splits(inside)
+    found = {name: _entered(root, name, x) for name, x in named.items() if _has_classes(x)}
     if not found:
         if len(named) == len(inside):
             where = f"{root}/{min(inside)}" if inside else root
@@ -98,6 +101,25 @@ def _split_folders(
             raise UsageError(f"{root}/{flat} has no class folders. {_LAYOUT}, as in train.")
     reasons = dict.fromkeys(inside, "is no split") | dict.fromkeys(named, "has no class folders")
     return found, [f"Left out {root}/{x}, which {reasons[x]}." for x in inside if x not in found]
+
+
+def _prefixed_splits(inside: dict[str, Tree]) -> dict[str, Tree]:
+    """Finds a pair such as `seg_train` and `seg_test`, which must not pass for two classes."""
+    ends = {
+        name: match[1].lower()
+        for name, tree in inside.items()
+        if (match := re.search("[^a-z](train|test|val)(ing|id|idation)?$", name, re.IGNORECASE))
+        and _has_classes(tree)
+    }
+    return {name: inside[name] for name in ends} if len(set(ends.values())) > 1 else {}
+
+
+def _entered(root: str, name: str, tree: Tree) -> tuple[str, Tree]:
+    """A split's path and contents. One from an archive of its own lies in `train/train`."""
+    inside = _subtrees(tree)
+    if list(inside) == [name] and _has_classes(inside[name]):
+        return f"{root}/{name}/{name}", inside[name]
+    return f"{root}/{name}", tree
 
 
 def _classes(tree: Tree) -> dict[str, list[str]]:
@@ -116,7 +138,7 @@ def _labelled(
         near = difflib.get_close_matches(min(strangers), class_names, n=1)
         raise UsageError(
             f"The class {min(strangers)!r} in {where} has no training images. "
-            + (f"Did you mean {near[0]!r}?" if near else "Add some, or remove that folder.")
+            + (f"Did you mean {near[0]!r}?" if near else _WITHOUT_TRAINING)
         )
     groups = [sorted(classes.get(name, ()), key=composed) for name in class_names]
     return list(itertools.chain(*groups)), np.repeat(range(len(groups)), list(map(len, groups)))

@@ -74,7 +74,10 @@ def choose(
     choices = []
     for split in splits:
         if not (name := stand_in(name_of(split), pools)):
-            raise UsageError(f"{where}: {unknown('split', name_of(split), sorted(pools))}")
+            raise UsageError(
+                f"{where}: {unknown('split', name_of(split), sorted(pools))} The keys are "
+                "config.data.train_split and config.data.eval_split."
+            )
         origin, indices = pools[name]
         found = name + split.removeprefix(name_of(split))
         choices.append(Choice(found, origin, indices[slice_of(split, len(indices))]))

@@ -2,8 +2,8 @@
 
 import itertools
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from etils import epath
 
@@ -15,24 +15,25 @@ from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
 from shiftjax.weights.description import Description
 
-T = TypeVar("T")
-
 
 class Checkpoints(Series):
     """The latest few states of a run."""
 
     def __init__(self, workdir: epath.Path, experiment: Experiment) -> None:
-        super().__init__(workdir, experiment.config.keep_checkpoints)
+        super().__init__(workdir, experiment.config.keep_checkpoints, "latest")
         self._batch_size = experiment.config.batch_size
-        self._texts = {
-            "description": experiment.description.to_json(),
-            "config": identity.settings_of(experiment),
-        }
+        self._texts = texts_of(experiment)
 
     def save_state(self, step: int, state: TrainState) -> None:
         # The position counts examples of the one seeded stream, so it holds on any mesh.
         progress = {"step": step, "data_position": step * self._batch_size}
         self.save(step, _items(state), {**self._texts, "progress": progress})
+
+
+def texts_of(experiment: Experiment) -> dict[str, Any]:
+    """The JSON items that tell which run a checkpoint is from."""
+    description = experiment.description.to_json()
+    return {"description": description, "config": identity.settings_of(experiment)}
 
 
 def restore(
@@ -45,7 +46,7 @@ def restore(
     damaged: dict[epath.Path, runs.DamagedCheckpoint] = {}
     for checkpoint in runs.all_checkpoints(workdir):
         try:
-            state = _read(checkpoint, experiment, target)
+            state = TrainState(**read_checked(checkpoint, experiment, _items(target)))
         except runs.DamagedCheckpoint as error:
             damaged[checkpoint] = error
             continue
@@ -81,27 +82,21 @@ def set_aside(checkpoint: epath.Path) -> epath.Path | None:
     return place
 
 
-def on_every_process(checkpoint: epath.Path, read: Callable[[], T]) -> T:
-    """Reads, and raises on all processes if it fails on one."""
+def read_checked(
+    checkpoint: epath.Path, experiment: Experiment, targets: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Reads items of arrays. Raises on all processes if one finds damage, or another run."""
     try:
-        result = read()
+        _check_same_run(checkpoint, experiment)
+        items = {name: runs.read_arrays(checkpoint, name, x) for name, x in targets.items()}
     except runs.DamagedCheckpoint:
         hosts.total(True)
         raise
     if hosts.total(False):
         raise runs.DamagedCheckpoint(checkpoint, "another process could not read its part.")
-    return result
-
-
-def _read(checkpoint: epath.Path, experiment: Experiment, target: TrainState) -> TrainState:
-    def read() -> dict[str, Any]:
-        _check_same_run(checkpoint, experiment)
-        return {name: runs.read_arrays(checkpoint, name, x) for name, x in _items(target).items()}
-
-    items = on_every_process(checkpoint, read)
     for name, tree in items.items():
         runs.check_sum(checkpoint, name, int(hosts.total(runs.partial_sum(tree))))
-    return TrainState(**items)
+    return items
 
 
 def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:

@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import io
 import json
+import os
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,14 +18,14 @@ from jax.experimental import multihost_utils
 from shiftjax.errors import UsageError, one_line
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
-# How long a process that has failed waits for the others before it takes them down.
-_SHUTDOWN_SECONDS = 30
+# How long a process that has failed waits for the others to do the same.
+_FAILING_SECONDS = 15
 
 
 def join_cluster() -> None:
     """Joins the processes of a TPU pod or of a scheduler's job, which JAX finds by itself."""
     try:
-        jax.distributed.initialize(shutdown_timeout_seconds=_SHUTDOWN_SECONDS)
+        jax.distributed.initialize()
     except ValueError as error:
         raise UsageError(
             "Found no cluster. Give --coordinator=HOST:PORT, --processes=N and --process=I in "
@@ -44,8 +46,15 @@ def join(coordinator: str, count: int, index: int) -> None:
         index,
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if host in _LOOPBACK else None,
-        shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
     )
+
+
+def exit_even_alone(status: int) -> None:
+    """Ends this process soon. At its exit JAX would wait for the others, and then abort."""
+    if jax.distributed.is_initialized():
+        timer = threading.Timer(_FAILING_SECONDS, os._exit, [status])
+        timer.daemon = True
+        timer.start()
 
 
 def is_primary() -> bool:

@@ -85,6 +85,7 @@ class _Run:
         restored = restore(folder, experiment, self.program.state_shapes)
         start, self.state = restored or (0, self.program.initial_state())
         self.steps = range(start, config.total_steps)
+        self.best: Best = opened(Best(folder, experiment, self.program.state_shapes.variables))
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         if reports and not restored:
             file_list.write(folder, experiment.train_source.file_names)
@@ -93,7 +94,6 @@ class _Run:
             if reports
             else Silence()
         )
-        self.best: Best = opened(Best(folder, experiment))
         self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
 
     def take_steps(self, preemption: Preemption) -> None:
@@ -109,7 +109,7 @@ class _Run:
                 self.state, metrics = take_step(self.state, batch, key, step)
                 unreported.append(metrics)
 
-                stops = preemption.stops_at(step)
+                stops = preemption.stops_after(step - steps.start)
                 saves = stops or step == steps.stop or step % config.checkpoint_every == 0
                 # Only here does the host wait for the devices. It sees the loss before every save.
                 if saves or step % config.log_every == 0 or step == steps.start + 1:

@@ -34,17 +34,20 @@ class Preemption:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """Within this, the caller asks `stops_at` after every step."""
+        """Within this, the caller asks `stops_after` after every step."""
         self._is_deferred = True
         yield
         self._is_deferred = False
         if self._is_requested:
             self._handle()
 
-    def stops_at(self, step: int) -> bool:
-        """Tells every process at the same step that it is time to save and stop."""
+    def stops_after(self, taken: int) -> bool:
+        """Tells every process at the same step that it is time to save and stop.
+
+        `taken` counts from one, also in a resumed run: JAX answers an early signal with step 1.
+        """
         if jax.process_count() > 1:
-            return bool(multihost_utils.reached_preemption_sync_point(step))
+            return bool(multihost_utils.reached_preemption_sync_point(taken))
         return self._is_requested
 
     def _handle(self, *_: object) -> None:

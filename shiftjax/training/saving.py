@@ -19,11 +19,21 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 
 
 class Series:
-    """Saves atomically, and deletes an old checkpoint only when a new one is complete."""
+    """Saves atomically, and deletes an old checkpoint only when a new one is complete.
 
-    def __init__(self, workdir: epath.Path, keep: int) -> None:
+    Each series needs a `name` of its own. Otherwise hosts that have written one would release
+    those that wait for another, which would count as complete too soon.
+    """
+
+    def __init__(self, workdir: epath.Path, keep: int, name: str) -> None:
         self._workdir, self._step = workdir, 0
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep,
+            cleanup_tmp_directories=True,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                barrier_sync_key_prefix=name
+            ),
+        )
         with self._saving():
             self._manager = ocp.CheckpointManager(runs.steps_folder(workdir), options=options)
 

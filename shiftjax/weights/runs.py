@@ -8,6 +8,7 @@ their moving average `ema` if the run keeps one, and the trainer's `config`, `op
 import contextlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,11 @@ from shiftjax.weights.description import Description, Saved, Variables
 
 # Not "checkpoints": Colab's file browser hides what is in folders of that name.
 _FOLDER = "steps"
+# Failures of the network, the rights or the machine, which say nothing of the files.
+_PASSING = re.compile(
+    r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAUTHENTICATED):"
+    r"|(Connection\w*|Connector|Http|Memory|Permission|Timeout)Error\(|Too many open files"
+)
 
 
 class DamagedCheckpoint(UsageError):
@@ -129,4 +135,9 @@ def _reading(checkpoint: epath.Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax wraps some failures of TensorStore in a bare Exception
+        if _PASSING.search(f"{error!r} {error.__cause__!r}"):
+            raise OSError(
+                f"Cannot read the checkpoint {checkpoint} just now. Run the same command again. "
+                f"Cause: {one_line(error)}"
+            ) from error
         raise DamagedCheckpoint(checkpoint, one_line(error)) from error
