@@ -66,12 +66,14 @@ def test_asynchronous_collectives_of_a_tpu_are_counted_once():
     program = """
     %a = (f32[4,8]{1,0:T(8,128)}, f32[4,8]{1,0:T(8,128)}, u32[]) collective-permute-start(%x)
     %b = f32[4,8]{1,0:T(8,128)S(1)} collective-permute-done(%a)
-    %c = bf16[16,8]{1,0:T(8,128)(2,1)} all-gather(%y), dimensions={0}
+    %c = bf16[16,8]{1,0:T(8,128)(2,1)} all-gather(%y), channel_id=3, dimensions={0}
+    %e = bf16[16,8]{1,0:T(8,128)(2,1)} all-gather(%z), channel_id=3, dimensions={0}
+    %f = bf16[16,8]{1,0:T(8,128)(2,1)} all-gather(%w), channel_id=4, dimensions={0}
     %d = bf16[16,8]{1,0} copy(%all-gather.1), metadata={op_name="all-reduce"}
     """
     assert find_collectives(program) == [
         Collective("collective-permute", 128, "f32[4,8]"),
-        Collective("all-gather", 256, "bf16[16,8]"),
+        *[Collective("all-gather", 256, "bf16[16,8]")] * 2,
     ]
 
 

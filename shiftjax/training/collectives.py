@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|collective-broadcast"
 # An asynchronous one is counted at its end, whose result is only what arrived.
-_INSTRUCTION = re.compile(rf" = (.+?) ({_KINDS})(?:-done)?\(")
+_INSTRUCTION = re.compile(rf" = (.+?) ({_KINDS})(?:-done)?\((?:.*channel_id=(\d+))?")
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
 
 
@@ -25,11 +25,13 @@ def find_collectives(program: str) -> list[Collective]:
         >>> find_collectives("%x = (f32[4,8]{1,0}, bf16[2]{0}) all-reduce(%a, %b), channel_id=1")
         [Collective(kind='all-reduce', bytes=132, largest='f32[4,8]')]
     """
-    found = []
-    for result, kind in _INSTRUCTION.findall(program):
+    found = {}
+    for number, (result, kind, channel) in enumerate(_INSTRUCTION.findall(program)):
         arrays = [(_bytes(array), array[0]) for array in _ARRAY.finditer(result)]
-        found.append(Collective(kind, sum(size for size, _ in arrays), max(arrays)[1]))
-    return found
+        collective = Collective(kind, sum(size for size, _ in arrays), max(arrays)[1])
+        # A TPU spreads one exchange over several fusions, which all repeat it.
+        found[channel or number, collective] = collective
+    return list(found.values())
 
 
 def _bytes(array: re.Match[str]) -> int:

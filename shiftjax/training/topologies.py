@@ -46,5 +46,8 @@ def describe(name: str) -> Slice:
     os.environ["TPU_SKIP_MDS_QUERY"] = "1"
     os.environ["TPU_ACCELERATOR_TYPE"] = f"{generation.accelerator}-{size}"
     os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
-    topology = topologies.get_topology_desc(f"{version}:{generation.grids[int(size)]}", "tpu")
+    # A real v4 joins a chip's two cores into one device.
+    options = {"chip_config_name": "megacore"} if version == "v4" else {}
+    grid = generation.grids[int(size)]
+    topology = topologies.get_topology_desc(f"{version}:{grid}", "tpu", **options)
     return Slice(topology.devices, generation.gibibytes * 2**30)
