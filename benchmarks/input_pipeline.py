@@ -27,6 +27,7 @@ from PIL import Image
 SIDE, BATCH, CLASSES = 224, 64, 1000
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ENDLESS = 10**6  # steps
+LENGTH = 10**5  # both repeat the photos to this many, as tiny sets cost more for each image
 OURS, RIVAL = "shiftjax", "timm, uint8"
 
 
@@ -48,7 +49,8 @@ def our_batches(paths: list[str], workers: int) -> Any:
     from shiftjax.data import loader, sources, transforms
     from shiftjax.preprocessing import Preprocessing
 
-    records = [{"image": path, "label": i % CLASSES} for i, path in enumerate(paths)]
+    repeated = itertools.islice(itertools.cycle(paths), max(len(paths), LENGTH))
+    records = [{"image": path, "label": i % CLASSES} for i, path in enumerate(repeated)]
     return loader.augmented_batches(
         sources.Source(records, tuple(map(str, range(CLASSES))), 3),
         Preprocessing(image_size=SIDE, enlarge=True, mean=MEAN, std=STD),
@@ -68,7 +70,7 @@ class TimmPhotos:
         self.transform: Any = None
 
     def __len__(self) -> int:
-        return max(len(self.paths), 10**5)
+        return max(len(self.paths), LENGTH)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         with Image.open(self.paths[index % len(self.paths)]) as image:
@@ -175,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, help="holds JPEGs, at any depth")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=11, help="of the comparison; 0 skips it")
+    parser.add_argument("--rounds", type=int, default=21, help="of the comparison; 0 skips it")
     parser.add_argument("--steps", type=int, default=5, help="in each round")
     parser.add_argument("--memory-steps", type=int, default=300, help="0 skips the long run")
     options = parser.parse_args()
