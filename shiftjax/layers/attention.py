@@ -106,8 +106,10 @@ class WindowAttention(nn.Module):
     def _dense(self, features: int, name: str, use_bias: bool = True) -> nn.Dense:
         return nn.Dense(features, use_bias, self.dtype, kernel_init=self.kernel_init, name=name)
 
-    def _split_heads(self, qkv: Array) -> Array:
-        return einops.rearrange(qkv, "b w t (n h d) -> n b w h t d", n=3, h=self.num_heads)
+    def _split_heads(self, qkv: Array) -> list[Array]:
+        # Three transpositions, because the gradient of one for all three is much slower.
+        pattern = "b w t (h d) -> b w h t d"
+        return [einops.rearrange(x, pattern, h=self.num_heads) for x in jnp.split(qkv, 3, axis=-1)]
 
 
 class CosineWindowAttention(WindowAttention):

@@ -1,12 +1,14 @@
 """Swin Transformer (Liu et al., 2021), with fixed or adaptive grids."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 
 import flax.linen as nn
 
-from shiftjax.layers import PatchMerging, Tokenizer, WindowAttention, WindowGrid
+from shiftjax import ops
+from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
@@ -38,10 +40,14 @@ class Stage(nn.Module):
     def __call__(self, level: Level, train: bool) -> list[Level]:
         # One choice for the stage. Blocks that chose for themselves could all land on one grid,
         # and nothing would pass between windows.
-        offset, outputs = self.grid(level.tokens), []
+        x, offset, outputs = level.tokens, self.grid(level.tokens), []
+        # On a torus the grid's offset is a roll, which need not be undone between the blocks.
+        roll = offset if all(circular_axes(self.grid.policy.boundary)) else None
+        if roll is not None:
+            x, offset = ops.shift(x, roll), None
         for block in self.block:
-            level = level.replace(tokens=block(level.tokens, offset, train))
-            outputs.append(level)
+            x = block(x, offset, train)
+            outputs.append(level.replace(tokens=x if roll is None else ops.shift(x, -roll)))
         return outputs
 
 
@@ -103,13 +109,18 @@ class Swin(Backbone, kw_only=True):
             shifted=shifted,
             shift_first=self.shift_first,
             whole_windows=self.whole_windows,
-            policy=self.policy,
+            policy=self._block_policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,
             # Attention that starts out positional learns sooner.
             table_init=nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init,
         )
         return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+
+    @property
+    def _block_policy(self) -> GridPolicy:
+        """A block takes the grid that its stage gives it."""
+        return dataclasses.replace(self.policy, adaptive_windows=False)
 
     def _merging(self, width: int) -> PatchMerging:
         return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init)

@@ -58,11 +58,13 @@ def _origin(images: Array, axes: tuple[int, ...]) -> Array:
     # Two 32-bit hashes, because JAX has no 64-bit integers by default.
     high, low = (_hash_views(words, axes, seed) for seed in (0x243F6A88, 0x13198A2E))
 
-    batch, rows, columns = high.shape
-    high, low = (hashes.reshape(batch, rows * columns) for hashes in (high, low))
-    leads = high == jnp.max(high, axis=1, keepdims=True)
-    origin = jnp.argmax(jnp.where(leads, jnp.maximum(low, 1), 0), axis=1)
-    return jnp.stack(jnp.divmod(origin, columns), axis=1).astype(jnp.int32)
+    leads = high == jnp.max(high, axis=(1, 2), keepdims=True)
+    ranks = jnp.where(leads, jnp.maximum(low, 1), 0)
+    # An axis at a time, because a maximum is far cheaper than an argmax.
+    row = jnp.argmax(jnp.max(ranks, axis=2), axis=1)
+    in_row = jnp.arange(ranks.shape[1])[None, :, None] == row[:, None, None]
+    column = jnp.argmax(jnp.max(jnp.where(in_row, ranks, 0), axis=1), axis=1)
+    return jnp.stack([row, column], axis=1).astype(jnp.int32)
 
 
 def _words(x: Array) -> Array:
@@ -95,7 +97,8 @@ def _mix_along(hashes: Array, axis: int, seed: int) -> Array:
     for distance in reversed(distances):
         here = jax.lax.slice_in_dim(hashes, 0, -distance, axis=axis)
         further = jax.lax.slice_in_dim(hashes, distance, None, axis=axis)
-        hashes = _scramble(here * jnp.uint32(0x9E3779B1) + further + jnp.uint32(seed))
+        hashes = here * jnp.uint32(0x9E3779B1) + further + jnp.uint32(seed)
+        hashes ^= hashes >> 15  # or the mix would be linear, and blind to some orders
     return hashes
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
-from shiftjax.ops.boundaries import Boundary, circular_axes, pad_to_multiple
-from shiftjax.ops.shifting import check_fill, shift
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
+from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes, pad_to_multiple
+from shiftjax.ops.linear import with_transpose
+from shiftjax.ops.shifting import check_fill, shift, wrap
 
 
 def convolve(
@@ -50,9 +51,10 @@ def convolve(
     check_kernel(x, kernel, padding)
     check_fill(fill)
     size, stride = (kernel.shape[0], kernel.shape[1]), as_pair("stride", stride)
-    if offset is not None and fill == "reflect":
+    if offset is not None and fill == "reflect" and not all(circular_axes(boundary)):
         x, offset = shift(x, offset, boundary=boundary, fill=fill), None
-    return correlate(_frame(x, size, stride, padding, offset, boundary), kernel, stride)
+    framed = _frame(x, size, stride, padding, offset, boundary_pair(boundary))
+    return correlate(framed, kernel, stride)
 
 
 @functools.partial(jax.jit, static_argnames=("stride", "boundary"))
@@ -61,7 +63,7 @@ def max_pool(
 ) -> Float[Array, "batch rows columns channels"]:
     """The maximum of each 3×3 window, on the grid of a convolution with a padding of one."""
     framed, inside = (
-        _frame(y, (3, 3), (stride, stride), 1, offset, boundary)
+        _frame(y, (3, 3), (stride, stride), 1, offset, boundary_pair(boundary))
         for y in (x, jnp.ones_like(x[..., :1]))
     )
     taps = _taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
@@ -91,35 +93,68 @@ def correlate(
     if any(length < side for length, side in zip(extent(x), size, strict=True)):
         raise UsageError(f"Expected at least one whole patch of size {size}, got shape {x.shape}.")
     if kernel.ndim == 4:
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(
-            x, kernel, stride, "VALID", dimension_numbers=layout, precision=precision
-        )
+        return _convolution(x, kernel, stride, precision)
     return _depthwise(x, kernel, stride)
 
 
+def _convolution(
+    x: Array, kernel: Array, stride: Pair, precision: jax.lax.Precision | None
+) -> Array:
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        stride,
+        "VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[3] // kernel.shape[2],
+        precision=precision,
+    )
+
+
 @functools.partial(jax.jit, static_argnames="stride")  # or each tap would be dispatched alone
+@functools.partial(jax.checkpoint, static_argnums=2)  # or each would be kept for the gradient
 def _depthwise(x: Array, kernel: Array, stride: Pair) -> Array:
-    # Slices and sums, because XLA's depthwise convolution is slow on CPU.
-    size = kernel.shape[0], kernel.shape[1]
-    weights = jnp.unstack(kernel.reshape(-1, 1, 1, 1, x.shape[3]))
-    return functools.reduce(jnp.add, map(jnp.multiply, _taps(x, size, stride), weights))
+    def as_convolution(x: Array, kernel: Array) -> Array:
+        return _convolution(x, kernel[:, :, None], stride, jax.lax.Precision.HIGHEST)
+
+    def as_sum(x: Array, kernel: Array) -> Array:
+        def transpose(y: Array) -> Array:
+            # Derived, it would be a sum of pads, each of which computes y again on CPU.
+            axes = zip(extent(x), extent(y), kernel.shape[:2], stride, strict=True)
+            spread = [(side - 1, n - (m - 1) * step - 1, step - 1) for n, m, side, step in axes]
+            y = jax.lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *spread, (0, 0, 0)])
+            return _sum_of_taps(y, kernel[::-1, ::-1], (1, 1))
+
+        return with_transpose(lambda x: _sum_of_taps(x, kernel, stride), transpose, x)
+
+    # XLA's depthwise convolution is the best on a TPU, and some fifty times slower on CPU.
+    return jax.lax.platform_dependent(x, kernel, tpu=as_convolution, default=as_sum)
 
 
+@functools.partial(jax.jit, static_argnames="stride")
+def _sum_of_taps(x: Array, kernel: Array, stride: Pair) -> Array:
+    taps = _taps(widen(x), (kernel.shape[0], kernel.shape[1]), stride)
+    weights = jnp.unstack(widen(kernel).reshape(-1, 1, 1, 1, x.shape[3]))
+    return functools.reduce(jnp.add, map(jnp.multiply, taps, weights)).astype(x.dtype)
+
+
+@functools.partial(jax.jit, static_argnames=("size", "stride", "padding", "boundary"))
 def _frame(
     x: Array, size: Pair, stride: Pair, padding: int, offset: Offset | None, boundary: Boundary
 ) -> Array:
     """Shifts and pads `x` so that the windows are those that fit inside it, from its corner on."""
     circular = circular_axes(boundary)
+    wrapped = [
+        (padding, max(side - step - padding, 0)) if wraps else (0, 0)
+        for side, step, wraps in zip(size, stride, circular, strict=True)
+    ]
+    if all(circular) and not np.mod(extent(x), stride).any():
+        return wrap(x, wrapped, offset)
     # Zeros come before the shift, which would otherwise drop what the first window reaches back to.
     zeros = [(0, 0) if wraps else (padding, padding) for wraps in circular]
     x = jnp.pad(x, [(0, 0), *zeros, (0, 0)])
     if offset is not None:
         x = shift(x, offset, boundary=boundary)
-    wrapped = [
-        (padding, max(side - step - padding, 0)) if wraps else (0, 0)
-        for side, step, wraps in zip(size, stride, circular, strict=True)
-    ]
     return jnp.pad(pad_to_multiple(x, stride, circular), [(0, 0), *wrapped, (0, 0)], mode="wrap")
 
 

@@ -1,9 +1,10 @@
 """Smoothing before a map is subsampled."""
 
-import jax
+import jax.numpy as jnp
 
 from shiftjax.ops.arrays import Map, check_floating
-from shiftjax.ops.boundaries import Boundary, circular_axes, pad_axis
+from shiftjax.ops.boundaries import Boundary
+from shiftjax.ops.convolution import convolve
 
 
 def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
@@ -12,15 +13,10 @@ def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
     Zeros lie beyond an open border.
 
     Example:
-        >>> import jax.numpy as jnp
         >>> low_pass(jnp.array([4.0, 0, 0, 0]).reshape(1, 1, 4, 1)).ravel().tolist()
         [2.0, 1.0, 0.0, 1.0]
     """
     check_floating(x)
-    # Slices and sums, because XLA's depthwise convolution is slow on CPU.
-    for axis, wraps in enumerate(circular_axes(boundary)):
-        padded = pad_axis(x, axis, (1, 1), "wrap" if wraps else "constant")
-        before = jax.lax.slice_in_dim(padded, 0, -2, axis=axis + 1)
-        after = jax.lax.slice_in_dim(padded, 2, None, axis=axis + 1)
-        x = 0.5 * x + 0.25 * (before + after)
-    return x
+    weights = jnp.array([0.25, 0.5, 0.25])
+    kernel = jnp.broadcast_to(jnp.outer(weights, weights)[..., None], (3, 3, x.shape[3]))
+    return convolve(x, kernel, 1, padding=1, boundary=boundary)

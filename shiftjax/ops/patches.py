@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent, widen
-from shiftjax.ops.boundaries import Boundary, circular_axes, pad_axis
-from shiftjax.ops.convolution import check_kernel, correlate
+from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.convolution import check_kernel
+from shiftjax.ops.responses import respond
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.shifting import align, check_fill
 
@@ -65,15 +67,16 @@ def select_patch_offset(
     check_kernel(x, kernel, padding)
     size = kernel.shape[0], kernel.shape[1]
     strides = list(as_pair("stride", size if stride is None else stride))
-    x = widen(jax.lax.stop_gradient(x))
-    circular = circular_axes(boundary)
+    circular, margins = circular_axes(boundary), [((0, 0), "constant")] * 2
     for axis, wraps in enumerate(circular):
         if wraps:
-            x = pad_axis(x, axis, (padding, size[axis] - 1 - padding), "wrap")
+            margins[axis] = (padding, size[axis] - 1 - padding), "wrap"
         elif extent(x)[axis] < size[axis]:  # no patch lies inside, so there is nothing to choose by
-            x, strides[axis] = pad_axis(x, axis, (padding, padding), "constant"), 1
-    # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
-    responses = correlate(x, jax.lax.stop_gradient(kernel), (1, 1), jax.lax.Precision.HIGHEST)
+            margins[axis], strides[axis] = ((padding, padding), "constant"), 1
+        if extent(x)[axis] + sum(margins[axis][0]) < size[axis]:
+            raise UsageError(f"Expected at least one whole patch of size {size}, got {x.shape}.")
+    x, kernel = jax.lax.stop_gradient((widen(x), kernel))
+    responses = respond(x, kernel, tuple(margins), as_norms=not callable(criterion))
 
     for axis, (length, step) in enumerate(zip(extent(responses), strides, strict=True)):
         if not circular[axis] and padding % step and length >= step:

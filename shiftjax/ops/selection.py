@@ -78,17 +78,20 @@ def select_offset(
 
     height, width = extent(responses)
     responses = responses[:, : height - height % len(rows), : width - width % len(columns)]
-    grids = einops.rearrange(
-        widen(jax.lax.stop_gradient(responses)),
-        "b (h m) (w n) c -> b (m n) h w c",
-        m=len(rows),
-        n=len(columns),
-    )
+    responses = widen(jax.lax.stop_gradient(responses))
+    counts = {"m": len(rows), "n": len(columns)}
     common: Array | float = 0.0
-    if criterion == "l2":
-        scores, common = _l2_scores(grids)
+    if callable(criterion):
+        grids = einops.rearrange(responses, "b (h m) (w n) c -> b (m n) h w c", **counts)
+        scores = _scores(grids, criterion)
     else:
-        scores = _scores(grids, criterion if callable(criterion) else _peak)
+        energy = jnp.sum(jnp.square(responses), axis=-1)
+        if criterion == "l2":
+            energy = einops.rearrange(energy, "b (h m) (w n) -> b (m n) h w", **counts)
+            scores, common = _l2_scores(energy)
+        else:  # an axis at a time, which needs no transposition
+            energy = einops.reduce(energy, "b (h m) w -> b m w", "max", m=len(rows))
+            scores = jnp.sqrt(einops.reduce(energy, "b m (w n) -> b (m n)", "max", **counts))
     winner = jnp.argmax(scores, axis=1)
     row, column = jnp.divmod(winner, len(columns))
     offset = jnp.stack([jnp.asarray(rows)[row], jnp.asarray(columns)[column]], axis=1)
@@ -107,10 +110,6 @@ def _candidates(length: int, stride: int, circular: bool) -> np.ndarray:
     return (np.arange(stride, dtype=np.int32) + stride // 2) % stride - stride // 2
 
 
-def _peak(grid: Array) -> Array:
-    return jnp.sqrt(jnp.max(jnp.sum(jnp.square(grid), axis=-1)))
-
-
 def _scores(grids: Array, score: Callable[[Array], Array]) -> Array:
     scores = jax.vmap(jax.vmap(score))(grids)
     if scores.ndim != 2:
@@ -118,13 +117,12 @@ def _scores(grids: Array, score: Callable[[Array], Array]) -> Array:
     return widen(jax.lax.stop_gradient(scores))
 
 
-def _l2_scores(grids: Array) -> tuple[Array, Array]:
+def _l2_scores(energy: Array) -> tuple[Array, Array]:
     """The ℓ2 norm of each grid less a part that all have in common, and that part.
 
     The norms of a smooth map's grids agree to six digits or more. Summed whole, the winner would
     depend on the order of summation, which a shift changes.
     """
-    energy = jnp.sum(jnp.square(grids), axis=-1)
     typical = jnp.mean(energy, axis=(1, 2, 3), keepdims=True)
     excess = jnp.sum(energy - typical, axis=(2, 3))
     common = typical[:, :, 0, 0] * (energy.shape[2] * energy.shape[3])

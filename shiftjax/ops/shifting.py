@@ -1,5 +1,7 @@
 """The per-example shift that every layer uses."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
@@ -9,6 +11,7 @@ from shiftjax.ops.arrays import Offset, Pair, as_offset, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes, open_axes, pad_to_multiple
 
 _FILLS = ("zeros", "reflect")
+_FEW_CHANNELS = 4
 
 
 def shift(
@@ -75,6 +78,27 @@ def align(
     return pad_to_multiple(x, cell)
 
 
+def wrap(x: Array, margins: Sequence[Pair], offset: Offset | None = None) -> Array:
+    """Rolls `x` by `offset`, and continues it round both axes by margins before and after."""
+
+    def pad(x: Array) -> Array:
+        return jnp.pad(
+            x if offset is None else shift(x, offset), [(0, 0), *margins, (0, 0)], "wrap"
+        )
+
+    def gather(x: Array) -> Array:
+        start = jnp.zeros((x.shape[0], 2), jnp.int32)
+        start += 0 if offset is None else as_offset(offset, x.shape[0])
+        rows, columns = (
+            (start[:, axis, None] + jnp.arange(-before, length + after)[None]) % length
+            for axis, (length, (before, after)) in enumerate(zip(extent(x), margins, strict=True))
+        )
+        return _take_tokens(x, rows, columns)
+
+    # On CPU the pad would be fused into every reader of the result, with all that computes x.
+    return jax.lax.platform_dependent(x, cpu=gather, default=pad)
+
+
 def _positions(x: Array, offset: Array) -> tuple[Array, Array]:
     height, width = extent(x)
     return offset[:, :1] + jnp.arange(height)[None], offset[:, 1:] + jnp.arange(width)[None]
@@ -86,11 +110,27 @@ def _reflect(positions: Array, length: int) -> Array:
 
 
 def _take(x: Array, rows: Array, columns: Array) -> Array:
+    if x.shape[-1] > _FEW_CHANNELS:
+        return _take_tokens(x, rows, columns)
+    return jax.lax.platform_dependent(x, rows, columns, tpu=_take_lines, default=_take_tokens)
+
+
+def _take_lines(x: Array, rows: Array, columns: Array) -> Array:
+    """A TPU fetches a whole tile for each pixel that it gathers, so it moves lines instead."""
+    for index in (rows, columns):
+        x = _gather(jax.lax.collapse(x, 2), index).reshape(x.shape).swapaxes(1, 2)
+    return x
+
+
+def _take_tokens(x: Array, rows: Array, columns: Array) -> Array:
+    index = rows[:, :, None] * x.shape[2] + columns[:, None, :]
+    tokens = _gather(jax.lax.collapse(x, 1, 3), jax.lax.collapse(index, 1))
+    return tokens.reshape(x.shape[0], *index.shape[1:], x.shape[3])
+
+
+def _gather(x: Array, index: Array) -> Array:
     # Unlike indexing with arange(batch), this needs no communication on a sharded batch.
-    batch, height, width, channels = x.shape
-    index = (rows[:, :, None] * width + columns[:, None, :]).reshape(-1, height * width, 1)
-    flat = x.reshape(batch, height * width, channels)
-    return jnp.take_along_axis(flat, index, axis=1, mode="promise_in_bounds").reshape(x.shape)
+    return jnp.take_along_axis(x, index[:, :, None], axis=1, mode="promise_in_bounds")
 
 
 @jax.jit  # or each call outside jit would trace the solve anew
