@@ -106,6 +106,14 @@ class TestAnchor:
             anchored = [anchor(support.rolled(images, s)) for s in support.every_shift(6, 7)]
         assert len({np.asarray(x).tobytes() for x in anchored}) == 1
 
+    def test_sees_the_patterns_that_defeat_a_linear_hash(self):
+        signs = np.bitwise_count(np.arange(256)) % 2  # the Thue–Morse sequence
+        pattern = signs[:, None] ^ signs[None]
+        images = np.block([[pattern, 1 - pattern]] * 2)[None, :, :, None].astype(np.float32)
+        anchor = jax.jit(lambda x: ops.anchor(x)[0])
+        for shift in [(0, 256), (256, 256), (131, 300)]:
+            np.testing.assert_array_equal(anchor(support.rolled(images, shift)), anchor(images))
+
     def test_sees_the_order_of_channels(self):
         images = np.tile(np.float32([1, 2]), (1, 4, 4, 1))
         images[0, 1, 2] = 2, 1

@@ -1,7 +1,6 @@
 """Overlapping windows at a stride, on a grid that starts at any offset."""
 
 import functools
-from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent, widen
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes, pad_to_multiple
-from shiftjax.ops.linear import with_transpose
+from shiftjax.ops.depthwise import depthwise, taps
 from shiftjax.ops.shifting import check_fill, shift, wrap
 
 
@@ -35,7 +34,7 @@ def convolve(
         kernel: `(rows, columns, channels, features)`, or `(rows, columns, channels)` to filter
             each channel alone.
         stride: The spacing of the windows.
-        offset: Where the grid starts. None is the fixed grid, and costs no gather.
+        offset: Where the grid starts. None is the fixed grid.
         padding: How far a window reaches back.
         boundary: Whether each axis wraps.
         fill: What the offset moves in at an open border: `"zeros"` or `"reflect"`.
@@ -66,8 +65,8 @@ def max_pool(
         _frame(y, (3, 3), (stride, stride), 1, offset, boundary_pair(boundary))
         for y in (x, jnp.ones_like(x[..., :1]))
     )
-    taps = _taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
-    return functools.reduce(jnp.maximum, taps)
+    values = taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
+    return functools.reduce(jnp.maximum, values)
 
 
 def check_kernel(x: Array, kernel: Array, padding: int) -> None:
@@ -92,50 +91,12 @@ def correlate(
     kernel, size = jnp.asarray(kernel, x.dtype), (kernel.shape[0], kernel.shape[1])
     if any(length < side for length, side in zip(extent(x), size, strict=True)):
         raise UsageError(f"Expected at least one whole patch of size {size}, got shape {x.shape}.")
-    if kernel.ndim == 4:
-        return _convolution(x, kernel, stride, precision)
-    return _depthwise(x, kernel, stride)
-
-
-def _convolution(
-    x: Array, kernel: Array, stride: Pair, precision: jax.lax.Precision | None
-) -> Array:
+    if kernel.ndim == 3:
+        return depthwise(x, kernel, stride)
+    layout = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(
-        x,
-        kernel,
-        stride,
-        "VALID",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=x.shape[3] // kernel.shape[2],
-        precision=precision,
+        x, kernel, stride, "VALID", dimension_numbers=layout, precision=precision
     )
-
-
-@functools.partial(jax.jit, static_argnames="stride")  # or each tap would be dispatched alone
-@functools.partial(jax.checkpoint, static_argnums=2)  # or each would be kept for the gradient
-def _depthwise(x: Array, kernel: Array, stride: Pair) -> Array:
-    def as_convolution(x: Array, kernel: Array) -> Array:
-        return _convolution(x, kernel[:, :, None], stride, jax.lax.Precision.HIGHEST)
-
-    def as_sum(x: Array, kernel: Array) -> Array:
-        def transpose(y: Array) -> Array:
-            # Derived, it would be a sum of pads, each of which computes y again on CPU.
-            axes = zip(extent(x), extent(y), kernel.shape[:2], stride, strict=True)
-            spread = [(side - 1, n - (m - 1) * step - 1, step - 1) for n, m, side, step in axes]
-            y = jax.lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *spread, (0, 0, 0)])
-            return _sum_of_taps(y, kernel[::-1, ::-1], (1, 1))
-
-        return with_transpose(lambda x: _sum_of_taps(x, kernel, stride), transpose, x)
-
-    # XLA's depthwise convolution is the best on a TPU, and some fifty times slower on CPU.
-    return jax.lax.platform_dependent(x, kernel, tpu=as_convolution, default=as_sum)
-
-
-@functools.partial(jax.jit, static_argnames="stride")
-def _sum_of_taps(x: Array, kernel: Array, stride: Pair) -> Array:
-    taps = _taps(widen(x), (kernel.shape[0], kernel.shape[1]), stride)
-    weights = jnp.unstack(widen(kernel).reshape(-1, 1, 1, 1, x.shape[3]))
-    return functools.reduce(jnp.add, map(jnp.multiply, taps, weights)).astype(x.dtype)
 
 
 @functools.partial(jax.jit, static_argnames=("size", "stride", "padding", "boundary"))
@@ -156,11 +117,3 @@ def _frame(
     if offset is not None:
         x = shift(x, offset, boundary=boundary)
     return jnp.pad(pad_to_multiple(x, stride, circular), [(0, 0), *wrapped, (0, 0)], mode="wrap")
-
-
-def _taps(x: Array, size: Pair, stride: Pair) -> Iterator[Array]:
-    """For each place in a window, what all the windows hold there."""
-    height, width = extent(x)
-    for row, column in np.ndindex(*size):
-        rows = jax.lax.slice_in_dim(x, row, height - size[0] + row + 1, stride[0], axis=1)
-        yield jax.lax.slice_in_dim(rows, column, width - size[1] + column + 1, stride[1], axis=2)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import einops
 import jax
@@ -12,7 +13,10 @@ from jaxtyping import Array
 from shiftjax.ops.arrays import Pair, extent
 from shiftjax.ops.boundaries import pad_axis
 from shiftjax.ops.convolution import correlate
+from shiftjax.ops.depthwise import taps
 from shiftjax.ops.shifting import wrap
+
+Margins: TypeAlias = Sequence[tuple[Pair, str]]
 
 # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
 _EXACT = jax.lax.Precision.HIGHEST
@@ -21,9 +25,7 @@ _BLOCK = 4
 
 
 @functools.partial(jax.jit, static_argnames=("margins", "as_norms"))
-def respond(
-    x: Array, kernel: Array, margins: Sequence[tuple[Pair, str]], *, as_norms: bool
-) -> Array:
+def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Array:
     """A convolution of stride 1. For a few features, it is arranged as a wider product.
 
     Args:
@@ -32,37 +34,30 @@ def respond(
         margins: For each axis, the widths and the mode of its padding.
         as_norms: Whether the ℓ2 norm of each response, in one channel, is enough.
     """
-    kernel, size, features = kernel.astype(x.dtype), kernel.shape[:2], kernel.shape[-1]
-
-    def padded(y: Array) -> Array:
-        if all(mode == "wrap" for _, mode in margins):
-            return wrap(y, [widths for widths, _ in margins])
-        for axis, (widths, mode) in enumerate(margins):
-            y = pad_axis(y, axis, widths, mode)
-        return y
-
-    if kernel.ndim == 3:
-        x = padded(x)
-        responses = sum(
-            _tap(x, size, i, j) * kernel[None, None, None, i, j] for i, j in np.ndindex(size)
-        )
-    elif x.shape[3] >= features and size[0] * size[1] * features <= _WIDE:
-        # All places of the kernel are applied to each token at once, and then moved and added.
-        parts = padded(
-            jnp.dot(x, einops.rearrange(kernel, "p q c f -> c (p q f)"), precision=_EXACT)
-        )
-        parts_by_place = zip(np.ndindex(size), jnp.split(parts, size[0] * size[1], 3), strict=True)
-        responses = sum(_tap(part, size, *place) for place, part in parts_by_place)
-    elif as_norms and _BLOCK**2 * features <= _WIDE:
-        return _norms_by_blocks(padded(x), kernel)
-    else:
-        responses = correlate(padded(x), kernel, (1, 1), _EXACT)
-    return jnp.asarray(responses)
+    kernel, places = kernel.astype(x.dtype), kernel.shape[0] * kernel.shape[1]
+    if kernel.ndim == 4:
+        channels, features = kernel.shape[2:]
+        if channels >= features and places * features <= _WIDE:
+            return _by_places(x, kernel, margins)
+        if as_norms and _BLOCK**2 * features <= _WIDE:
+            return _norms_by_blocks(_padded(x, margins), kernel)
+    return correlate(_padded(x, margins), kernel, (1, 1), _EXACT)
 
 
-def _tap(x: Array, size: Sequence[int], row: int, column: int) -> Array:
-    height, width = extent(x)
-    return x[:, row : height - size[0] + 1 + row, column : width - size[1] + 1 + column]
+def _padded(x: Array, margins: Margins) -> Array:
+    if all(mode == "wrap" for _, mode in margins):
+        return wrap(x, [widths for widths, _ in margins])
+    for axis, (widths, mode) in enumerate(margins):
+        x = pad_axis(x, axis, widths, mode)
+    return x
+
+
+def _by_places(x: Array, kernel: Array, margins: Margins) -> Array:
+    """One product applies each place of the kernel to each token. Its parts are then added."""
+    wide = einops.rearrange(kernel, "p q c f -> c (p q f)")
+    parts, features = _padded(jnp.dot(x, wide, precision=_EXACT), margins), kernel.shape[3]
+    moved = enumerate(taps(parts, (kernel.shape[0], kernel.shape[1]), (1, 1)))
+    return functools.reduce(jnp.add, (y[..., i * features : (i + 1) * features] for i, y in moved))
 
 
 def _norms_by_blocks(x: Array, kernel: Array) -> Array:

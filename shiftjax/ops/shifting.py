@@ -82,9 +82,8 @@ def wrap(x: Array, margins: Sequence[Pair], offset: Offset | None = None) -> Arr
     """Rolls `x` by `offset`, and continues it round both axes by margins before and after."""
 
     def pad(x: Array) -> Array:
-        return jnp.pad(
-            x if offset is None else shift(x, offset), [(0, 0), *margins, (0, 0)], "wrap"
-        )
+        x = x if offset is None else shift(x, offset)
+        return jnp.pad(x, [(0, 0), *margins, (0, 0)], mode="wrap")
 
     def gather(x: Array) -> Array:
         start = jnp.zeros((x.shape[0], 2), jnp.int32)

@@ -43,8 +43,8 @@ class DamagedCheckpoint(UsageError):
 
 def absolute(path: str | os.PathLike[str]) -> epath.Path:
     """Returns a path as Orbax needs it."""
-    path = epath.Path(path)
-    return path if "://" in str(path) else path.expanduser().resolve()
+    place = epath.Path(path)
+    return place if "://" in str(place) else place.expanduser().resolve()
 
 
 def steps_folder(workdir: str | os.PathLike[str]) -> epath.Path:

@@ -1,0 +1,62 @@
+"""Filters that take each channel alone, in the form that each backend runs best."""
+
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from shiftjax.ops.arrays import Pair, extent, widen
+from shiftjax.ops.linear import with_transpose, zero_from
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+@functools.partial(jax.checkpoint, static_argnums=2)  # or each tap would be kept for the gradient
+def depthwise(x: Array, kernel: Array, stride: Pair) -> Array:
+    """Applies a kernel `(rows, columns, channels)` wherever it fits wholly inside `x`."""
+    # XLA's depthwise convolution suits a TPU, and is some fifty times slower than a sum on CPU.
+    tpu, default = (functools.partial(form, stride=stride) for form in (_as_convolution, _as_sum))
+    return jax.lax.platform_dependent(x, kernel, tpu=tpu, default=default)
+
+
+def taps(x: Array, size: Pair, stride: Pair) -> Iterator[Array]:
+    """For each place in a window, what all the windows hold there."""
+    height, width = extent(x)
+    for row, column in np.ndindex(*size):
+        rows = jax.lax.slice_in_dim(x, row, height - size[0] + row + 1, stride[0], axis=1)
+        yield jax.lax.slice_in_dim(rows, column, width - size[1] + column + 1, stride[1], axis=2)
+
+
+def _as_convolution(x: Array, kernel: Array, stride: Pair) -> Array:
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel[:, :, None],
+        stride,
+        "VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[3],
+        precision=jax.lax.Precision.HIGHEST,
+    )
+
+
+def _as_sum(x: Array, kernel: Array, stride: Pair) -> Array:
+    # Under shard_map, a solve needs all its arrays to vary over the same devices.
+    x, kernel = x + zero_from(kernel), kernel + zero_from(x)
+
+    def transpose(y: Array) -> Array:
+        # Derived, it would be a sum of pads, for each of which XLA computes y again.
+        axes = zip(extent(x), extent(y), kernel.shape[:2], stride, strict=True)
+        spread = [(side - 1, n - (m - 1) * step - 1, step - 1) for n, m, side, step in axes]
+        y = jax.lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *spread, (0, 0, 0)])
+        return _sum_of_taps(y, kernel[::-1, ::-1], (1, 1))
+
+    return with_transpose(lambda x: _sum_of_taps(x, kernel, stride), transpose, x)
+
+
+@functools.partial(jax.jit, static_argnames="stride")  # traced once for its several uses
+def _sum_of_taps(x: Array, kernel: Array, stride: Pair) -> Array:
+    values = taps(widen(x), (kernel.shape[0], kernel.shape[1]), stride)
+    weights = jnp.unstack(widen(kernel).reshape(-1, 1, 1, 1, x.shape[3]))
+    return functools.reduce(jnp.add, map(jnp.multiply, values, weights)).astype(x.dtype)
