@@ -1,0 +1,125 @@
+"""The JAX programs that the benchmarks time. They need only the model code and optax."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import shiftjax
+from benchmarks.timing import Contender
+
+LEARNING_RATE = 1e-5
+
+
+class Work(NamedTuple):
+    """A model's name, and the images that it is given."""
+
+    name: str
+    size: tuple[int, int]
+    batch: int
+    dtype: str
+
+    @property
+    def is_dense(self) -> bool:
+        return self.name.endswith("_upernet")
+
+    def images(self) -> np.ndarray:
+        shape = (self.batch, *self.size, 3)
+        return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+    def labels(self) -> np.ndarray:
+        shape = (self.batch, *self.size) if self.is_dense else (self.batch,)
+        return np.random.default_rng(0).integers(150, size=shape, dtype=np.int32)
+
+
+class Program(NamedTuple):
+    """A function from a state and inputs to the next state and a result."""
+
+    function: Callable[..., tuple[Any, Any]]
+    state: Any
+    inputs: tuple[Any, ...]
+
+
+def inference(work: Work, **options: Any) -> Program:
+    model, variables = build(work, **options)
+    return Program(
+        lambda _, *inputs: (None, model.apply(*inputs)), None, (variables, work.images())
+    )
+
+
+def train_step(work: Work, **options: Any) -> Program:
+    """Cross-entropy, its gradient and AdamW, with the model's own drop-path."""
+    (model, variables), optimizer = build(work, **options), optax.adamw(LEARNING_RATE)
+
+    def loss_of(params: Any, rest: Any, images: Any, labels: Any, key: Any) -> Any:
+        logits, rest = model.apply(
+            {**rest, "params": params}, images, True, rngs=key, mutable="batch_stats"
+        )
+        targets = jax.nn.one_hot(labels, logits.shape[-1])
+        return optax.softmax_cross_entropy(logits.astype(jnp.float32), targets).mean(), rest
+
+    def step(state: Any, *inputs: Any) -> tuple[Any, Any]:
+        params, rest, moments = state
+        (loss, rest), gradients = jax.value_and_grad(loss_of, has_aux=True)(params, rest, *inputs)
+        updates, moments = optimizer.update(gradients, moments, params)
+        return (optax.apply_updates(params, updates), rest, moments), loss
+
+    params = variables.pop("params")
+    state = params, variables, jax.jit(optimizer.init)(params)
+    return Program(step, state, (work.images(), work.labels(), jax.random.key(0)))
+
+
+def matrix_product(dtype: str) -> Program:
+    """What the device does best."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+    return Program(lambda _, a, b: (None, a @ b), None, (matrix, matrix))
+
+
+def build(work: Work, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """The model and random variables. Drawing them with NumPy saves a compilation."""
+    model = shiftjax.create_model(work.name, dtype=work.dtype, **options)
+    rng = np.random.default_rng(0)
+
+    def draw(path: Any, leaf: Any) -> np.ndarray:
+        mean = 1 if path[-1].key in ("scale", "var") else 0
+        return mean + 0.02 * rng.standard_normal(leaf.shape, np.float32)
+
+    shapes = jax.eval_shape(model.init, jax.random.key(0), work.images()[:1])
+    return model, dict(jax.tree.map_with_path(draw, shapes))
+
+
+def compiled(program: Program) -> Contender:
+    """Compiles it, tracing included, and runs it once."""
+    state, inputs = jax.device_put((program.state, program.inputs))
+    start = time.perf_counter()
+    executable = jax.jit(program.function, donate_argnums=0).lower(state, *inputs).compile()
+    seconds = time.perf_counter() - start
+
+    def run() -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(executable(state, *inputs))
+
+    run()
+    cost: Any = executable.cost_analysis()
+    return Contender(run, seconds, peak_bytes(executable), cost["flops"])
+
+
+def compiled_for(device: Any, program: Program) -> jax.stages.Compiled:
+    """Compiles it for a device that need not be there."""
+    place = jax.sharding.SingleDeviceSharding(device)
+    state, inputs = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), program[1:]
+    )
+    return jax.jit(program.function, donate_argnums=0).lower(state, *inputs).compile()
+
+
+def peak_bytes(executable: jax.stages.Compiled) -> int:
+    """The compiler's count of the arguments, the results and the temporaries."""
+    memory: Any = executable.memory_analysis()
+    outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return int(memory.argument_size_in_bytes + outputs + memory.temp_size_in_bytes)
