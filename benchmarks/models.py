@@ -8,6 +8,7 @@ transformers is installed, its baselines take their turns in the same rounds.
 
 import argparse
 import itertools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,9 +20,9 @@ from benchmarks import programs, references
 from benchmarks.programs import Work, compiled
 from benchmarks.timing import Contender, interleave, summary
 from shiftjax.layers.policy import SWITCHES
-from shiftjax.training import topologies
 
 SIDES = {"swin_t": 224, "swinv2_t": 256, "cvt_13": 224, "mvitv2_t": 224, "swin_t_upernet": 256}
+DTYPES = ("float32", "bfloat16")
 CEILING = "matrix product"
 _WORK = {"cpu": (8, "float32"), "gpu": (128, "bfloat16"), "tpu": (64, "bfloat16")}
 
@@ -41,16 +42,15 @@ def training(work: Work, options: argparse.Namespace) -> None:
 def modules(work: Work, options: argparse.Namespace) -> None:
     """What each part of the method costs when it alone is added to the circular baseline."""
     alone = {"circular": {}, **{name: {name: True} for name in (*SWITCHES, "anchor")}}
-    contenders = {
-        name: compiled(programs.inference(work, boundary="circular", **switch))
-        for name, switch in alone.items()
-    }
+    contenders = {"open": compiled(programs.inference(work))}
+    for name, switch in alone.items():
+        contenders[name] = compiled(programs.inference(work, boundary="circular", **switch))
     _print_table(contenders, "circular", work, options.rounds)
 
 
 def scaling(work: Work, options: argparse.Namespace) -> None:
-    """One image, and one of ten times the pixels."""
-    small = adaptive(work)._replace(batch=1)
+    """The adaptive model at its usual size, and at ten times the pixels."""
+    small = adaptive(work)
     large = small._replace(size=(2 * work.size[0], 5 * work.size[1]))
     contenders = {"{}×{}".format(*x.size): compiled(programs.inference(x)) for x in (small, large)}
     _print_table(contenders, next(iter(contenders)), small, options.rounds)
@@ -58,6 +58,8 @@ def scaling(work: Work, options: argparse.Namespace) -> None:
 
 def tpu(work: Work, _: argparse.Namespace) -> None:
     """The compiler's counts for the train step on one v5e chip. It needs the extra `tpu`."""
+    from shiftjax.training import topologies
+
     chip, counts = topologies.describe("v5e-4").devices[0], []
     for case in (work, adaptive(work)):
         step = programs.compiled_for(chip, programs.train_step(case))
@@ -72,15 +74,17 @@ def tpu(work: Work, _: argparse.Namespace) -> None:
 
 def promises(work: Work, _: argparse.Namespace) -> None:
     """Counts the images whose logits keep every bit under a roll. The baseline is the control."""
-    for dtype, case in itertools.product(("float32", "bfloat16"), (work, adaptive(work))):
+    for dtype, case in itertools.product(DTYPES, (work, adaptive(work))):
         model, variables = programs.build(case._replace(dtype=dtype))
         apply, images, shift = jax.jit(model.apply), case.images()[:4], (5, -3)
         before, after = (apply(variables, x) for x in (images, np.roll(images, shift, (1, 2))))
         expected = np.roll(before, shift, (1, 2)) if case.is_dense else before
         kept = sum(map(np.array_equal, expected, after))
         print(f"  {case.name:24}{dtype:10}{kept} of {len(images)} keep every bit")
-        if (kept == len(images)) != (case is not work):
-            raise SystemExit("The promise is broken, or its control passes.")
+        if case is work and kept == len(images):
+            raise SystemExit("The baseline keeps every bit too, so the check shows nothing.")
+        if case is not work and kept < len(images):
+            raise SystemExit("The promise is broken.")
 
 
 SECTIONS = {x.__name__: x for x in (inference, training, modules, scaling, tpu, promises)}
@@ -102,29 +106,39 @@ def _print_table(
     product = compiled(programs.matrix_product(work.dtype))
     seconds = interleave({**contenders, CEILING: product}, rounds)
     ceiling = product.flops / seconds[CEILING]
-    print(f"  {'':24}{'Images/s':24}{'Time ratio':24}{'Compile':>8}{'Peak MiB':>16}{'Ceiling':>9}")
+    heading = f"  {'':24}{'Images/s':30}{'Time ratio':26}{'Compile':>8}"
+    print(f"{heading}{'Peak MiB':>16}{'Temporary MiB':>16}{'Ceiling':>9}")
+    base = contenders[first]
     for name, x in contenders.items():
-        line = f"  {name:24}{summary(work.batch / seconds[name], '.1f'):24}"
-        line += f"{summary(seconds[name] / seconds[first], '.3f'):24}"
+        line = f"  {name:24}{summary(work.batch / seconds[name], '.1f'):30}"
+        line += f"{summary(seconds[name] / seconds[first], '.3f'):26}"
         line += f"{x.compile_seconds:6.0f} s" if x.compile_seconds else " " * 8
-        if x.peak_bytes and x.flops:
-            share = np.median(x.flops / seconds[name] / ceiling)
-            memory = x.peak_bytes / (contenders[first].peak_bytes or 1)
-            line += f"{x.peak_bytes / 2**20:9.0f} ×{memory:5.2f}{share:9.0%}"
+        if x.memory and base.memory:
+            for ours, theirs in zip(x.memory, base.memory, strict=True):
+                line += f"{ours / 2**20:9.0f} ×{ours / theirs:5.2f}"
+            line += f"{np.median(x.flops / seconds[name] / ceiling):9.0%}"
         else:
             line += f"  {rival} is {summary(seconds[name] / seconds[rival], '.2f')} times as fast"
         print(line)
     print(f"  The ceiling, a large {CEILING}: {summary(ceiling / 1e9, '.0f')} GFLOP/s", flush=True)
 
 
+def _plan(options: argparse.Namespace) -> list[tuple[str, str]]:
+    """Pairs of a section and a model. By default `modules`, which is slow, takes one model."""
+    if options.sections:
+        return list(itertools.product(options.sections, options.models))
+    sections = ["inference", "training", *([] if jax.default_backend() == "cpu" else ["promises"])]
+    return [*itertools.product(sections, options.models), ("modules", next(iter(options.models)))]
+
+
 def main() -> None:
-    is_cpu = jax.default_backend() == "cpu"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     baselines = [x for x in shiftjax.list_models() if f"a_{x}" in shiftjax.list_models()]
     parser.add_argument("--models", nargs="+", choices=baselines, default=SIDES, metavar="BASELINE")
     parser.add_argument("--batch", type=int, help="8 on CPU, 128 on a GPU, 64 on a TPU")
-    parser.add_argument("--dtype", help="float32 on CPU, elsewhere bfloat16")
+    parser.add_argument("--dtype", choices=DTYPES, help="float32 on CPU, elsewhere bfloat16")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--torch-compile", action="store_true", help="it takes minutes a model")
     options = parser.parse_args()
@@ -132,10 +146,10 @@ def main() -> None:
         parser.error(f"Unknown section {min(unknown)!r}. Choose from: {', '.join(SECTIONS)}.")
 
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}")
-    usual = ["inference", "training", *([] if is_cpu else ["promises"])]
-    for section, name in itertools.product(options.sections or usual, options.models):
+    for section, name in _plan(options):
         side = SIDES.get(name, 32 if "micro" in name else 224)
         batch, dtype = _WORK["tpu" if section == "tpu" else jax.default_backend()]
+        batch = 1 if section == "scaling" else batch
         work = Work(name, (side, side), options.batch or batch, options.dtype or dtype)
         print(f"\n{section}: {name}, {work.batch} × {side}×{side}, {work.dtype}", flush=True)
         SECTIONS[section](work, options)

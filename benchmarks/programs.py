@@ -56,11 +56,11 @@ def train_step(work: Work, **options: Any) -> Program:
     (model, variables), optimizer = build(work, **options), optax.adamw(LEARNING_RATE)
 
     def loss_of(params: Any, rest: Any, images: Any, labels: Any, key: Any) -> Any:
-        logits, rest = model.apply(
-            {**rest, "params": params}, images, True, rngs=key, mutable="batch_stats"
+        both_heads = {"auxiliary": True} if work.is_dense else {}
+        outputs, rest = model.apply(
+            {**rest, "params": params}, images, True, rngs=key, mutable="batch_stats", **both_heads
         )
-        targets = jax.nn.one_hot(labels, logits.shape[-1])
-        return optax.softmax_cross_entropy(logits.astype(jnp.float32), targets).mean(), rest
+        return sum(_cross_entropy(logits, labels) for logits in jax.tree.leaves(outputs)), rest
 
     def step(state: Any, *inputs: Any) -> tuple[Any, Any]:
         params, rest, moments = state
@@ -71,6 +71,11 @@ def train_step(work: Work, **options: Any) -> Program:
     params = variables.pop("params")
     state = params, variables, jax.jit(optimizer.init)(params)
     return Program(step, state, (work.images(), work.labels(), jax.random.key(0)))
+
+
+def _cross_entropy(logits: Any, labels: Any) -> Any:
+    targets = jax.nn.one_hot(labels, logits.shape[-1])
+    return optax.softmax_cross_entropy(logits.astype(jnp.float32), targets).mean()
 
 
 def matrix_product(dtype: str) -> Program:
@@ -106,7 +111,9 @@ def compiled(program: Program) -> Contender:
 
     run()
     cost: Any = executable.cost_analysis()
-    return Contender(run, seconds, peak_bytes(executable), cost["flops"])
+    memory: Any = executable.memory_analysis()
+    sizes = peak_bytes(executable), memory.temp_size_in_bytes
+    return Contender(run, seconds, sizes, cost["flops"])
 
 
 def compiled_for(device: Any, program: Program) -> jax.stages.Compiled:

@@ -31,6 +31,8 @@ def contenders(work: Work, *, train: bool, with_compile: bool) -> dict[str, Cont
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     if device == "cuda" and not torch.cuda.is_available():
         return {}
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default
     found = {}
     for package, model in _models(work.name).items():
         model.to(device).train(train)

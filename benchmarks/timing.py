@@ -19,8 +19,8 @@ class Contender:
 
     run: Callable[[], object]
     compile_seconds: float | None = None
-    peak_bytes: int | None = None
-    flops: float | None = None
+    memory: tuple[int, int] | None = None  # bytes at the peak, and the temporaries among them
+    flops: float = 0
 
 
 def interleave(contenders: Mapping[K, Contender], rounds: int) -> dict[K, np.ndarray]:

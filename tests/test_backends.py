@@ -50,6 +50,18 @@ def test_a_depthwise_filter_has_second_derivatives_in_both_modes():
         check_grads(jax.jit(lambda *x: pooled(*x, "open") ** 2), tuple(inputs), order=2)
 
 
+@pytest.mark.parametrize("argument", ["x", "kernel"])
+def test_the_transpose_of_a_depthwise_filter_is_its_gradient(argument):
+    inputs = {"x": support.noise(2, 6, 5, 3), "kernel": support.noise(3, 2, 3)}
+
+    def function(value):
+        return pooled(**{**inputs, argument: value}, boundary="circular")
+
+    y, pull_back = jax.vjp(function, inputs[argument])
+    transpose = jax.linear_transpose(function, inputs[argument])
+    np.testing.assert_allclose(transpose(y)[0], pull_back(y)[0], rtol=1e-5, atol=1e-4)
+
+
 @pytest.mark.parametrize("split", ["images", "kernels"])
 def test_a_depthwise_filter_and_its_gradient_under_shard_map(split):
     x, kernel = support.noise(2, 4, 4, 6), support.noise(3, 3, 6)
@@ -70,7 +82,7 @@ def test_a_depthwise_filter_and_its_gradient_under_shard_map(split):
 
 @pytest.mark.parametrize(
     "kernel_shape",
-    [(2, 3, 12, 8), (7, 4, 3, 8), (2, 2, 3, 9)],
+    [(2, 3, 16, 8), (7, 4, 3, 8), (2, 2, 3, 9)],
     ids=["by places", "by blocks", "plain"],
 )
 @pytest.mark.parametrize("modes", [("wrap", "wrap"), ("constant", "wrap")])

@@ -30,10 +30,11 @@ def attend(
 ) -> Float[Array, "*heads queries depth"]:
     """`softmax(q kᵀ + biases) v`, with the softmax in float32 or wider. Scale q first."""
     logits = sum(biases, start=widen(jnp.einsum("...qd,...kd->...qk", q, k)))
+    if logits.dtype != v.dtype:  # a narrow type might not hold sums that are not yet divided
+        return jax.nn.softmax(logits).astype(v.dtype) @ v
     weights = jnp.exp(logits - jax.lax.stop_gradient(jnp.max(logits, axis=-1, keepdims=True)))
     # Dividing the result, and not the weights, saves a pass over the largest array.
-    sums = jnp.matmul(weights.astype(v.dtype), v, preferred_element_type=logits.dtype)
-    return (sums / jnp.sum(weights, axis=-1, keepdims=True)).astype(v.dtype)
+    return weights @ v / jnp.sum(weights, axis=-1, keepdims=True)
 
 
 def check_heads(num_heads: int, width: int) -> None:

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 from shiftjax.ops.arrays import Pair, extent, widen
@@ -41,10 +43,23 @@ def _as_convolution(x: Array, kernel: Array, stride: Pair) -> Array:
     )
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _as_sum(x: Array, kernel: Array, stride: Pair) -> Array:
-    # Under shard_map, a solve needs all its arrays to vary over the same devices.
-    x, kernel = x + zero_from(kernel), kernel + zero_from(x)
+    return _sum_of_taps(x, kernel, stride)
 
+
+@functools.partial(_as_sum.defjvp, symbolic_zeros=True)
+def _jvp(stride: Pair, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, kernel), (dx, dkernel), terms = primals, tangents, []
+    if not isinstance(dx, SymbolicZero):
+        # Under shard_map, a solve needs all its arrays to vary over the same devices.
+        terms.append(_transposable(dx + zero_from(kernel), kernel + zero_from(x), stride))
+    if not isinstance(dkernel, SymbolicZero):
+        terms.append(_sum_of_taps(x, dkernel, stride))
+    return _as_sum(x, kernel, stride), functools.reduce(jnp.add, terms)
+
+
+def _transposable(x: Array, kernel: Array, stride: Pair) -> Array:
     def transpose(y: Array) -> Array:
         # Derived, it would be a sum of pads, for each of which XLA computes y again.
         axes = zip(extent(x), extent(y), kernel.shape[:2], stride, strict=True)
@@ -58,5 +73,5 @@ def _as_sum(x: Array, kernel: Array, stride: Pair) -> Array:
 @functools.partial(jax.jit, static_argnames="stride")  # traced once for its several uses
 def _sum_of_taps(x: Array, kernel: Array, stride: Pair) -> Array:
     values = taps(widen(x), (kernel.shape[0], kernel.shape[1]), stride)
-    weights = jnp.unstack(widen(kernel).reshape(-1, 1, 1, 1, x.shape[3]))
+    weights = jnp.unstack(jax.lax.collapse(widen(kernel), 0, 2)[:, None, None, None])
     return functools.reduce(jnp.add, map(jnp.multiply, values, weights)).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""How strongly a kernel responds at every position, for scoring. There is no gradient."""
+"""How strongly a kernel responds at every position, for scoring."""
 
 import functools
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ Margins: TypeAlias = Sequence[tuple[Pair, str]]
 # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
 _EXACT = jax.lax.Precision.HIGHEST
 _WIDE = 128  # the columns at which a matrix product starts to run well
-_BLOCK = 4
+_BLOCK = 4  # positions along each axis: 16 of them make the usual 8 features that wide
+_LARGEST_GROWTH = 3  # of the channels, when each place of the kernel gets its own
 
 
 @functools.partial(jax.jit, static_argnames=("margins", "as_norms"))
@@ -37,7 +38,7 @@ def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Arr
     kernel, places = kernel.astype(x.dtype), kernel.shape[0] * kernel.shape[1]
     if kernel.ndim == 4:
         channels, features = kernel.shape[2:]
-        if channels >= features and places * features <= _WIDE:
+        if places * features <= min(_WIDE, _LARGEST_GROWTH * channels):  # tokens, not pixels
             return _by_places(x, kernel, margins)
         if as_norms and _BLOCK**2 * features <= _WIDE:
             return _norms_by_blocks(_padded(x, margins), kernel)
