@@ -35,7 +35,7 @@ def contenders(work: Work, *, train: bool, with_compile: bool) -> dict[str, Cont
         torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default
     found = {}
     for package, model in _models(work.name).items():
-        model.to(device).train(train)
+        model.to(device, memory_format=torch.channels_last).train(train)  # its faster layout
         found[package] = Contender(_runner(model, work, device))
         if with_compile:
             start = time.perf_counter()
@@ -63,7 +63,7 @@ def _runner(model: Any, work: Work, device: str) -> Callable[[], None]:
     """Returns a function that infers or takes a step, after it has done so once."""
     import torch
 
-    images = torch.from_numpy(work.images()).permute(0, 3, 1, 2).contiguous().to(device)
+    images = torch.from_numpy(work.images()).permute(0, 3, 1, 2).to(device)
     labels = torch.from_numpy(work.labels()).long().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     autocast = torch.autocast(device, torch.bfloat16, enabled=work.dtype == "bfloat16")
