@@ -19,8 +19,11 @@ def pooled(x, kernel, boundary):
 
 
 @pytest.mark.parametrize("boundary", ["circular", ("open", "circular")])
-def test_the_forms_for_accelerators_give_the_values_and_gradients_of_the_cpu(boundary, monkeypatch):
-    x, kernel, taken = support.noise(2, 6, 5, 3), support.noise(3, 2, 3), set()
+@pytest.mark.parametrize("features", [(), (2,)], ids=["depthwise", "full"])
+def test_the_forms_for_accelerators_give_the_values_and_gradients_of_the_cpu(
+    boundary, features, monkeypatch
+):
+    x, kernel, taken = support.noise(2, 6, 5, 3), support.noise(3, 2, 3, *features), set()
 
     def results():
         def function(x, kernel):
@@ -39,7 +42,7 @@ def test_the_forms_for_accelerators_give_the_values_and_gradients_of_the_cpu(bou
     jax.clear_caches()
     actual = results()
     jax.clear_caches()
-    assert taken == ({False, True} if boundary == "circular" else {False})
+    assert taken == ({False, True} if boundary == "circular" or features else {False})
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

@@ -1,6 +1,7 @@
 """Overlapping windows at a stride, on a grid that starts at any offset."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,8 @@ def convolve(
     if offset is not None and fill == "reflect" and not all(circular_axes(boundary)):
         x, offset = shift(x, offset, boundary=boundary, fill=fill), None
     framed = _frame(x, size, stride, padding, offset, boundary_pair(boundary))
-    return correlate(framed, kernel, stride)
+    is_padded = padding > 0 and offset is None and not any(circular_axes(boundary))
+    return correlate(framed, kernel, stride, is_padded=is_padded)
 
 
 @functools.partial(jax.jit, static_argnames=("stride", "boundary"))
@@ -85,18 +87,41 @@ def check_kernel(x: Array, kernel: Array, padding: int) -> None:
 
 
 def correlate(
-    x: Array, kernel: Array, stride: Pair, precision: jax.lax.Precision | None = None
+    x: Array,
+    kernel: Array,
+    stride: Pair,
+    precision: jax.lax.Precision | None = None,
+    *,
+    is_padded: bool = False,
 ) -> Array:
-    """Applies a full or depthwise kernel wherever it fits wholly inside `x`."""
+    """Applies a full or depthwise kernel wherever it fits wholly inside `x`.
+
+    `is_padded` says that `x` comes straight from a padding with zeros. It changes only the speed.
+    """
     kernel, size = jnp.asarray(kernel, x.dtype), (kernel.shape[0], kernel.shape[1])
-    if any(length < side for length, side in zip(extent(x), size, strict=True)):
-        raise UsageError(f"Expected at least one whole patch of size {size}, got shape {x.shape}.")
+    check_whole_patch(extent(x), size, x.shape)
     if kernel.ndim == 3:
         return depthwise(x, kernel, stride)
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        x, kernel, stride, "VALID", dimension_numbers=layout, precision=precision
-    )
+
+    def plain(x: Array, kernel: Array, below: int = 0) -> Array:
+        margins, layout = [(0, below), (0, 0)], ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            x, kernel, stride, margins, dimension_numbers=layout, precision=precision
+        )
+
+    def with_spare_row(x: Array, kernel: Array) -> Array:
+        return plain(x, kernel, below=stride[0])[:, :-1]
+
+    if is_padded:
+        return plain(x, kernel)
+    # On CPU, XLA runs a convolution up to twice as fast if it has some padding.
+    return jax.lax.platform_dependent(x, kernel, cpu=with_spare_row, default=plain)
+
+
+def check_whole_patch(lengths: Sequence[int], size: Pair, shape: Sequence[int]) -> None:
+    """Raises unless a patch fits in these lengths, which an input of this shape has led to."""
+    if any(length < side for length, side in zip(lengths, size, strict=True)):
+        raise UsageError(f"Expected at least one whole patch of size {size}, got shape {shape}.")
 
 
 @functools.partial(jax.jit, static_argnames=("size", "stride", "padding", "boundary"))

@@ -5,10 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
-from shiftjax.ops.convolution import check_kernel
+from shiftjax.ops.convolution import check_kernel, check_whole_patch
 from shiftjax.ops.responses import respond
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.shifting import align, check_fill
@@ -73,8 +72,8 @@ def select_patch_offset(
             margins[axis] = (padding, size[axis] - 1 - padding), "wrap"
         elif extent(x)[axis] < size[axis]:  # no patch lies inside, so there is nothing to choose by
             margins[axis], strides[axis] = ((padding, padding), "constant"), 1
-        if extent(x)[axis] + sum(margins[axis][0]) < size[axis]:
-            raise UsageError(f"Expected at least one whole patch of size {size}, got {x.shape}.")
+    lengths = [length + sum(widths) for length, (widths, _) in zip(extent(x), margins, strict=True)]
+    check_whole_patch(lengths, size, x.shape)
     x, kernel = jax.lax.stop_gradient((widen(x), kernel))
     responses = respond(x, kernel, tuple(margins), as_norms=not callable(criterion))
 
