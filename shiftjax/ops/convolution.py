@@ -118,7 +118,7 @@ def correlate(
     return jax.lax.platform_dependent(x, kernel, cpu=with_spare_row, default=plain)
 
 
-def check_whole_patch(lengths: Sequence[int], size: Pair, shape: Sequence[int]) -> None:
+def check_whole_patch(lengths: Sequence[int], size: Pair, shape: Sequence[object]) -> None:
     """Raises unless a patch fits in these lengths, which an input of this shape has led to."""
     if any(length < side for length, side in zip(lengths, size, strict=True)):
         raise UsageError(f"Expected at least one whole patch of size {size}, got shape {shape}.")
