@@ -72,8 +72,9 @@ def kept_and_backward(model):
 def test_the_backward_pass_keeps_less_and_never_chooses_again(name):
     (plain, plain_program), (recomputed, program) = map(kept_and_backward, both_ways(name))
     assert recomputed < 0.6 * plain
-    assert program.count("prevent_cse") == 2
-    assert "prevent_cse" not in plain_program
+    block = "policy=<function _is_choice"  # depthwise filters have checkpoints of their own
+    assert program.count(block) == 2
+    assert block not in plain_program
     assert "argmax" not in program
 
 
