@@ -72,9 +72,10 @@ def kept_and_backward(model):
 def test_the_backward_pass_keeps_less_and_never_chooses_again(name):
     (plain, plain_program), (recomputed, program) = map(kept_and_backward, both_ways(name))
     assert recomputed < 0.6 * plain
-    block = "policy=<function _is_choice"  # depthwise filters have checkpoints of their own
-    assert program.count(block) == 2
-    assert block not in plain_program
+    # Depthwise filters have checkpoints of their own, with `remat` or without.
+    filters = {"a_cvt_micro": 2, "a_mvitv2_micro": 5}.get(name, 0)
+    assert program.count("prevent_cse") == filters + 2
+    assert plain_program.count("prevent_cse") == filters
     assert "argmax" not in program
 
 
