@@ -1,7 +1,17 @@
 """Shift-equivariant vision transformers in JAX and Flax linen."""
 
-from shiftjax import layers, ops
+from shiftjax import layers, ops, testing
+from shiftjax.evaluation.auditing import evaluate
 from shiftjax.models import create_model, list_models
 from shiftjax.weights import load, metadata
 
-__all__ = ["create_model", "layers", "list_models", "load", "metadata", "ops"]
+__all__ = [
+    "create_model",
+    "evaluate",
+    "layers",
+    "list_models",
+    "load",
+    "metadata",
+    "ops",
+    "testing",
+]

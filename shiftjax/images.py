@@ -168,7 +168,7 @@ def as_image(image: Any) -> Image.Image:
     return _grey_or_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
 
 
-def cut(x: np.ndarray, corner: Any, size: tuple[int, int], fill: int = 0) -> np.ndarray:
+def cut(x: np.ndarray, corner: Any, size: tuple[int, int], fill: Any = 0) -> np.ndarray:
     """Returns the part of one image or mask that starts at `corner`, filled beyond its edges."""
     part = np.full((*size, *x.shape[2:]), fill, x.dtype)
     start, stop = np.clip([corner, np.add(corner, size)], 0, x.shape[:2])

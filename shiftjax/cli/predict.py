@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from shiftjax.cli.sources import SourceParser
+from shiftjax.cli.sources import SourceParser, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.evaluation.painting import write_masks
 from shiftjax.evaluation.prediction import top_classes
@@ -31,8 +31,7 @@ def run(arguments: Sequence[str]) -> None:
     )
     flags, options = parser.parse_with_options(arguments)
     check_integer("--top", flags.top)
-    for option in options.keys() & {"num_classes", "task"}:
-        raise UsageError(f"--model.{option} would replace the trained head. Leave it out.")
+    refuse_new_head(options)
 
     saved = adapt(open_saved(flags.source), options)
     if saved.description.task == "segmentation":

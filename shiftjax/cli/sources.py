@@ -1,10 +1,11 @@
 """The arguments of the commands that open a saved model."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shiftjax.cli.flags import Parser
+from shiftjax.errors import UsageError
 from shiftjax.models.registry import POLICY_OPTIONS
 
 
@@ -36,3 +37,8 @@ class SourceParser(Parser):
         usual = ("num_classes", "dtype", "image_size", "window", *POLICY_OPTIONS)
         flags, options = self.parse(arguments, "model", lambda: usual)
         return flags, options if flags.adaptive is None else {"adaptive": flags.adaptive, **options}
+
+
+def refuse_new_head(options: Mapping[str, Any]) -> None:
+    for option in options.keys() & {"num_classes", "task"}:
+        raise UsageError(f"--model.{option} would replace the trained head. Leave it out.")

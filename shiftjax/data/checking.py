@@ -15,7 +15,7 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "
 _CHEAP_PIXELS = 2**18
 
 
-def check_images(source: Source) -> None:
+def check_images(source: Source, remedy: str = "--config.data.skip_unreadable=True") -> None:
     """Raises if a file is no image, too large or cut short. Large folders are only sampled."""
     records = source.records
     if not isinstance(records, FileRecords):
@@ -28,8 +28,7 @@ def check_images(source: Source) -> None:
     if faults:
         others = f" {len(faults) - 1} more cannot be read." if len(faults) > 1 else ""
         raise UnreadableImage(
-            f"{faults[0]}{others} Replace or remove such files, or skip them with "
-            "--config.data.skip_unreadable=True."
+            f"{faults[0]}{others} Replace or remove such files, or skip them with {remedy}."
         )
 
 

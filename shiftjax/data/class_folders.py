@@ -3,6 +3,7 @@
 import collections
 import difflib
 import itertools
+import posixpath
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -51,6 +52,27 @@ def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Sour
         mark = fingerprint(len(names), [*class_names, *names])  # a name starts with its class
         sources.append(Source(records, tuple(class_names), 3, split, mark))
     return sources, more + remarks
+
+
+def open_unsplit(root: str, tree: Tree) -> tuple[Source, list[str]] | None:
+    """Opens every image of a folder, with remarks, or returns None if the folder has splits."""
+    images = {folder: list(filter(files.is_image, names)) for folder, names in tree.items()}
+    top, images = _unwrapped(root, images, ())
+    inside = _subtrees(images)
+    if _prefixed_splits(inside) or any(
+        _is_split(x, ()) and _has_classes(inside[x]) for x in inside
+    ):
+        return None
+    class_names, remarks = [], []
+    if _has_classes(images):
+        class_names = sorted(classes := _classes(images))
+        paths, labels = _labelled(top, classes, class_names)
+        remarks = _left_out(top, images, class_names)
+    else:
+        paths = sorted(posixpath.join(folder, name) for folder in images for name in images[folder])
+        labels = np.zeros(len(paths), int)
+    files.check_heic(f"{top}/{path}" for path in paths)
+    return Source(FileRecords(top, paths, labels), tuple(class_names), 3, "all"), remarks
 
 
 def _subtrees(tree: Tree) -> dict[str, Tree]:

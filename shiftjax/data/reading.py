@@ -1,7 +1,6 @@
 """From a classification source's records to images, and what to do about unreadable ones."""
 
 import contextlib
-import math
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -25,6 +24,7 @@ Labelled = tuple[Image.Image, np.int32]
 SKIPPED = "skipped"
 # A set that fits in this is decoded once. Beside a small model, decoding is a real share of a step.
 _CACHE_BYTES = 256 * 2**20
+_IMAGE_OVERHEAD = 2**10
 
 
 class Reader:
@@ -39,7 +39,8 @@ class Reader:
     ) -> None:
         self._records, self._split = source.records, source.split
         self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
-        needed = 4 * len(source.records) * math.prod(preprocessing.shape) * copies
+        # Pillow keeps up to four bytes a pixel.
+        needed = (4 * preprocessing.image_size**2 + _IMAGE_OVERHEAD) * len(source.records) * copies
         self._is_small = needed <= _CACHE_BYTES
         self._cache: dict[int, Labelled] = {}
 

@@ -8,7 +8,14 @@ from shiftjax.data.checking import check_images
 from shiftjax.data.locating import BUNDLED
 from shiftjax.data.records import Source
 
-__all__ = ["BUNDLED", "Source", "check_images", "open_source", "open_sources"]
+__all__ = [
+    "BUNDLED",
+    "Source",
+    "check_images",
+    "open_for_evaluation",
+    "open_source",
+    "open_sources",
+]
 
 
 def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
@@ -27,7 +34,29 @@ def open_sources(
         data_dir: Where TFDS sets lie, and where a relative folder is looked for first.
         announce: Whether to say on stderr what was found, held out and left out.
     """
+    return _open(name, locating.locate(name, data_dir), splits, announce)
+
+
+def open_for_evaluation(name: str, split: str | None, data_dir: str | None = None) -> Source:
+    """Opens a split. None is the test or validation split, or all of a folder that has no splits.
+
+    Such a folder needs no class folders either. The source then has no `class_names`.
+    """
     found = locating.locate(name, data_dir)
+    whole = isinstance(found, locating.Images) and not split and class_folders.open_unsplit(*found)
+    if whole:
+        source, remarks = whole
+        print(f"Found {len(source.records)} images in {name}.", *remarks, file=sys.stderr)
+        return source
+    return _open(name, found, [split or "test"], announce=True)[0]
+
+
+def _open(
+    name: str,
+    found: locating.Prepared | locating.Shards | locating.Images,
+    splits: Sequence[str],
+    announce: bool,
+) -> list[Source]:
     if isinstance(found, locating.Prepared):
         from shiftjax.data import tfds_sets
 

@@ -1,8 +1,8 @@
 """Accuracy and shift consistency of any segmenter."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,12 +67,6 @@ def consistency(
         pool: Adds the sums of the processes that have the other parts.
     """
 
-    def view(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        corner = np.subtract(x.shape[:2], size) // 2
-        if boundary == "open":
-            return cut(x, corner + shift, size)
-        return np.roll(cut(x, corner, size), -shift, axis=(0, 1))
-
     def with_shifts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for index, image in (
             enumerate(images) if indices is None else zip(indices, images, strict=True)
@@ -80,15 +74,42 @@ def consistency(
             yield image, draw_shifts(np.array([index]), max_shift=max_shift, seed=seed)[:, 0]
 
     examples, ahead = itertools.tee(with_shifts())
-    views = (view(image, shift) for image, shifts in ahead for shift in shifts)
+    views = (view(image, shift, size, boundary) for image, shifts in ahead for shift in shifts)
     outputs, shares = each_logits(segment, views, batch_size), []
     for image, shifts in examples:
-        # The pixels' numbers go through the same views, and tell which are which. Zero is outside.
-        numbers = 1 + np.arange(image.shape[0] * image.shape[1]).reshape(image.shape[:2])
-        labels = np.full((2, 1 + numbers.size), -1)
-        for found, shift in zip(labels, shifts, strict=True):
-            found[view(numbers, shift)] = np.argmax(next(outputs), axis=-1)
-        first, second = labels[:, 1:][:, (labels[:, 1:] >= 0).all(axis=0)]
+        _, first, second = common_pixels(
+            image, [np.argmax(next(outputs), axis=-1) for _ in shifts], shifts, boundary
+        )
         shares += [np.mean(first == second)] if first.size else []
     total, count = pool(np.array([np.sum(shares), len(shares)]))
     return 100 * float(total / count)
+
+
+def view(x: np.ndarray, shift: np.ndarray, size: Pair, boundary: str, fill: Any = 0) -> np.ndarray:
+    """Moves a view over the middle of one image if `boundary` is open, and otherwise rolls it."""
+    corner = np.subtract(x.shape[:2], size) // 2
+    if boundary == "open":
+        return cut(x, corner + shift, size, fill)
+    return np.roll(cut(x, corner, size, fill), -shift, axis=(0, 1))
+
+
+def view_size(tile: Pair, stride: int, margin: int) -> Pair:
+    """The largest size that a model's stride divides, within a tile less its margins."""
+    rows, columns = ((n - 2 * margin) // stride * stride for n in tile)
+    return rows, columns
+
+
+def common_pixels(
+    image: np.ndarray, outputs: Sequence[np.ndarray], shifts: np.ndarray, boundary: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the flat indices of the pixels that two views see, and each view's outputs there."""
+    # The pixels' numbers go through the same views, and tell which are which. Zero is outside.
+    numbers = 1 + np.arange(image.shape[0] * image.shape[1]).reshape(image.shape[:2])
+    size = outputs[0].shape[0], outputs[0].shape[1]
+    seen = [view(numbers, shift, size, boundary) for shift in shifts]
+    pixels, *places = np.intersect1d(seen[0], seen[1], return_indices=True)
+    first, second = (
+        x.reshape(-1, *x.shape[2:])[place[pixels > 0]]
+        for x, place in zip(outputs, places, strict=True)
+    )
+    return pixels[pixels > 0] - 1, first, second

@@ -7,6 +7,7 @@ import numpy as np
 
 from shiftjax import ops
 from shiftjax.errors import UsageError
+from shiftjax.ops.boundaries import Boundary
 
 Classifier = Callable[[np.ndarray], jax.Array]
 Batches = Iterable[Mapping[str, np.ndarray]]
@@ -71,7 +72,7 @@ def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray
     return np.stack([rng.integers(-max_shift, max_shift + 1, (2, 2)) for rng in generators], 1)
 
 
-def shifted(images: np.ndarray, offset: np.ndarray, boundary: str) -> np.ndarray:
+def shifted(images: np.ndarray, offset: np.ndarray, boundary: Boundary) -> np.ndarray:
     """`ops.shift` from host to host, which leaves the classifier to place its input."""
     return np.asarray(_shift(images, offset, boundary=boundary))
 

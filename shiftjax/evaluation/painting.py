@@ -1,6 +1,5 @@
 """Segmenting image files, and saving a mask and an overlay of each."""
 
-import colorsys
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import tiling
+from shiftjax.evaluation.pictures import palette
 from shiftjax.images import check_headers, read_image
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Saved
@@ -58,12 +58,6 @@ def write_masks(
         largest = [i for i in np.argsort(-shares, kind="stable")[:count].tolist() if shares[i]]
         listed = [{"index": i, "name": names[i], "share": float(shares[i])} for i in largest]
         yield {"image": path, **{kind: str(x) for kind, x in files.items()}, "classes": listed}
-
-
-def palette(count: int) -> np.ndarray:
-    """A colour for each class. Steps of the golden ratio keep neighbours' hues far apart."""
-    colours = [colorsys.hsv_to_rgb(i * 0.618034 % 1, 0.85, 1 - 0.2 * (i % 3)) for i in range(count)]
-    return np.round(255 * np.array(colours)).astype(np.uint8)
 
 
 def _mask(classes: np.ndarray, count: int) -> Image.Image:

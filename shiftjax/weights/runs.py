@@ -66,8 +66,7 @@ def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
 
 def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
     """Opens the model in a run's newest checkpoint, or in the very checkpoint that is named."""
-    is_checkpoint = (absolute(workdir) / "description").is_dir()
-    if (checkpoint := absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)) is None:
+    if (checkpoint := _meant(workdir)) is None:
         return None
     description = Description.from_json(read_json(checkpoint, "description"))
 
@@ -85,6 +84,17 @@ def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
         return dict(jax.device_get(variables))
 
     return Saved(description, read)
+
+
+def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns a run's config by dotted keys, or nothing if `source` is not a run."""
+    checkpoint = _meant(source)
+    return {} if checkpoint is None else read_json(checkpoint, "config")
+
+
+def _meant(workdir: str | os.PathLike[str]) -> epath.Path | None:
+    is_checkpoint = (absolute(workdir) / "description").is_dir()
+    return absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)
 
 
 # Both readers use Orbax's handlers directly. Its checkpointers end on a barrier, at which the

@@ -155,10 +155,7 @@ class Segmentation(Experiment):
         return (self.preprocessing(record.read_image()) for record in records)
 
     def _view(self, margin: int) -> Pair:
-        """The largest size that the model's stride divides, within a tile less its margins."""
-        stride = self.model.stride
-        rows, columns = ((n - 2 * margin) // stride * stride for n in self.preprocessing.tile)
-        return rows, columns
+        return mask_metrics.view_size(self.preprocessing.tile, self.model.stride, margin)
 
     def _crop_and_tile(self, scaling: DensePreprocessing) -> tuple[Pair, Pair]:
         """Fills in the sizes that the config leaves open, from those of the training images."""

@@ -1,0 +1,185 @@
+"""What an audit of a model under shifts is asked, and what it finds."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.evaluation.estimates import Estimate
+from shiftjax.ops.arrays import Pair
+
+Function = Callable[[Any], Any]
+
+JSON_FILE, REPORT_FILE = "audit.json", "report.html"
+# Every figure in the order of a report, with its title and its meaning.
+FIGURES = {
+    "top1": ("Top-1", "Images whose label is right, unshifted"),
+    "worst_top1": ("Top-1, worst shift", "Images whose label is right under every real shift"),
+    "c_cons": ("C-Cons", "Images on which two circular shifts get the same label"),
+    "c_cons_without_anchor": ("C-Cons, no anchor", "The same, by the layers alone"),
+    "s_cons": ("S-Cons", "Images on which two real shifts get the same label"),
+    "miou": ("mIoU", "Intersection over union, averaged over the classes, unshifted"),
+    "view_accuracy": ("Pixel accuracy, central view", "An image's pixels that are right"),
+    "worst_view_accuracy": ("Pixel accuracy, worst shift", "The same under its worst real shift"),
+    "mascc": ("mASCC", "An image's pixels that two circular shifts label alike"),
+    "mascc_without_anchor": ("mASCC, no anchor", "The same, by the layers alone"),
+    "massc": ("mASSC", "An image's pixels that two real shifts label alike"),
+    "circular_logit_change": ("Logit change, circular", "RMS between two circular shifts"),
+    "real_logit_change": ("Logit change, real", "RMS between two real shifts"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How an audit shifts and batches. `shiftjax.evaluate` explains each."""
+
+    max_shift: int
+    worst_shift: int
+    batch_size: int
+    seed: int
+    cases: int
+    background: float | Sequence[float] = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("max_shift", "batch_size"):
+            check_integer(name, getattr(self, name))
+        for name in ("worst_shift", "seed", "cases"):
+            check_integer(name, getattr(self, name), minimum=0)
+
+    @classmethod
+    def for_size(
+        cls, size: Pair, *, max_shift: int | None, worst_shift: int | None, **others: Any
+    ) -> "Settings":
+        """Fills in the ranges that are None, and checks that the views have pixels in common."""
+        if max_shift is None:
+            max_shift = max(min(size) // 14, min(3, (min(size) - 1) // 2), 1)  # 16 of 224
+        check_integer("max_shift", max_shift)
+        worst_shift = min(max_shift, 3) if worst_shift is None else worst_shift
+        settings = cls(max_shift=max_shift, worst_shift=worst_shift, **others)
+        if 2 * settings.reach >= min(size):
+            raise UsageError(
+                f"Shifts of ±{settings.reach} pixels are too large for images of {size[0]}×"
+                f"{size[1]}. Lower max_shift and worst_shift. Channels must come last."
+            )
+        return settings
+
+    @property
+    def reach(self) -> int:
+        """The largest shift of any kind."""
+        return max(self.max_shift, self.worst_shift)
+
+    @property
+    def worst_offsets(self) -> np.ndarray:
+        """Every offset of the worst-case range, row by row. The middle one is zero."""
+        side = 2 * self.worst_shift + 1
+        return np.indices((side, side)).reshape(2, -1).T - self.worst_shift
+
+
+class Example(NamedTuple):
+    """One image as the model takes it. `label` is a class, a mask, or None if it is not known."""
+
+    index: int  # type: ignore[assignment]
+    name: str
+    image: np.ndarray
+    label: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One of the least stable images.
+
+    Attributes:
+        index: Its place in the data.
+        name: Its file, or its number.
+        instability: From 0 to 1. For a classifier, the most probability that moves between two
+            real shifts. For a segmenter, the share of the pixels that change their label.
+        truth: The name of its class, if that is known.
+        views: For the two shifts, the `shift` (down, right) and a classifier's `label` and
+            `probability`.
+        pictures: uint8 RGB arrays: the two views, and for a segmenter the changed pixels.
+        probabilities: Those of the true class, or else of the unshifted label, over the worst-case
+            range of shifts, `(rows, columns)`.
+    """
+
+    index: int
+    name: str
+    instability: float
+    truth: str | None
+    views: Sequence[Mapping[str, Any]]
+    pictures: Sequence[np.ndarray] = dataclasses.field(repr=False)
+    probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """How a model responds to shifts. Print it for a table.
+
+    Attributes:
+        figures: Each figure that could be measured, as `(value, low, high)`. All but the changes
+            in logits are percentages.
+        circumstances: What lies behind them, such as the number of `examples` and the ranges.
+        least_stable: The images that real shifts unsettle most, worst first.
+    """
+
+    figures: Mapping[str, Estimate]
+    circumstances: Mapping[str, Any]
+    least_stable: Sequence[Case]
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns what `save` writes to audit.json."""
+        keys = ("index", "name", "instability", "truth", "views")
+        return {
+            **{key: figure.value for key, figure in self.figures.items()},
+            "intervals": {key: [figure.low, figure.high] for key, figure in self.figures.items()},
+            **self.circumstances,
+            "least_stable": [{key: getattr(x, key) for key in keys} for x in self.least_stable],
+        }
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes audit.json, and a report.html that needs no other file."""
+        from shiftjax.evaluation.report import render
+
+        texts = json.dumps(self.to_json(), indent=2) + "\n", render(self)
+        for path, text in zip(output_paths(folder, overwrite), texts, strict=True):
+            # A file's name need not be valid Unicode.
+            path.write_text(text, "utf-8", errors="backslashreplace")
+
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """The title, value, interval and meaning of each figure, as text."""
+        rows = []
+        for key in filter(self.figures.__contains__, FIGURES):
+            form = ".3g" if key.endswith("change") else ".2f"
+            value, low, high = (format(x, form) for x in self.figures[key])
+            rows.append((FIGURES[key][0], value, f"{low} to {high}", FIGURES[key][1]))
+        return rows
+
+    def __str__(self) -> str:
+        rows = [("", "Value", "95% interval", ""), *self.rows()]
+        width = max(len(row[0]) for row in rows)
+        lines = [f"{title:{width}}{value:>10}   {interval}" for title, value, interval, _ in rows]
+        return "\n".join([*lines, self.summary])
+
+    @property
+    def summary(self) -> str:
+        """The number of examples and the ranges, in a sentence or two."""
+        text = "{examples} images, each with two random shifts of up to ±{max_shift} pixels."
+        if any(key.startswith("worst") for key in self.figures):
+            text += " The worst shift is the worst of all within ±{worst_shift}."
+        return text.format(**self.circumstances)
+
+
+def output_paths(folder: str | os.PathLike[str], overwrite: bool) -> list[Path]:
+    """Makes the folder, and returns the paths of the JSON and the report if they are free."""
+    if "://" in str(folder):
+        raise UsageError(f"An audit is written to a folder on a disk, not to {folder}.")
+    paths = [Path(folder).expanduser() / name for name in (JSON_FILE, REPORT_FILE)]
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise UsageError(f"{path} exists. Choose another folder, or ask to overwrite it.")
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    return paths

@@ -1,0 +1,120 @@
+"""Shifting each image past a segmenter."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shiftjax.errors import UsageError
+from shiftjax.evaluation import pictures, tiling
+from shiftjax.evaluation.audits import Case, Example, Function, Settings
+from shiftjax.evaluation.findings import Finding, root_mean_square
+from shiftjax.evaluation.mask_metrics import common_pixels, confusion_matrix, view
+from shiftjax.evaluation.metrics import draw_shifts
+from shiftjax.ops.arrays import Pair
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskAudit:
+    """Measures a segmenter with the views that the trainer's evaluation takes.
+
+    Attributes:
+        segment: From a batch of images to logits for each pixel.
+        settings: The ranges and the batch size.
+        tile: The size that accuracy and circular shifts are measured at.
+        real_size: That of a view which really moves over the image.
+        unanchored: The segmenter without its anchor and the size to roll it at, for a second
+            circular figure.
+    """
+
+    segment: Function
+    settings: Settings
+    tile: Pair
+    real_size: Pair
+    unanchored: tuple[Function, Pair] | None = None
+
+    def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
+        return map(self._measure, examples)
+
+    def _measure(self, example: Example) -> Finding:
+        settings, image = self.settings, example.image
+        indices = np.array([example.index])
+        shifts = draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
+
+        def compare(segment: Function, size: Pair, boundary: str) -> tuple[float, float, Any]:
+            logits = list(self._logits(segment, image, shifts, size, boundary))
+            pixels, first, second = common_pixels(image, logits, shifts, boundary)
+            changed = pixels[np.argmax(first, axis=-1) != np.argmax(second, axis=-1)]
+            alike = 100 * (1 - len(changed) / len(pixels))
+            classes = [np.argmax(x, axis=-1) for x in logits]
+            return alike, root_mean_square(first - second), (classes, changed)
+
+        outcomes: dict[str, Any] = {}
+        circular = compare(self.segment, self.tile, "circular")
+        outcomes["mascc"], outcomes["circular_logit_change"], _ = circular
+        real = compare(self.segment, self.real_size, "open")
+        outcomes["massc"], outcomes["real_logit_change"], seen = real
+        if self.unanchored is not None:
+            outcomes["mascc_without_anchor"] = compare(*self.unanchored, "circular")[0]
+        if example.label is not None and (example.label >= 0).any():
+            outcomes |= self._accuracies(example)
+        instability = 1 - outcomes["massc"] / 100
+        case = functools.partial(self._case, example, instability, shifts, *seen)
+        return Finding(outcomes, instability, case)
+
+    def _accuracies(self, example: Example) -> dict[str, Any]:
+        image, truth, settings = example.image, example.label, self.settings
+        (logits,) = tiling.tiled_logits(self.segment, [image], self.tile, settings.batch_size)
+        if truth.max() >= (count := logits.shape[-1]):
+            raise UsageError(
+                f"The mask of {example.name} has the label {truth.max()}, but there are {count} "
+                "logits. Give ignored pixels a negative label."
+            )
+        confusion = confusion_matrix(truth, tiling.classes_at(logits, truth.shape), count)
+        hits = np.diagonal(confusion)
+        outcomes: dict[str, Any] = {"miou": [hits, confusion.sum(0) + confusion.sum(1) - hits]}
+        if not settings.worst_shift:
+            return outcomes
+
+        # Every shift is scored on the same pixels: those that all of them see.
+        fitted = Image.fromarray(truth.astype(np.int32) + 1)
+        fitted = fitted.resize(image.shape[1::-1], Image.Resampling.NEAREST)
+        reach, offsets = settings.worst_shift, settings.worst_offsets
+        inner = view(np.asarray(fitted), np.zeros(2, int), self.real_size, "open") - 1
+        inner = inner[reach:-reach, reach:-reach]
+        if not (labelled := inner >= 0).any():
+            return outcomes
+        shares, outputs = [], self._logits(self.segment, image, offsets, self.real_size, "open")
+        for (top, left), logits in zip(reach - offsets, outputs, strict=True):
+            part = logits[top : top + inner.shape[0], left : left + inner.shape[1]]
+            shares.append(100 * np.mean((np.argmax(part, axis=-1) == inner)[labelled]))
+        central = shares[len(shares) // 2]
+        return {**outcomes, "view_accuracy": central, "worst_view_accuracy": min(shares)}
+
+    def _logits(
+        self, segment: Function, image: np.ndarray, shifts: np.ndarray, size: Pair, boundary: str
+    ) -> Iterator[np.ndarray]:
+        views = (view(image, shift, size, boundary, self.settings.background) for shift in shifts)
+        return tiling.each_logits(segment, views, self.settings.batch_size)
+
+    def _case(
+        self,
+        example: Example,
+        instability: float,
+        shifts: np.ndarray,
+        classes: Sequence[np.ndarray],
+        changed: np.ndarray,
+    ) -> Case:
+        pixels = pictures.as_pixels(example.image)
+        is_changed = np.zeros(pixels.shape[:2], bool)
+        is_changed.flat[changed] = True
+        tinted = [
+            pictures.painted(view(pixels, shift, self.real_size, "open"), mask)
+            for shift, mask in zip(shifts, classes, strict=True)
+        ]
+        views = [{"shift": (-shift).tolist()} for shift in shifts]
+        shown = [*tinted, pictures.marked(pixels, is_changed)]
+        return Case(example.index, example.name, instability, None, views, shown)

@@ -1,0 +1,100 @@
+"""The examples of an audit, from a folder or a data set."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shiftjax.data import class_matching, sources
+from shiftjax.errors import UsageError
+from shiftjax.evaluation.audits import Example
+from shiftjax.images import UnreadableImage, read_image
+from shiftjax.preprocessing import Preprocessing
+
+_CHUNK = 64
+
+
+class StoredImages:
+    """One split, or a whole folder. `notes` says what was read, and what was not.
+
+    Args:
+        name: A folder, or the name of a TFDS set.
+        split: None is the test or validation split, or else every image.
+        data_dir: Where TFDS sets lie.
+        limit: Takes only this many images, evenly spaced.
+        skip_unreadable: Whether an image that cannot be decoded is left out.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        split: str | None,
+        data_dir: str | None,
+        limit: int | None = None,
+        skip_unreadable: bool = False,
+    ) -> None:
+        self._source = source = sources.open_for_evaluation(name, split, data_dir)
+        self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
+        self._logit_of: Sequence[int] | None = None
+        self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
+        if not skip_unreadable:
+            sources.check_images(source, remedy="--skip_unreadable")
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def match_classes(self, class_names: Sequence[str] | None, count: int) -> None:
+        """Finds each class among a model's logits. Until then, the examples have no labels."""
+        self._logit_of, remark = class_matching.match(self._source.class_names, class_names, count)
+        if remark:
+            self._remark(remark)
+
+    def margin(self, preprocess: Any, reach: int) -> int:
+        """Where the preprocessing crops, a real shift brings in more of the photo."""
+        crops = isinstance(preprocess, Preprocessing) and preprocess.crop_fraction < 1
+        self.notes["border"] = "more of the photo" if crops else "background"
+        return reach if crops else 0
+
+    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+        return read_image(
+            self._source.records[index]["image"], name=self._name(index), at_least=at_least
+        )
+
+    def examples(self, preprocess: Callable[..., Any], margin: int) -> Iterator[Example]:
+        at_least = preprocess.decode_side if isinstance(preprocess, Preprocessing) else None
+
+        def example_at(index: int) -> Example | None:
+            try:
+                image = self.read(index, at_least)
+            except UnreadableImage as error:
+                if not self._skip_unreadable:
+                    raise UsageError(f"{error} Remove it, or pass --skip_unreadable.") from error
+                self._remark(f"{error} It is skipped.")
+                return None
+            pixels = np.asarray(preprocess(image, margin) if margin else preprocess(image))
+            label = self._source.records[index]["label"]
+            truth = None if self._logit_of is None else self._logit_of[label]
+            return Example(index, self._name(index), pixels, truth)
+
+        indices = iter(self._indices)
+        with ThreadPoolExecutor(4) as pool:
+            while chunk := list(itertools.islice(indices, _CHUNK)):
+                yield from filter(None, pool.map(example_at, chunk))
+
+    def _name(self, index: int) -> str:
+        image = self._source.records[index]["image"]
+        return image if isinstance(image, str) else f"record {index}"
+
+    def _remark(self, text: str) -> None:
+        self.notes["remarks"].append(text)
+        print(text, file=sys.stderr, flush=True)
+
+
+def spaced(count: int, limit: int | None) -> list[int]:
+    """At most `limit` indices below `count`. The first ones alone might all be of one class."""
+    taken = min(limit or count, count)
+    return (np.arange(taken) * count // taken).tolist()

@@ -1,0 +1,100 @@
+"""Which shifts to try, and how far an output is from what a shift should make of it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from shiftjax.errors import UsageError
+from shiftjax.models.canvas import Level
+from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes
+
+# Small ones first, so that the shift reported is easy to think about. A grid of any even spacing
+# fails the first, and the later ones are for faults that a cheap roll of the output would hide.
+_SHIFTS = ((0, 1), (1, 0), (1, 1), (2, 2), (-1, 3), (4, 4), (5, -7), (8, 8), (16, 16))
+
+
+def shifted_copies(
+    images: Any, shifts: Sequence[Pair] | None, boundary: Boundary
+) -> list[tuple[Pair, np.ndarray]]:
+    """Rolls the images by each shift that changes them."""
+    extent(images := np.asarray(images))
+    wraps = np.array(circular_axes(boundary))
+    if not wraps.any():
+        raise UsageError(
+            "Only circular shifts can be checked exactly, and both boundaries are open."
+        )
+    steps = np.array(_SHIFTS) * wraps if shifts is None else np.asarray(shifts)
+    if steps.shape[1:] != (2,) or steps.dtype.kind not in "iu":
+        raise UsageError(f"shifts must be pairs of integers, as [(0, 1), (3, -2)], got {shifts!r}.")
+    if steps[:, ~wraps].any():
+        raise UsageError(f"Some of the shifts {shifts!r} move along an open axis.")
+
+    distinct = dict.fromkeys((down, right) for down, right in steps.tolist())
+    copies = ((shift, np.roll(images, shift, axis=(1, 2))) for shift in distinct)
+    changed = [(shift, x) for shift, x in copies if x.tobytes() != images.tobytes()]
+    if not changed:
+        raise UsageError(
+            "No shift changes these images, so the check cannot fail. Use random ones."
+        )
+    return changed
+
+
+def outputs_of(tree: Any) -> Iterator[tuple[str, Any]]:
+    """Yields each array or `Level` of an output, with its name."""
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Level))
+    if not leaves:
+        raise UsageError(f"The function returned no arrays, but {tree!r}.")
+    for path, leaf in leaves:
+        yield "output" + jax.tree_util.keystr(path), leaf
+
+
+def is_map(output: Any, size: Pair) -> bool:
+    """Whether an output is a `Level`, or a map whose rows and columns divide the image's."""
+    shape = np.shape(output.tokens if isinstance(output, Level) else output)
+    return isinstance(output, Level) or (len(shape) >= 3 and not np.mod(size, shape[1:3]).any())
+
+
+def invariance_errors(before: Any, after: Any) -> np.ndarray:
+    """The largest change of each example, relative to its largest value. NaN counts as infinite."""
+    before, after = (
+        np.atleast_1d(x).astype(np.result_type(x, float)) for x in _plain(before, after)
+    )
+    axes = tuple(range(1, before.ndim))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        change = np.where(before == after, 0, np.abs(before - after)).max(axes, initial=0)
+        scale = np.max(np.abs(before), axes, initial=0, where=np.isfinite(before))
+        errors = np.where(change == 0, 0, change / scale)
+    return np.where(np.isnan(errors), np.inf, errors)
+
+
+def equivariance_errors(before: Any, after: Any, shift: Pair, size: Pair) -> np.ndarray:
+    """As `invariance_errors`, once the first map has been moved as the image was."""
+    if isinstance(before, Level):
+        return _level_errors(before, after, shift, size)
+    # An adaptive grid takes up the part of the shift that is less than its stride, either way.
+    strides = np.floor_divide(size, np.shape(before)[1:3])
+    steps = ({d // stride, -(-d // stride)} for d, stride in zip(shift, strides, strict=True))
+    moved = (np.roll(before, step, axis=(1, 2)) for step in itertools.product(*steps))
+    return np.min([invariance_errors(x, after) for x in moved], axis=0)
+
+
+def _level_errors(before: Level, after: Level, shift: Pair, size: Pair) -> np.ndarray:
+    """A level says where its tokens lie, so the same pixels must have the same tokens."""
+    lag = (np.asarray(before.offset) + np.array([shift]) - np.asarray(after.offset)) % np.array(
+        [size]
+    )
+    steps = np.round(lag / before.stride).astype(int)
+    tokens = np.asarray(before.tokens)
+    moved = np.stack([np.roll(x, step, (0, 1)) for x, step in zip(tokens, steps, strict=True)])
+    errors = invariance_errors(moved, after.tokens)
+    return np.where((lag % before.stride).any(axis=1), np.maximum(errors, 1), errors)
+
+
+def _plain(*arrays: Any) -> Iterator[np.ndarray]:
+    """NumPy cannot promote bfloat16."""
+    for x in map(np.asarray, arrays):
+        yield x.astype(np.float32) if x.dtype.kind == "V" else x
