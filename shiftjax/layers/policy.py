@@ -9,7 +9,9 @@ from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
 from shiftjax.ops.selection import Criterion, check_criterion
 
-MODULES = ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions")
+# The modules that choose a grid. A landmark takes their place.
+CHOOSERS = ("adaptive_tokens", "adaptive_windows", "adaptive_merging")
+MODULES = (*CHOOSERS, "circular_positions")
 SWITCHES = (*MODULES, "low_pass")
 
 
@@ -27,7 +29,10 @@ class GridPolicy:
         circular_positions: A-RPE: distances wrap along a circular axis that attention spans.
         low_pass: Whether tokens are smoothed before the map shrinks.
         anchor: Whether a model anchors its input. None anchors it where an axis is circular and
-            all four adaptive modules are on, so that the anchor hides no missing module.
+            all four adaptive modules are on, so that the anchor hides no missing module, or where
+            it has a landmark.
+        landmark: Whether a model rolls `ops.select_landmark`'s pixel to the centre, so that fixed
+            grids all follow that one choice. `create_model` then turns the layers' own choices off.
     """
 
     boundary: Boundary = "circular"
@@ -39,16 +44,20 @@ class GridPolicy:
     circular_positions: bool = True
     low_pass: bool = True
     anchor: bool | None = None
+    landmark: bool = False
 
     def __post_init__(self) -> None:
         # As a tuple it is hashable, and equal policies compare equal.
         object.__setattr__(self, "boundary", boundary_pair(self.boundary))
         check_criterion(self.criterion)
         check_integer("score_channels", self.score_channels)
-        for name in SWITCHES if self.anchor is None else (*SWITCHES, "anchor"):
+        for name in (*SWITCHES, "landmark", *(() if self.anchor is None else ("anchor",))):
             check_flag(name, getattr(self, name))
-        if self.anchor and not any(circular_axes(self.boundary)):
-            raise UsageError("anchor=True needs a circular axis, but both boundaries are open.")
+        for name in ("anchor", "landmark"):
+            if getattr(self, name) and not any(circular_axes(self.boundary)):
+                raise UsageError(
+                    f"{name}=True needs a circular axis, but both boundaries are open."
+                )
 
     @classmethod
     def fixed(cls, **changes: Any) -> "GridPolicy":
@@ -61,7 +70,8 @@ class GridPolicy:
         """Whether a model with this policy anchors its input."""
         if self.anchor is not None:
             return self.anchor
-        return any(circular_axes(self.boundary)) and all(getattr(self, name) for name in MODULES)
+        is_equivariant = self.landmark or all(getattr(self, name) for name in MODULES)
+        return is_equivariant and any(circular_axes(self.boundary))
 
     def scored_part(self, kernel: Array) -> Array:
         """The features of a projection that the criterion looks at."""

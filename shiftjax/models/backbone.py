@@ -13,9 +13,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from shiftjax import ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import MODULES
+from shiftjax.layers.records import record
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, Pair, extent
@@ -108,9 +110,14 @@ class Backbone(nn.Module, kw_only=True):
 
     def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
         """Returns the encoding of the canvas, and where that starts in the caller's images."""
-        canvas, origin = to_canvas(images, self.policy, self.stride, self.tokenizer.centring_offset)
+        canvas, origin = to_canvas(
+            images, self.policy, self.stride, self.tokenizer.centring_offset, self._landmark_offset
+        )
         tokens, offset = self.tokenizer(canvas)
         return self._encode(Level(tokens, offset, self.patch), train), origin
+
+    def _landmark_offset(self, images: Map) -> Offset:
+        return record(self, ops.select_landmark(images, boundary=self.policy.boundary), "landmark")
 
     def _encode(self, level: Level, train: bool) -> Encoding:
         raise NotImplementedError

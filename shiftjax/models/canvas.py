@@ -54,7 +54,11 @@ def with_sequence(level: Level, sequence: Array) -> Level:
 
 
 def to_canvas(
-    images: Map, policy: GridPolicy, stride: int, centring_offset: Callable[[Map, int], Offset]
+    images: Map,
+    policy: GridPolicy,
+    stride: int,
+    centring_offset: Callable[[Map, int], Offset],
+    landmark_offset: Callable[[Map], Offset],
 ) -> tuple[Map, Offset]:
     """Checks and anchors the images, and pads their circular axes to a multiple of `stride`.
 
@@ -66,6 +70,7 @@ def to_canvas(
         policy: The model's policy.
         stride: The model's total stride.
         centring_offset: Finds the strongest response, as `Tokenizer.centring_offset` does.
+        landmark_offset: Finds the landmark, for a policy that has one.
 
     Returns:
         The canvas, and the position of its first pixel in the caller's images.
@@ -74,6 +79,10 @@ def to_canvas(
     canvas, origin = jnp.asarray(images), jnp.zeros((images.shape[0], 2), jnp.int32)
     if policy.anchored:
         canvas, origin = ops.anchor(canvas, boundary=policy.boundary)
+
+    if policy.landmark:
+        offset = landmark_offset(canvas)
+        canvas, origin = ops.shift(canvas, offset), origin + offset
 
     circular = circular_axes(policy.boundary)
     cut_open = any(wraps and n % stride for wraps, n in zip(circular, extent(images), strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
+from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import cvt, mvitv2, swin, swinv2, upernet, vit
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.upernet import UperNet
@@ -77,6 +78,8 @@ def create_model(name: str, **options: Any) -> Model:
         options["dtype"] = _floating_dtype(dtype)
 
     choices = {option: options.pop(option) for option in POLICY_OPTIONS if option in options}
+    if choices.get("landmark"):
+        choices = {**dict.fromkeys(CHOOSERS, False), **choices}
     adaptive = name.startswith(ADAPTIVE_PREFIX)
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
     # Lists become tuples, so that the module is hashable.

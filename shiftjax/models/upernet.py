@@ -106,7 +106,7 @@ class UperNet(nn.Module, kw_only=True):
         x = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=init, name=name)(x)
         x = self._upsample(level.replace(tokens=x), 1, level.offset, size)
         # A shift of its own, after all arithmetic, keeps every bit.
-        is_moved = self.policy.anchored or self.policy.adaptive_tokens
+        is_moved = self.policy.anchored or self.policy.landmark or self.policy.adaptive_tokens
         return ops.unanchor(x, origin) if is_moved and any(self._circular) else x
 
     def _onto(self, finer: Level, level: Level) -> Array:

@@ -7,6 +7,7 @@ A *boundary* is `"circular"` or `"open"`, for both axes or as a pair.
 from shiftjax.ops.anchoring import anchor, unanchor
 from shiftjax.ops.convolution import convolve
 from shiftjax.ops.filtering import low_pass
+from shiftjax.ops.landmarks import select_landmark
 from shiftjax.ops.patches import patchify, select_patch_offset
 from shiftjax.ops.positions import relative_position_index
 from shiftjax.ops.resampling import upsample
@@ -22,6 +23,7 @@ __all__ = [
     "low_pass",
     "patchify",
     "relative_position_index",
+    "select_landmark",
     "select_offset",
     "select_patch_offset",
     "select_window_offset",

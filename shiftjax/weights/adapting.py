@@ -11,6 +11,7 @@ import numpy as np
 from flax import traverse_util
 
 from shiftjax.errors import UsageError, check_flag, unknown
+from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
 from shiftjax.models.registry import ADAPTIVE_PREFIX, SEGMENTER_SUFFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
@@ -99,9 +100,14 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
     if (adaptive := changes.pop("adaptive", None)) is not None:
         check_flag("adaptive", adaptive)
         options |= {**dict.fromkeys(backbone.switches, adaptive), "anchor": None}
+        options["landmark"] &= adaptive
         name = name.removeprefix(ADAPTIVE_PREFIX)
         if adaptive and ADAPTIVE_PREFIX + name in list_models():
             name = ADAPTIVE_PREFIX + name
+    # A landmark and the layers' own choices take each other's place.
+    had_landmark, has_landmark = options["landmark"], changes.get("landmark", options["landmark"])
+    if has_landmark != had_landmark or (has_landmark and adaptive):
+        options |= {key: not has_landmark and key in backbone.switches for key in CHOOSERS}
 
     before = old.metadata.preprocessing
     size: Any = changes.get("image_size", before.image_size)

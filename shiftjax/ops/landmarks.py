@@ -1,0 +1,41 @@
+"""The landmark: one pixel of each image, which a real shift seldom changes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shiftjax.ops.arrays import Map, check_floating, extent, widen
+from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.selection import Selection, select_offset
+
+# Keeps the scores apart in a drawing, where every pixel has an equal neighbour.
+_FLOOR = 1e-3
+
+
+def select_landmark(images: Map, *, boundary: Boundary = "circular") -> Selection:
+    """Chooses the offset that centres the pixel which stands out most from all its neighbours.
+
+    A pixel scores the harmonic mean of its squared distances from the four pixels next to it. One
+    like neighbour keeps that low, so an edge cannot win: not the seam where a photo wraps round,
+    nor the rim of a filled border. The winner changes when it, or a better one, crosses the border.
+
+    Args:
+        images: The images.
+        boundary: Along an open axis the offset is zero.
+
+    Example:
+        >>> images = jnp.zeros((1, 8, 8, 1)).at[:, :, :2].set(9.0).at[0, 5, 6].set(1.0)
+        >>> select_landmark(images).offset.tolist()
+        [[1, 2]]
+    """
+    check_floating(images)
+    x, circular = widen(jax.lax.stop_gradient(jnp.asarray(images))), circular_axes(boundary)
+    closeness = jnp.zeros(x.shape[:3], x.dtype)
+    for axis in (1, 2):
+        distance = jnp.sum(jnp.square(x - jnp.roll(x, 1, axis)), axis=-1)
+        inverse = 1 / (distance + _FLOOR)
+        closeness += inverse + jnp.roll(inverse, -1, axis)
+    grid = tuple(n if wraps else 1 for n, wraps in zip(extent(x), circular, strict=True))
+    position, margin = select_offset(jax.lax.rsqrt(closeness)[..., None], (grid[0], grid[1]))
+    sizes = np.array([grid], np.int32)
+    return Selection((position - sizes // 2) % sizes, margin)
