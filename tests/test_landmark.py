@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib import cbook
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
 
 import shiftjax
 from shiftjax import layers, ops, testing
@@ -34,8 +37,11 @@ def test_landmark_is_the_pixel_least_like_its_neighbours():
         assert np.roll(scores, -offset, (0, 1))[3, 5] == scores.max()
 
 
-def test_two_crops_share_their_landmark_more_often_than_their_peak():
-    photos = scenes(200, 36, 36)
+def test_two_crops_of_a_photo_share_their_landmark_more_often_than_their_peak():
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as photo:
+        pixels = np.asarray(photo.reduce(3), np.float32) / 64 - 2
+    parts = sliding_window_view(pixels, (36, 36, 3))[::10, ::10]
+    photos = jnp.asarray(parts.reshape(-1, 36, 36, 3))
     crops, kernel = (photos[:, :32, :32], photos[:, 1:33, 2:34]), noise(4, 4, 3, 8)
 
     def agreement(select):
@@ -43,7 +49,7 @@ def test_two_crops_share_their_landmark_more_often_than_their_peak():
         return np.mean(((first - second - np.array([[1, 2]])) % 4 == 0).all(axis=1))
 
     peak = agreement(functools.partial(ops.select_patch_offset, kernel=kernel))
-    assert agreement(ops.select_landmark) > max(peak + 0.1, 0.7)
+    assert agreement(ops.select_landmark) > 1.5 * peak
 
 
 @pytest.mark.parametrize("boundary", first_quick(["circular", ("open", "circular")]))

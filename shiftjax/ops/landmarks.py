@@ -16,8 +16,8 @@ def select_landmark(images: Map, *, boundary: Boundary = "circular") -> Selectio
     """Chooses the offset that centres the pixel which stands out most from all its neighbours.
 
     A pixel scores the harmonic mean of its squared distances from the four pixels next to it. One
-    like neighbour keeps that low, so an edge cannot win: not the seam where a photo wraps round,
-    nor the rim of a filled border. The winner changes when it, or a better one, crosses the border.
+    like neighbour keeps that low, so it gains little from lying on an edge, such as the seam where
+    a photo wraps round. In a smooth or evenly textured image the seam can still win.
 
     Args:
         images: The images.
