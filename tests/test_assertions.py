@@ -68,6 +68,23 @@ def test_any_dtype_is_compared(dtype):
         assert_shift_equivariant(lambda x: (x > 0).astype(dtype)[:, ::-1], IMAGES)
 
 
+def test_outputs_near_zero_need_not_fail():
+    assert_shift_invariant(lambda x: x.mean(axis=(1, 2, 3)), noise(256, 32, 32, 3))
+
+    def rounding(x):
+        return (x - x.mean(axis=(1, 2), keepdims=True)).mean(axis=(1, 2))
+
+    assert_shift_invariant(rounding, IMAGES, atol=1e-6)
+    with pytest.raises(AssertionError):
+        assert_shift_invariant(rounding, IMAGES)
+
+
+def test_finer_map_must_move_further():
+    assert_shift_equivariant(lambda x: x.repeat(2, 1).repeat(3, 2), IMAGES, rtol=0)
+    with pytest.raises(AssertionError):
+        assert_shift_equivariant(lambda x: jnp.tile(x, (1, 2, 3, 1)), IMAGES)
+
+
 def test_nan_does_not_pass_for_invariant():
     with pytest.raises(AssertionError, match="has NaNs"):
         assert_shift_invariant(lambda x: jnp.nan * x.max(axis=(1, 2)), IMAGES)
@@ -180,3 +197,10 @@ def test_fault_in_a_users_model_is_placed(fault, sentence):
     model = Mine(fault)
     variables = jax.jit(functools.partial(model.init, train=False))(jax.random.key(0), IMAGES)
     assert str(find_breaking_module(model, variables, IMAGES, train=False)).startswith(sentence)
+
+
+def test_module_is_found_inside_a_jit_every_time():
+    model = nn.Sequential([nn.jit(Mixer)("SAME"), lambda x, _: x])
+    variables = model.init(jax.random.key(0), IMAGES, None)
+    paths = [find_breaking_module(model, variables, IMAGES, None).path for _ in range(2)]
+    assert paths == 2 * ["layers_0/Conv_0"]

@@ -72,7 +72,7 @@ def test_batching_changes_nothing_and_the_function_sees_one_shape():
         return which_half(x)
 
     batches = ((images[i : i + 9], LABELS[i : i + 9]) for i in range(0, 50, 9))
-    whole = shiftjax.evaluate(which_half, images, LABELS, batch_size=50)
+    whole = shiftjax.evaluate(which_half, (images, LABELS))
     assert shiftjax.evaluate(watched, batches, batch_size=7).to_json() == whole.to_json()
     assert shapes == {(7, SIDE, SIDE, 1)}
 
@@ -146,7 +146,7 @@ def test_report_stands_alone_and_keeps_names_as_text(tmp_path):
         which_half,
         tmp_path / "data",
         preprocess=lambda image: np.asarray(image)[..., None] / 255,
-        class_names=names,
+        class_names=dict(enumerate(np.array(names))),
     )
     audit.save(tmp_path / "audit")
 
@@ -174,6 +174,8 @@ def test_report_stands_alone_and_keeps_names_as_text(tmp_path):
         (["cat", "dog"], ["LABEL_0", "LABEL_1"], 2, [0, 1]),
         (["cat", "dog"], ["car", "bus"], 2, None),
         (["cat", "dog"], None, 3, None),
+        (["0", "3", "5"], ["5", "6", "7", "8", "9", "10"], 6, None),
+        (["1", "10", "2"], None, 3, None),
     ],
 )
 def test_classes_are_found_among_the_logits_or_left_unmeasured(classes, logits, count, expected):
@@ -191,6 +193,9 @@ def test_one_mistyped_or_ambiguous_class_is_an_error(name):
     [
         ({"data": dots(COLUMNS)[0]}, r"\(batch, height, width, channels\)"),
         ({"data": dots(COLUMNS).transpose(0, 3, 1, 2)}, "Channels must come last"),
+        ({"data": np.ones((50, 3, 16, 16))}, "Channels must come last"),
+        ({"function": lambda x: x * [1, 2], "labels": np.zeros((50, 8, 16), int)}, "The mask of"),
+        ({"function": lambda x: x - [0, np.inf], "labels": None}, "not finite"),
         ({"data": dots(COLUMNS)[:0], "labels": None}, "no images"),
         ({"data": [{"image": dots(COLUMNS)}], "labels": None}, "got dict"),
         ({"data": "folder"}, "needs preprocess="),

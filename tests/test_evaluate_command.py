@@ -46,7 +46,8 @@ def test_run_gives_the_figures_of_its_own_results(finished_run, evaluate, capsys
 
 @pytest.mark.slow
 def test_segmenter_gives_the_figures_of_its_own_results(tiny_overrides, evaluate, tmp_path):
-    changes = {"total_steps": 20, "batch_size": 4, "data.eval_split": "test[:6]"}
+    changes = {"total_steps": 2, "batch_size": 4, "data.eval_split": "test[:6]"}
+    changes["optimizer.learning_rate"] = 1e-6  # or it would call every pixel background
     changes["model.name"] = "swin_micro_upernet"
     results = train(load_config("segmentation", tiny_overrides | changes), tmp_path / "run")
     audit, keys = evaluate("run"), ("miou", "mascc", "mascc_without_anchor", "massc", "examples")
@@ -54,7 +55,12 @@ def test_segmenter_gives_the_figures_of_its_own_results(tiny_overrides, evaluate
     assert audit["mascc"] < 100
 
     random_photo().save(tmp_path / "photo.jpg")
-    assert "miou" not in evaluate("run", "--data=.", "--no-labels")
+    assert "miou" not in evaluate("run", "--data=.")
+    for kind in ("images", "masks"):
+        (tmp_path / "pairs" / kind / "val").mkdir(parents=True)
+        random_photo().save(tmp_path / "pairs" / kind / "val/one.png")
+    unlabelled = evaluate("run", "--data=pairs", "--no-labels")
+    assert [case["name"] for case in unlabelled["least_stable"]] == ["images/val/one.png"]
 
 
 def test_folder_is_taken_whole_and_its_classes_by_name(finished_run, evaluate, tmp_path):

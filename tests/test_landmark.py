@@ -92,6 +92,7 @@ def test_landmark_is_saved_and_takes_the_place_of_the_layers_choices(finished_ru
 def test_config_gives_it_to_adaptive_models_only():
     assert load_config("cifar_micro").model.landmark
     assert not load_config("cifar_micro", {"model.name": "swin_micro"}).model.landmark
+    assert not load_config("cifar_micro", {"model.criterion": "l2"}).model.landmark
 
 
 def test_landmark_needs_a_circular_axis():

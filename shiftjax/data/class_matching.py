@@ -11,7 +11,6 @@ from typing import Any
 from shiftjax.data.records import composed
 from shiftjax.errors import UsageError
 
-_PLACEHOLDER = re.compile(r"(LABEL_)?\d+")
 _IMAGENET_CLASSES = 1000
 
 
@@ -39,10 +38,15 @@ def match(
         return [
             ids[name] for name in classes
         ], "The classes are taken as ImageNet's, by WordNet id."
-    if all(name.isdecimal() and int(name) < count for name in classes):
+    # Numbers that a model was trained on are names like any other.
+    is_unnamed = all(name in (str(i), f"LABEL_{i}") for i, name in enumerate(names))
+    is_numbered = all(name.isdecimal() for name in classes)
+    has_numbers = not is_unnamed and any(name.isdecimal() for name in names)
+    if is_numbered and not has_numbers and max(map(int, classes)) < count:
         return list(map(int, classes)), "Each class's name is taken as the number of its logit."
-    if len(classes) == count and all(map(_PLACEHOLDER.fullmatch, names)):
-        return list(range(count)), "The logits have no names, so the classes are taken in order."
+    if is_unnamed and not is_numbered and len(classes) == count:
+        order = ", ".join(classes[:3]) + ", …" * (count > 3)
+        return list(range(count)), f"The logits have no names, so they are taken as {order}."
 
     strangers = [name for name, index in by_name.items() if index is None]
     if 2 * len(strangers) > len(classes):

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audits import Audit, Example, Function, Settings
-from shiftjax.evaluation.findings import gather
+from shiftjax.evaluation.findings import check_class_names, gather
 from shiftjax.evaluation.label_audit import LabelAudit
 from shiftjax.evaluation.mask_audit import MaskAudit
 
@@ -23,11 +23,11 @@ def evaluate(
     *,
     preprocess: Callable[[Image.Image], Any] | None = None,
     split: str | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | Mapping[int, str] | None = None,
     max_shift: int | None = None,
     worst_shift: int | None = None,
     background: float | Sequence[float] = 0.0,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     seed: int = 0,
     cases: int = 12,
 ) -> Audit:
@@ -47,7 +47,8 @@ def evaluate(
         worst_shift: The range that is searched in full for the worst real shift, at
             `(2 * worst_shift + 1) ** 2` calls for each batch. None is `max_shift`, up to 3.
         background: What a real shift brings in at the border: a value, or one for each channel.
-        batch_size: The images in each call of `function`, the last one included.
+        batch_size: The images in each call of `function`, the last one included. None is 32 for
+            a classifier, and 2 for a segmenter.
         seed: With an image's place in the data, it decides the random shifts.
         cases: How many of the least stable images to keep.
 
@@ -59,6 +60,11 @@ def evaluate(
     """
     if not callable(function):
         raise UsageError(f"Expected a function from images to logits, got {function!r}.")
+    if isinstance(class_names, Mapping):
+        class_names = [class_names[key] for key in sorted(class_names, key=int)]
+    class_names = None if class_names is None else [str(name) for name in class_names]
+    if isinstance(data, tuple) and len(data) == 2 and labels is None:
+        data, labels = data if _is_array(data[0]) and np.ndim(data[1]) < 4 else (data, None)
     total, notes, opened = None, {}, None
     if isinstance(data, str | os.PathLike):
         from shiftjax.evaluation.stored_images import StoredImages
@@ -70,7 +76,7 @@ def evaluate(
     elif preprocess is not None or split is not None:
         raise UsageError("preprocess and split are for a folder or the name of a set.")
     else:
-        total = len(data) if hasattr(data, "shape") and len(data.shape) else None
+        total = len(data) if _is_array(data) and len(data.shape) else None
         examples: Iterable[Example] = _in_memory(data, labels)
         if (head := next(iter(examples), None)) is None:
             raise UsageError("There are no images to evaluate.")
@@ -78,10 +84,14 @@ def evaluate(
     _check_image(first, background)
 
     size = first.shape[0], first.shape[1]
-    choices = {"batch_size": batch_size, "seed": seed, "cases": cases, "background": background}
+    choices: dict[str, Any] = {"seed": seed, "cases": cases, "background": background}
+    choices["batch_size"] = 2 if batch_size is None else batch_size
     settings = Settings.for_size(size, max_shift=max_shift, worst_shift=worst_shift, **choices)
-    shape = _output_shape(function, np.stack([first] * batch_size))
+    shape = _output_shape(function, np.stack([first] * settings.batch_size))
     is_dense, margin = len(shape) == 4, 0
+    check_class_names(class_names, shape[-1])
+    if batch_size is None and not is_dense:
+        settings = dataclasses.replace(settings, batch_size=32)
     if opened is not None:
         assert preprocess is not None
         if not is_dense:
@@ -97,8 +107,12 @@ def evaluate(
     return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})
 
 
+def _is_array(data: Any) -> bool:
+    return hasattr(data, "shape")
+
+
 def _in_memory(data: Any, labels: Any) -> Iterator[Example]:
-    is_array = hasattr(data, "shape")
+    is_array = _is_array(data)
     if not is_array and (labels is not None or not isinstance(data, Iterable)):
         raise UsageError(
             "Expected an array of images with or without labels, an iterable of batches, or the "
@@ -124,6 +138,11 @@ def _in_memory(data: Any, labels: Any) -> Iterator[Example]:
 def _check_image(image: np.ndarray, background: Any) -> None:
     if image.ndim != 3:
         raise UsageError(f"preprocess must return (height, width, channels), got {image.shape}.")
+    if image.shape[0] <= 4 < min(image.shape[1:]):
+        raise UsageError(
+            f"Channels must come last, but an image has shape {image.shape}. Transpose the images "
+            "with (0, 2, 3, 1), and back inside the function."
+        )
     if np.shape(background) not in ((), image.shape[2:]):
         raise UsageError(f"background must be one value or {image.shape[2]}, got {background!r}.")
 
@@ -156,5 +175,9 @@ def _checked(examples: Iterable[Example], is_dense: bool) -> Iterator[Example]:
             raise UsageError(
                 f"Expected integer labels of shape (batch,{' height, width' * is_dense}), but "
                 f"{example.name} has {np.asarray(label).dtype} of shape {np.shape(label)}."
+            )
+        if is_dense and label is not None and np.shape(label) != example.image.shape[:2]:
+            raise UsageError(
+                f"The mask of {example.name} is {np.shape(label)}, not {example.image.shape[:2]}."
             )
         yield example

@@ -21,13 +21,13 @@ FIGURES = {
     "top1": ("Top-1", "Images whose label is right, unshifted"),
     "worst_top1": ("Top-1, worst shift", "Images whose label is right under every real shift"),
     "c_cons": ("C-Cons", "Images on which two circular shifts get the same label"),
-    "c_cons_without_anchor": ("C-Cons, no anchor", "The same, by the layers alone"),
+    "c_cons_without_anchor": ("C-Cons, no anchor", "The same with the anchor off"),
     "s_cons": ("S-Cons", "Images on which two real shifts get the same label"),
     "miou": ("mIoU", "Intersection over union, averaged over the classes, unshifted"),
     "view_accuracy": ("Pixel accuracy, central view", "An image's pixels that are right"),
     "worst_view_accuracy": ("Pixel accuracy, worst shift", "The same under its worst real shift"),
     "mascc": ("mASCC", "An image's pixels that two circular shifts label alike"),
-    "mascc_without_anchor": ("mASCC, no anchor", "The same, by the layers alone"),
+    "mascc_without_anchor": ("mASCC, no anchor", "The same with the anchor off"),
     "massc": ("mASSC", "An image's pixels that two real shifts label alike"),
     "circular_logit_change": ("Logit change, circular", "RMS between two circular shifts"),
     "real_logit_change": ("Logit change, real", "RMS between two real shifts"),
@@ -64,7 +64,7 @@ class Settings:
         if 2 * settings.reach >= min(size):
             raise UsageError(
                 f"Shifts of ±{settings.reach} pixels are too large for images of {size[0]}×"
-                f"{size[1]}. Lower max_shift and worst_shift. Channels must come last."
+                f"{size[1]}. Lower max_shift and worst_shift."
             )
         return settings
 

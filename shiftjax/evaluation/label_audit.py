@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audits import Case, Example, Function, Settings
-from shiftjax.evaluation.findings import Finding, check_class_names, class_name, root_mean_square
+from shiftjax.evaluation.findings import Finding, class_name, root_mean_square
 from shiftjax.evaluation.metrics import draw_shifts, shifted
 from shiftjax.evaluation.pictures import as_pixels
 
@@ -96,7 +96,6 @@ class LabelAudit:
         # The last batch keeps its shape, and so needs no second compilation.
         full = images[np.minimum(np.arange(self.settings.batch_size), len(images) - 1)]
         logits = np.asarray(classify(full), np.float32)[: len(images)]
-        check_class_names(self.class_names, logits.shape[1])
         # The argmax of NaNs is always zero, which would look consistent.
         for i in np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
             raise UsageError(f"The logits for {batch[i].name} are not finite. Check the weights.")

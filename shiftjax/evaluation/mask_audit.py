@@ -47,6 +47,8 @@ class MaskAudit:
         def compare(segment: Function, size: Pair, boundary: str) -> tuple[float, float, Any]:
             logits = list(self._logits(segment, image, shifts, size, boundary))
             pixels, first, second = common_pixels(image, logits, shifts, boundary)
+            if not np.isfinite(logits).all():
+                raise UsageError(f"The logits for {example.name} are not finite.")
             changed = pixels[np.argmax(first, axis=-1) != np.argmax(second, axis=-1)]
             alike = 100 * (1 - len(changed) / len(pixels))
             classes = [np.argmax(x, axis=-1) for x in logits]

@@ -44,7 +44,7 @@ def plot_probabilities(
     check_integer("label", label := np.asarray(label).tolist(), minimum=0)
     grids = {
         name: probes.class_probabilities(classify, image, label, max_shift, boundary)
-        for name, classify in _named(classifiers).items()
+        for name, classify in _functions(classifiers).items()
     }
     figure, (axes,) = _panels(1, 1 + len(grids), 2.9, 2.9)
     _show(axes[0], pictures.as_pixels(image))
@@ -71,11 +71,12 @@ def plot_token_errors(
     """Draws, block by block, how each token differs between an image and its shifted copy.
 
     Each model comes with its variables, as from `shiftjax.load`. The anchor is turned off, so an
-    error of zero, up to rounding, is the layers' own doing. Under each map is its mean.
+    error of zero, up to rounding, is the layers' own doing, unless the model has a landmark. Under
+    each map is its mean.
     """
     errors = {
         name: probes.token_errors(model, variables, image, shift, boundary)
-        for name, (model, variables) in _named(models).items()
+        for name, (model, variables) in _with_variables(models).items()
     }
     # Only a circular shift leaves errors as small as rounding, which need a logarithmic scale.
     scale = LogNorm(_ROUNDING, 1) if all(circular_axes(boundary)) else Normalize(0, 1)
@@ -87,7 +88,7 @@ def plot_token_errors(
             axis.set_title(f"block {number}" if name == next(iter(errors)) else "", size="medium")
         for axis in row[len(blocks) :]:
             axis.set_axis_off()
-        row[0].set_ylabel(name, parse_math=False)
+        row[0].set_ylabel(name + "\n(landmark)" * models[name][0].policy.landmark, parse_math=False)
     figure.colorbar(drawn, ax=axes, label="relative error", aspect=15, pad=0.02)
     figure.suptitle(f"Token error under a {_kind(boundary)} of {tuple(shift)}, anchor off")
     return figure
@@ -102,7 +103,7 @@ def plot_grids(
 ) -> Figure:
     """Draws each model's patch grid, and its first stage's windows, over an image that moves."""
     views = probes.moved(image, shifts, boundary)
-    figure, axes = _panels(len(_named(models)), len(views), 2.7, 2.7, spare=(0.3, 0.7))
+    figure, axes = _panels(len(_with_variables(models)), len(views), 2.7, 2.7, spare=(0.3, 0.7))
     for row, (name, (model, variables)) in zip(axes, models.items(), strict=True):
         patches, windows = probes.grids(model, variables, views)
         wraps = circular_axes(model.policy.boundary)
@@ -133,7 +134,7 @@ def plot_masks(
     Each segmenter is a function from a batch of images to logits for each pixel.
     """
     masks = {
-        name: probes.masks(f, image, shift, boundary) for name, f in _named(segmenters).items()
+        name: probes.masks(f, image, shift, boundary) for name, f in _functions(segmenters).items()
     }
     pixels = pictures.as_pixels(image)
     figure, axes = _panels(len(masks), 3, 3, 3 * pixels.shape[0] / pixels.shape[1] + 0.2)
@@ -189,9 +190,16 @@ def plot_shift_responses(
     return figure
 
 
-def _named(models: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not isinstance(models, Mapping) or not models:
-        raise UsageError(f"Expected a dictionary of models by name, got {models!r:.60}.")
+def _functions(models: Mapping[str, Function]) -> Mapping[str, Function]:
+    if not (isinstance(models, Mapping) and models and all(map(callable, models.values()))):
+        raise UsageError("Expected functions by name, as {'Swin': lambda x: model.apply(v, x)}.")
+    return models
+
+
+def _with_variables(models: Mapping[str, Any]) -> Mapping[str, Any]:
+    pairs = list(models.values()) if isinstance(models, Mapping) else []
+    if not (pairs and all(isinstance(x, tuple | list) and len(x) == 2 for x in pairs)):
+        raise UsageError("Expected models with their variables by name, as {'Swin': (model, v)}.")
     return models
 
 

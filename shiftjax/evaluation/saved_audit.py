@@ -52,6 +52,9 @@ def audit_saved(saved: Saved, data: Data, settings: Settings) -> Audit:
         raise UsageError(f"This model's problem is {problem}, and an audit needs single_label.")
     run = _audit_segmenter if description.task == "segmentation" else _audit_classifier
     audit, notes = run(saved, data, settings)
+    if description.model.policy.landmark:
+        remark = "This model has a landmark, so no circular figure says anything of its layers."
+        notes["remarks"] = [*notes.get("remarks", ()), remark]
     model = {"model": description.name, "options": dict(description.options)}
     return dataclasses.replace(audit, circumstances={**model, **audit.circumstances, **notes})
 
@@ -79,11 +82,7 @@ def _audit_segmenter(saved: Saved, data: Data, settings: Settings) -> tuple[Audi
             f"A tile of {tile} leaves too small a view to move by ±{settings.reach}. Lower "
             "--max_shift and --worst_shift."
         )
-    if data.has_labels:
-        examples, total, notes = _with_masks(data, preprocess)
-    else:
-        stored = _stored_images(data)
-        examples, total, notes = stored.examples(preprocess, 0), len(stored), stored.notes
+    examples, total, notes = _scenes(data, preprocess)
     # Most calls are for one pair of views.
     settings = dataclasses.replace(settings, batch_size=tiling.tiles_per_device(tile, at_most=2))
     segment, bare = _functions(saved)
@@ -94,21 +93,31 @@ def _audit_segmenter(saved: Saved, data: Data, settings: Settings) -> tuple[Audi
 
 
 def _stored_images(data: Data) -> StoredImages:
-    return StoredImages(data.name, data.split, data.data_dir, data.limit, data.skip_unreadable)
+    where = data.name, data.split, data.data_dir
+    return StoredImages(*where, data.limit, data.skip_unreadable, remedy="--skip_unreadable")
 
 
-def _with_masks(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Example], int, Any]:
-    splits = [data.split or "test"]
+def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Example], int, Any]:
+    """A segmenter's examples, their number, and notes on them."""
+    split = data.split or "test"
+    if (source := mask_sources.open_images(data.name, split, data.data_dir)) is None:
+        stored = _stored_images(data)
+        stored.remark("Found no masks beside the images, so no accuracy is measured.")
+        return stored.examples(preprocess, 0), len(stored), stored.notes
+    if data.skip_unreadable:
+        raise UsageError("--skip_unreadable is not for a folder with masks.")
     try:
-        (source,) = mask_sources.open_sources(data.name, splits, data.data_dir, data.labelling)
+        if data.has_labels:
+            (source,) = mask_sources.open_sources(data.name, [split], data.data_dir, data.labelling)
     except UsageError as error:
-        raise UsageError(f"{error} For images without masks, pass --no-labels.") from error
+        raise UsageError(str(error).replace("data.ignore_label", "--ignore_label")) from error
     indices = spaced(len(source.records), data.limit)
 
     def example_at(index: int) -> Example:
         record = source.records[index]
         name = source.file_names[index] if source.file_names else f"image {index}"
-        return Example(index, name, preprocess(record.read_image()), record.read_classes())
+        mask = record.read_classes() if data.has_labels else None
+        return Example(index, name, preprocess(record.read_image()), mask)
 
     return map(example_at, indices), len(indices), {"data": data.name, "split": source.split}
 

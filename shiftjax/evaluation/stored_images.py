@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.data import class_matching, sources
-from shiftjax.errors import UsageError
+from shiftjax.data.checking import advice
 from shiftjax.evaluation.audits import Example
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.preprocessing import Preprocessing
@@ -27,6 +27,7 @@ class StoredImages:
         data_dir: Where TFDS sets lie.
         limit: Takes only this many images, evenly spaced.
         skip_unreadable: Whether an image that cannot be decoded is left out.
+        remedy: How the caller asks for that, if they can.
     """
 
     def __init__(
@@ -36,13 +37,15 @@ class StoredImages:
         data_dir: str | None,
         limit: int | None = None,
         skip_unreadable: bool = False,
+        remedy: str | None = None,
     ) -> None:
         self._source = source = sources.open_for_evaluation(name, split, data_dir)
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
+        self._remedy = remedy
         self._logit_of: Sequence[int] | None = None
         self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
         if not skip_unreadable:
-            sources.check_images(source, remedy="--skip_unreadable")
+            sources.check_images(source, remedy)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -51,7 +54,7 @@ class StoredImages:
         """Finds each class among a model's logits. Until then, the examples have no labels."""
         self._logit_of, remark = class_matching.match(self._source.class_names, class_names, count)
         if remark:
-            self._remark(remark)
+            self.remark(remark)
 
     def margin(self, preprocess: Any, reach: int) -> int:
         """Where the preprocessing crops, a real shift brings in more of the photo."""
@@ -72,8 +75,8 @@ class StoredImages:
                 image = self.read(index, at_least)
             except UnreadableImage as error:
                 if not self._skip_unreadable:
-                    raise UsageError(f"{error} Remove it, or pass --skip_unreadable.") from error
-                self._remark(f"{error} It is skipped.")
+                    raise UnreadableImage(f"{error} {advice(self._remedy)}") from error
+                self.remark(f"{error} It is skipped.")
                 return None
             pixels = np.asarray(preprocess(image, margin) if margin else preprocess(image))
             label = self._source.records[index]["label"]
@@ -89,7 +92,7 @@ class StoredImages:
         image = self._source.records[index]["image"]
         return image if isinstance(image, str) else f"record {index}"
 
-    def _remark(self, text: str) -> None:
+    def remark(self, text: str) -> None:
         self.notes["remarks"].append(text)
         print(text, file=sys.stderr, flush=True)
 

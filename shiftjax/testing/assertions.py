@@ -20,6 +20,7 @@ def assert_shift_invariant(
     shifts: Sequence[Pair] | None = None,
     boundary: Boundary = "circular",
     rtol: float = 1e-4,
+    atol: float = 0.0,
 ) -> None:
     """Checks that `function(roll(images, shift)) == function(images)`.
 
@@ -31,6 +32,7 @@ def assert_shift_invariant(
         shifts: Pairs (down, right), as for `jnp.roll`. None is nine of 1 to 16 pixels.
         boundary: Only circular axes are rolled.
         rtol: The change allowed, relative to each example's largest output. Zero demands equality.
+        atol: A change up to this is allowed too, for outputs that are nothing but rounding.
 
     Raises:
         AssertionError: With the first shift that fails, the example and the size of the change.
@@ -47,7 +49,7 @@ def assert_shift_invariant(
     def errors(name: str, before: Any, after: Any, shift: Pair) -> np.ndarray:
         if isinstance(before, comparing.Level):
             raise UsageError(f"{name} is a level of features. Use assert_shift_equivariant.")
-        return comparing.invariance_errors(before, after)
+        return comparing.invariance_errors(before, after, atol)
 
     _check("invariant", errors, function, images, shifts, boundary, rtol)
 
@@ -59,6 +61,7 @@ def assert_shift_equivariant(
     shifts: Sequence[Pair] | None = None,
     boundary: Boundary = "circular",
     rtol: float = 1e-4,
+    atol: float = 0.0,
 ) -> None:
     """Checks that `function(roll(images, shift)) == roll(function(images), shift)`.
 
@@ -79,11 +82,11 @@ def assert_shift_equivariant(
     def errors(name: str, before: Any, after: Any, shift: Pair) -> np.ndarray:
         if not comparing.is_map(before, size):
             raise UsageError(
-                f"Expected maps (batch, rows, columns, ...) whose sides divide {size}, but {name} "
+                f"Expected maps (batch, rows, columns, ...) a whole factor from {size}, but {name} "
                 f"has shape {np.shape(before)}. Leave out a layer's offset, and check pooled "
                 "outputs with assert_shift_invariant."
             )
-        return comparing.equivariance_errors(before, after, shift, size)
+        return comparing.equivariance_errors(before, after, shift, size, atol)
 
     _check("equivariant", errors, function, images, shifts, boundary, rtol)
 

@@ -53,12 +53,14 @@ def outputs_of(tree: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_map(output: Any, size: Pair) -> bool:
-    """Whether an output is a `Level`, or a map whose rows and columns divide the image's."""
-    shape = np.shape(output.tokens if isinstance(output, Level) else output)
-    return isinstance(output, Level) or (len(shape) >= 3 and not np.mod(size, shape[1:3]).any())
+    """Whether an output is a `Level`, or a map that is a whole factor coarser or finer."""
+    if isinstance(output, Level):
+        return True
+    sides = np.shape(output)[1:3]
+    return len(sides) == 2 and not np.mod(np.maximum(size, sides), np.minimum(size, sides)).any()
 
 
-def invariance_errors(before: Any, after: Any) -> np.ndarray:
+def invariance_errors(before: Any, after: Any, atol: float) -> np.ndarray:
     """The largest change of each example, relative to its largest value. NaN counts as infinite."""
     before, after = (
         np.atleast_1d(x).astype(np.result_type(x, float)) for x in _plain(before, after)
@@ -66,31 +68,35 @@ def invariance_errors(before: Any, after: Any) -> np.ndarray:
     axes = tuple(range(1, before.ndim))
     with np.errstate(invalid="ignore", divide="ignore"):
         change = np.where(before == after, 0, np.abs(before - after)).max(axes, initial=0)
-        scale = np.max(np.abs(before), axes, initial=0, where=np.isfinite(before))
-        errors = np.where(change == 0, 0, change / scale)
+        # One number for each example may lie near zero by chance, so then all set the scale.
+        is_scalar = before.size == len(before)
+        scale = np.max(
+            np.abs(before), None if is_scalar else axes, initial=0, where=np.isfinite(before)
+        )
+        errors = np.where(change <= atol, 0, change / scale)
     return np.where(np.isnan(errors), np.inf, errors)
 
 
-def equivariance_errors(before: Any, after: Any, shift: Pair, size: Pair) -> np.ndarray:
+def equivariance_errors(
+    before: Any, after: Any, shift: Pair, size: Pair, atol: float
+) -> np.ndarray:
     """As `invariance_errors`, once the first map has been moved as the image was."""
     if isinstance(before, Level):
-        return _level_errors(before, after, shift, size)
+        return _level_errors(before, after, np.array([shift]), np.array([size]), atol)
     # An adaptive grid takes up the part of the shift that is less than its stride, either way.
-    strides = np.floor_divide(size, np.shape(before)[1:3])
-    steps = ({d // stride, -(-d // stride)} for d, stride in zip(shift, strides, strict=True))
+    axes = zip(shift, np.shape(before)[1:3], size, strict=True)
+    steps = ({d * side // length, -(-d * side // length)} for d, side, length in axes)
     moved = (np.roll(before, step, axis=(1, 2)) for step in itertools.product(*steps))
-    return np.min([invariance_errors(x, after) for x in moved], axis=0)
+    return np.min([invariance_errors(x, after, atol) for x in moved], axis=0)
 
 
-def _level_errors(before: Level, after: Level, shift: Pair, size: Pair) -> np.ndarray:
+def _level_errors(before: Level, after: Level, shift: Any, size: Any, atol: float) -> np.ndarray:
     """A level says where its tokens lie, so the same pixels must have the same tokens."""
-    lag = (np.asarray(before.offset) + np.array([shift]) - np.asarray(after.offset)) % np.array(
-        [size]
-    )
+    lag = (np.asarray(before.offset) + shift - np.asarray(after.offset)) % size
     steps = np.round(lag / before.stride).astype(int)
     tokens = np.asarray(before.tokens)
     moved = np.stack([np.roll(x, step, (0, 1)) for x, step in zip(tokens, steps, strict=True)])
-    errors = invariance_errors(moved, after.tokens)
+    errors = invariance_errors(moved, after.tokens, atol)
     return np.where((lag % before.stride).any(axis=1), np.maximum(errors, 1), errors)
 
 

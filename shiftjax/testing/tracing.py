@@ -56,6 +56,7 @@ def find_breaking_module(
     shifts: Sequence[Pair] | None = None,
     boundary: Boundary = "circular",
     rtol: float = 1e-4,
+    atol: float = 1e-6,
     **options: Any,
 ) -> Break | None:
     """Names the first submodule whose input follows a circular shift and whose output does not.
@@ -68,7 +69,7 @@ def find_breaking_module(
         variables: Its variables. Weights that start at zero hide faults, so train or redraw them.
         images: `(batch, height, width, channels)`. One or two will do: every activation is kept.
         *arguments: What `model.apply` takes after the images.
-        shifts: As for `assert_shift_invariant`, like `boundary` and `rtol`.
+        shifts: As for `assert_shift_invariant`, like `boundary`, `rtol` and `atol`.
         **options: The keywords of `model.apply`, such as `train=False` or `method`.
 
     Returns:
@@ -90,39 +91,41 @@ def find_breaking_module(
     for shift, moved in copies:
         output, call = run(variables, moved)
         pairs = zip(comparing.outputs_of(expected), comparing.outputs_of(output), strict=True)
-        error = max(_output_error(a, b, shift, size) for (_, a), (_, b) in pairs)
+        error = max(_output_error(a, b, shift, size, atol) for (_, a), (_, b) in pairs)
         if error > rtol:
-            return _descend(plain, call, shift, error, rtol)
+            return _descend(plain, call, shift, error, rtol, atol)
     return None
 
 
-def _descend(first: _Call, second: _Call, shift: Pair, error: float, rtol: float) -> Break:
+def _descend(
+    first: _Call, second: _Call, shift: Pair, error: float, rtol: float, atol: float
+) -> Break:
     """Looks inside a call whose input is sound and whose output is not."""
     for a, b in zip(first.inner, second.inner, strict=False):
         # A call that puts out sound values did no harm, even on a padded input that looks unsound.
-        if (made := _value_error(a.outputs, b.outputs)) > rtol:
-            if (given := _value_error(_grouped(a.inputs), _grouped(b.inputs))) > rtol:
+        if (made := _value_error(a.outputs, b.outputs, atol)) > rtol:
+            if (given := _value_error(_grouped(a.inputs), _grouped(b.inputs), atol)) > rtol:
                 return Break(first.path, first.kind, shift, given, before=a.path)
-            return _descend(a, b, shift, made, rtol)
+            return _descend(a, b, shift, made, rtol, atol)
     return Break(first.path, first.kind, shift, error)
 
 
-def _output_error(before: Any, after: Any, shift: Pair, size: Pair) -> float:
+def _output_error(before: Any, after: Any, shift: Pair, size: Pair, atol: float) -> float:
     if comparing.is_map(before, size):
-        return float(comparing.equivariance_errors(before, after, shift, size).max())
+        return float(comparing.equivariance_errors(before, after, shift, size, atol).max())
     # Tokens in a sequence have no one way to move. A strided layer's offset is not an output.
     if np.ndim(before) > 2 or not _floating(before):
-        return _value_error(_floating(before), _floating(after))
-    return float(comparing.invariance_errors(before, after).max())
+        return _value_error(_floating(before), _floating(after), atol)
+    return float(comparing.invariance_errors(before, after, atol).max())
 
 
-def _value_error(first: Sequence[Any], second: Sequence[Any]) -> float:
+def _value_error(first: Sequence[Any], second: Sequence[Any], atol: float) -> float:
     """How far two lists of arrays are from holding the same values."""
     ordered = (
         [np.sort(np.asarray(x, np.float32), axis=None)[None] for x in pair]
         for pair in zip(first, second, strict=True)
     )
-    return max((float(comparing.invariance_errors(*pair)[0]) for pair in ordered), default=0.0)
+    return max((float(comparing.invariance_errors(a, b, atol)[0]) for a, b in ordered), default=0.0)
 
 
 def _grouped(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -168,7 +171,12 @@ def _recording(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], tuple[A
 
     @jax.jit
     def traced(variables: Any, images: Any) -> Any:
-        with nn.intercept_methods(intercept), jax.default_matmul_precision("highest"):
+        # An inner jit would reuse an earlier trace, with that trace's callbacks or with none.
+        with (
+            nn.intercept_methods(intercept),
+            jax.default_matmul_precision("highest"),
+            jax.disable_jit(),
+        ):
             return apply(variables, images)
 
     def run(variables: Any, images: Any) -> tuple[Any, _Call]:

@@ -32,6 +32,11 @@ def find_pairs(root: Path, split: str) -> tuple[str, Pairs]:
     raise UsageError(f"{root}: {unknown('split', split, splits)}")
 
 
+def has_masks(root: Path) -> bool:
+    """Tells whether a folder is laid out as images beside masks."""
+    return bool(_image_and_mask(root) or _split_folders(root))
+
+
 def _split_folders(root: Path) -> dict[str, tuple[Path, Path]]:
     """The images' folder and the masks' for each split that has both."""
     if whole := _image_and_mask(root):

@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -92,6 +92,23 @@ def open_sources(
         mark = fingerprint(len(pairs), lines)
         sources.append(Source(split, records, reading.class_names, channels, mark, names))
     return sources
+
+
+def open_images(name: str, split: str, data_dir: str | None) -> Source | None:
+    """Opens a split whose masks are not to be read, or returns None if the data has no masks."""
+    if name == BUNDLED:
+        return _bundled(split)
+    try:
+        root = _root(name, data_dir)
+    except UsageError:
+        return None
+    if not folders.has_masks(root):
+        return None
+    found, pairs = _sliced(split, functools.partial(folders.find_pairs, root))
+    unread: Any = None
+    records = [Record(unread, functools.partial(read_image, image), unread) for image, _ in pairs]
+    names = [image.relative_to(root).as_posix() for image, _ in pairs]
+    return Source(found, records, (), channels=3, file_names=names)
 
 
 def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
