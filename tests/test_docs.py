@@ -3,6 +3,8 @@
 import json
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import jax
@@ -12,6 +14,9 @@ from PIL import Image
 
 import shiftjax
 from scripts.random_weights import random_photo
+from shiftjax.cli import main
+from shiftjax.evaluation import plots
+from shiftjax.training import hosts, loop
 from shiftjax.training.config import complete, default_config, flatten
 from tests.checkpoints import write_checkpoint
 
@@ -22,6 +27,9 @@ EXAMPLES = [
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
+
+SHELL = "".join(re.findall(r"```sh\n(.*?)```", "".join(x.read_text("utf-8") for x in PAGES), re.S))
+COMMANDS = sorted(set(re.findall(r"^ *shiftjax (.*)", SHELL.replace("\\\n", ""), re.M)))
 
 
 def run_example(code):
@@ -65,6 +73,45 @@ def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
     assert len({classify(classifier, True).tobytes() for _ in range(4)}) > 1
 
 
+@pytest.mark.usefixtures("downloads")
+@pytest.mark.parametrize(
+    "command",
+    [
+        x if x.startswith(("train", "prepare")) else pytest.param(x, marks=pytest.mark.slow)
+        for x in COMMANDS
+    ],
+)
+def test_command_runs(command, finished_run, tmp_path, monkeypatch):
+    """Training and preparing stop once their flags and configs have been checked."""
+    for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
+        monkeypatch.setattr(owner, name, lambda *_: None)
+    monkeypatch.setattr("shiftjax.data.preparing.prepare", lambda *_, **__: "")
+    for run in ("fashion", "mine"):
+        shutil.copytree(finished_run, tmp_path / "runs" / run)
+    (tmp_path / "photos").mkdir()
+    for name in ("cat.jpg", "dog.png", "photos/one.jpg"):
+        random_photo().save(tmp_path / name)
+    (tmp_path / "mine.py").write_text("from shiftjax.training import default_config as get_config")
+    arguments = shlex.split(
+        command.removesuffix("'") if "gs://" in command else command, comments=True
+    )
+    assert main(arguments) == 0
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {"", *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles)}
+
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
 def test_table_of_config_keys_is_true():
     page = "".join((ROOT / f"docs/{x}.md").read_text("utf-8") for x in ("training", "segmentation"))
     page = re.sub(r"\| Option \| Default.*?\n\n", "", page, flags=re.S)
@@ -75,6 +122,7 @@ def test_table_of_config_keys_is_true():
 def test_every_public_name_is_documented():
     page = (ROOT / "docs/library.md").read_text("utf-8")
     names = [*shiftjax.__all__, *shiftjax.layers.__all__, *shiftjax.ops.__all__]
+    names += [*shiftjax.testing.__all__, *plots.__all__]
     names += [name.removesuffix("_upernet") for name in shiftjax.list_models()] + ["_upernet"]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 

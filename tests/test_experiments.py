@@ -1,0 +1,64 @@
+"""The command behind the results page, and the page itself."""
+
+import json
+
+import pytest
+
+from experiments import plan, run, tables
+from shiftjax.training.config import flatten
+from shiftjax.training.config_files import load_config
+
+RECORDED = json.loads(tables.RECORDED.read_text())
+
+
+def test_page_has_the_tables_of_the_recorded_results():
+    page = tables.PAGE.read_text("utf-8")
+    assert all(table in page for table in tables.render(RECORDED).values())
+    assert tables.filled(page, RECORDED) == page != tables.filled(page, {})
+
+
+def test_recorded_results_are_those_of_the_planned_runs():
+    for name, results in RECORDED.items():
+        config = load_config(*plan.runs()[name])
+        planned = config.model.name, config.total_steps, config.seed, config.data.eval_split
+        assert tuple(results[key] for key in ("model", "step", "seed", "split")) == planned
+
+
+@pytest.mark.parametrize("groups", [("cifar/", "ablation/"), ("study/",), ("camvid/",)])
+def test_runs_that_are_compared_differ_only_in_model_and_seed(groups):
+    configs = [
+        flatten(load_config(*x)) for name, x in plan.runs().items() if name.startswith(groups)
+    ]
+    recipes = [
+        {k: x for k, x in c.items() if not k.startswith(("model.", "seed"))} for c in configs
+    ]
+    assert all(recipe == recipes[0] for recipe in recipes[1:])
+    assert len({repr(config) for config in configs}) == len(configs) > 1
+
+
+def test_gain_is_the_change_in_top1_and_in_inconsistency():
+    baselines = {f"cifar/swin_baseline_{i}": {"top1": 59 + i, "s_cons": 80} for i in range(3)}
+    results = {"cifar/swin_landmark_0": {"top1": 58, "s_cons": 85}, **baselines}
+    circular = {"c_cons": 100, "c_cons_without_anchor": 100}
+    rendered = tables.render({name: circular | x for name, x in results.items()})
+    assert "| −2.0, −25% | +3.2, −71% |" in rendered["gains"]
+    assert "| Baseline | 60.00 ± 1.00 |" in rendered["cifar"]
+
+
+@pytest.mark.slow
+def test_command_trains_what_is_missing_and_reports_a_failure(
+    tiny_overrides, data_dir, tmp_path, monkeypatch, capsys
+):
+    tiny = {**tiny_overrides, "total_steps": 2}
+    rows = {name: plan.Row(name, "fashion_mnist", tiny) for name in ("study/a", "study/b")}
+    rows["study/bad"] = plan.Row("bad", "fashion_mnist", {"batch_size": 0})
+    monkeypatch.setattr(plan, "ROWS", plan.ROWS | rows)
+    flags = [f"--data_dir={data_dir}", f"--workdir={tmp_path}", "--jobs=2", "--only"]
+
+    assert run.main([*flags, "study/a_0", "study/b_0"]) == 0
+    top1 = json.loads((tmp_path / "study/b_0/results.json").read_text())["top1"]
+    assert f"| study/b | {top1:.2f} |" in capsys.readouterr().out
+    assert run.main([*flags, "study/a_0", "study/bad_0"]) == 1
+    printed = capsys.readouterr()
+    assert "Training study/a_0" not in printed.out
+    assert "study/bad_0 failed: shiftjax: config.batch_size" in printed.err
