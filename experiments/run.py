@@ -8,7 +8,6 @@ resume: a finished run is left alone, and an unfinished one goes on from its las
 
 import argparse
 import fnmatch
-import functools
 import json
 import os
 import signal
@@ -96,13 +95,12 @@ def _train(commands: Mapping[str, Sequence[str]], workdir: Path, jobs: int) -> l
 
 def _start(flags: Sequence[str], log: Path, job: int, jobs: int) -> subprocess.Popen[bytes]:
     """A micro model gains little from a second core, so each job keeps to its own."""
-    pin = None
-    if hasattr(os, "sched_setaffinity") and (cores := sorted(os.sched_getaffinity(0))[job::jobs]):
-        pin = functools.partial(os.sched_setaffinity, 0, cores)
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
-        command = [sys.executable, str(_TRAIN), *flags]
-        return subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=pin)
+        process = subprocess.Popen([sys.executable, _TRAIN, *flags], stdout=file, stderr=file)
+    if hasattr(os, "sched_setaffinity") and (cores := sorted(os.sched_getaffinity(0))[job::jobs]):
+        os.sched_setaffinity(process.pid, cores)  # long before XLA starts its threads
+    return process
 
 
 if __name__ == "__main__":
