@@ -18,6 +18,7 @@ def test_page_has_the_tables_of_the_recorded_results():
 
 
 def test_recorded_results_are_those_of_the_planned_runs():
+    assert RECORDED.keys() == plan.runs().keys()
     for name, results in RECORDED.items():
         config = load_config(*plan.runs()[name])
         planned = config.model.name, config.total_steps, config.seed, config.data.eval_split
