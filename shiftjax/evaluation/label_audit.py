@@ -56,7 +56,6 @@ class LabelAudit:
             return np.stack([self._logits(classify, x, batch) for x in rolled])
 
         round_about = circular(self.classify)
-        bare = round_about if self.unanchored in (None, self.classify) else None
         real = np.stack([self._logits(self.classify, view(offset), batch) for offset in offsets])
         outcomes = {
             "c_cons": _agree(round_about),
@@ -65,7 +64,7 @@ class LabelAudit:
             "real_logit_change": root_mean_square(real[0] - real[1], axis=1),
         }
         if self.unanchored is not None:
-            bare = circular(self.unanchored) if bare is None else bare
+            bare = round_about if self.unanchored is self.classify else circular(self.unanchored)
             outcomes["c_cons_without_anchor"] = _agree(bare)
         if batch[0].label is not None:
             is_right = np.argmax(real[2:], axis=-1) == _labels(batch, real.shape[-1])[None]
