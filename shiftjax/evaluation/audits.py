@@ -11,6 +11,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.evaluation.estimates import Estimate
+from shiftjax.evaluation.metrics import every_shift
 from shiftjax.ops.arrays import Pair
 
 Function = Callable[[Any], Any]
@@ -75,9 +76,7 @@ class Settings:
 
     @property
     def worst_offsets(self) -> np.ndarray:
-        """Every offset of the worst-case range, row by row. The middle one is zero."""
-        side = 2 * self.worst_shift + 1
-        return np.indices((side, side)).reshape(2, -1).T - self.worst_shift
+        return every_shift(self.worst_shift)
 
 
 class Example(NamedTuple):

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import estimates
 from shiftjax.evaluation.audits import FIGURES, Audit, Case, Settings
+from shiftjax.evaluation.mask_metrics import mean_iou
 
 
 class Finding(NamedTuple):
@@ -57,12 +58,6 @@ def root_mean_square(x: np.ndarray, axis: int | None = None) -> Any:
 
 def _estimate(key: str, outcomes: Sequence[Any]) -> estimates.Estimate:
     if key == "miou":
-        return estimates.bootstrapped(outcomes, _mean_iou)
+        return estimates.bootstrapped(outcomes, lambda overlaps: mean_iou(*overlaps.sum(axis=0)))
     is_count = isinstance(outcomes[0], np.bool_)
     return estimates.percentage(outcomes) if is_count else estimates.bootstrapped(outcomes)
-
-
-def _mean_iou(overlaps: np.ndarray) -> float:
-    """From each image's intersections and unions, `(images, 2, classes)`."""
-    hits, unions = overlaps.sum(axis=0)
-    return 100 * float(np.mean(hits[unions > 0] / unions[unions > 0]))

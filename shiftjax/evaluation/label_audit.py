@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import softmax
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audits import Case, Example, Function, Settings
@@ -72,7 +73,7 @@ class LabelAudit:
             outcomes |= {"worst_top1": is_right.all(axis=0)} if settings.worst_shift else {}
 
         for i, example in enumerate(batch):
-            shares = _softmax(real[:, i])
+            shares = softmax(real[:, i], axis=-1)
             instability = float(np.ptp(shares, axis=0).max())
             case = functools.partial(self._case, example, views[i], offsets[:, i], shares)
             yield Finding({key: x[i] for key, x in outcomes.items()}, instability, case)
@@ -140,8 +141,3 @@ def _labels(batch: Sequence[Example], count: int) -> np.ndarray:
 
 def _agree(logits: np.ndarray) -> np.ndarray:
     return np.argmax(logits[0], axis=-1) == np.argmax(logits[1], axis=-1)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)

@@ -12,7 +12,7 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation import pictures, tiling
 from shiftjax.evaluation.audits import Case, Example, Function, Settings
 from shiftjax.evaluation.findings import Finding, root_mean_square
-from shiftjax.evaluation.mask_metrics import common_pixels, confusion_matrix, view
+from shiftjax.evaluation.mask_metrics import common_pixels, confusion_matrix, overlaps, view
 from shiftjax.evaluation.metrics import draw_shifts
 from shiftjax.ops.arrays import Pair
 
@@ -76,8 +76,7 @@ class MaskAudit:
                 "logits. Give ignored pixels a negative label."
             )
         confusion = confusion_matrix(truth, tiling.classes_at(logits, truth.shape), count)
-        hits = np.diagonal(confusion)
-        outcomes: dict[str, Any] = {"miou": [hits, confusion.sum(0) + confusion.sum(1) - hits]}
+        outcomes: dict[str, Any] = {"miou": np.stack(overlaps(confusion))}
         if not settings.worst_shift:
             return outcomes
 

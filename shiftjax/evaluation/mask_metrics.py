@@ -29,13 +29,21 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, num_classes: int)
 
 def accuracy(confusion: np.ndarray) -> Accuracy:
     """Reads the figures off the confusion matrix of a whole set."""
-    hits = np.diagonal(confusion)
-    unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+    hits, unions = overlaps(confusion)
     ious = [
         float(100 * x / union) if union else None for x, union in zip(hits, unions, strict=True)
     ]
-    miou = np.mean([iou for iou in ious if iou is not None])
-    return Accuracy(float(miou), float(100 * hits.sum() / confusion.sum()), ious)
+    return Accuracy(mean_iou(hits, unions), float(100 * hits.sum() / confusion.sum()), ious)
+
+
+def overlaps(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's intersection and union, in pixels. Both add up over images."""
+    hits = np.diagonal(confusion)
+    return hits, confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+
+
+def mean_iou(hits: np.ndarray, unions: np.ndarray) -> float:
+    return float(np.mean(100 * hits[unions > 0] / unions[unions > 0]))
 
 
 def consistency(

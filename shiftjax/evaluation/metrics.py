@@ -66,6 +66,11 @@ def consistency(
     return _percent(agreements(), pool)
 
 
+def every_shift(reach: int) -> np.ndarray:
+    """Every pair from minus `reach` to `reach`, row by row. The middle one is zero."""
+    return np.indices((2 * reach + 1,) * 2).reshape(2, -1).T - reach
+
+
 def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray:
     """Returns two offsets for each example, `(2, batch, 2)`, the same however it is batched."""
     generators = (np.random.default_rng([seed, index]) for index in indices)

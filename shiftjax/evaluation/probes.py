@@ -15,7 +15,7 @@ from flax import traverse_util
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import tiling
 from shiftjax.evaluation.audits import Function
-from shiftjax.evaluation.metrics import shifted
+from shiftjax.evaluation.metrics import every_shift, shifted
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.registry import Model
 from shiftjax.models.swin import Swin
@@ -49,8 +49,7 @@ def class_probabilities(
     classify: Function, image: Any, label: int, max_shift: int, boundary: Boundary
 ) -> np.ndarray:
     """The probability of a class at every shift of a range, `(down, right)`."""
-    side = 2 * max_shift + 1
-    shifts = np.indices((side, side)).reshape(2, -1).T - max_shift
+    side, shifts = 2 * max_shift + 1, every_shift(max_shift)
     views = (moved(image, shift[None], boundary)[0] for shift in shifts)
     logits = np.stack(list(tiling.each_logits(classify, views, min(_BATCH_SIZE, side))))
     if logits.ndim != 2 or not 0 <= label < logits.shape[1]:

@@ -16,7 +16,6 @@ from shiftjax.evaluation.findings import gather
 from shiftjax.evaluation.label_audit import LabelAudit
 from shiftjax.evaluation.mask_audit import MaskAudit
 from shiftjax.evaluation.stored_images import StoredImages, spaced
-from shiftjax.models import create_model
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 from shiftjax.weights.description import Saved
 
@@ -128,5 +127,4 @@ def _functions(saved: Saved) -> tuple[Function, Function]:
     function = functools.partial(jax.jit(description.model.apply), variables)
     if not description.model.policy.anchored:
         return function, function
-    bare = create_model(description.name, **{**description.options, "anchor": False})
-    return function, functools.partial(jax.jit(bare.apply), variables)
+    return function, functools.partial(jax.jit(description.unanchored_model.apply), variables)

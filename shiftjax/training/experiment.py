@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from shiftjax.data.loader import Batches, Host
 from shiftjax.errors import UsageError
-from shiftjax.models.registry import Model, create_model, option_names
+from shiftjax.models.registry import Model, option_names
 from shiftjax.training.config import is_source
 from shiftjax.training.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
@@ -99,10 +99,6 @@ class Experiment(abc.ABC):
     def forward(self, model: nn.Module, variables: Any) -> Forward:
         """Returns a model as a function of images, spread over this process's devices."""
         return lambda x: _logits(model, variables, jax.device_put(x, self.layout.local.batch))
-
-    @property
-    def _unanchored_model(self) -> Model:
-        return create_model(self.description.name, **{**self.description.options, "anchor": False})
 
     def _take_splits(self, open_splits: Callable[[Sequence[str]], Sequence[Any]]) -> None:
         """Opens the data, whose length settles the number of steps and so the optimizer."""

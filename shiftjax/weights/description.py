@@ -52,6 +52,10 @@ class Description:
         return create_model(self.name, **self.options)
 
     @property
+    def unanchored_model(self) -> Model:
+        return create_model(self.name, **{**self.options, "anchor": False})
+
+    @property
     def task(self) -> str:
         return task_of(self.name)
 

@@ -115,7 +115,7 @@ class Classification(Experiment):
 
         c_cons = bare = measure(self.model, "circular")
         if self.model.policy.anchored:
-            bare = measure(self._unanchored_model, "circular")
+            bare = measure(self.description.unanchored_model, "circular")
         # Where the preprocessing crops, a real shift brings in more of the photo.
         s_cons = measure(self.model, "open", max_shift * (self.preprocessing.crop_fraction < 1))
         return {"c_cons": c_cons, "c_cons_without_anchor": bare, "s_cons": s_cons}

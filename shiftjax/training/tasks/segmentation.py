@@ -122,7 +122,7 @@ class Segmentation(Experiment):
                 pool=hosts.total,
             )
 
-        bare = self._unanchored_model if self.model.policy.anchored else self.model
+        bare = self.description.unanchored_model if self.model.policy.anchored else self.model
         return {
             "mascc": measure(self.model, "circular", tile),
             # At other sizes the model centres its input, which would stand in for the anchor.
