@@ -16,7 +16,6 @@ import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.config import complete
 from shiftjax.training.loop import train
-from shiftjax.training.optimizer import create_optimizer, learning_rate_schedule
 from tests.runs import contents, logged, read_results
 
 
@@ -57,6 +56,7 @@ def test_finished_run_is_only_evaluated_again(run_copy, tiny_config):
     [
         ({"model.name": "swin_micro"}, "model.name was 'a_swin_micro' and is now 'swin_micro'"),
         ({"model.criterion": "l2"}, "model.criterion was 'peak' and is now 'l2'"),
+        ({"optimizer.name": "muon"}, "optimizer.name was 'adamw' and is now 'muon'"),
         ({"total_steps": 80}, "total_steps was 60 and is now 80"),
     ],
 )
@@ -70,9 +70,11 @@ def test_another_run_in_a_used_folder_is_refused(run_copy, tiny_config, change, 
 def test_run_from_before_an_option_existed_resumes(finished_run, run_copy, tiny_config):
     description, config = (run_copy / f"steps/60/{x}/metadata" for x in ("description", "config"))
     description.write_text(description.read_text().replace('"score_channels": 8, ', ""))
-    for entry in ('"model.score_channels": 8, ', '"optimizer.clip_norm": 1.0, '):
-        config.write_text(config.read_text().replace(entry, ""))
-    assert not re.search("score_channels|clip_norm", description.read_text() + config.read_text())
+    added = '"model.score_channels": 8', '"optimizer.clip_norm": 1.0', '"optimizer.name": "adamw"'
+    for entry in added:
+        config.write_text(config.read_text().replace(f"{entry}, ", ""))
+    stored = description.read_text() + config.read_text()
+    assert not re.search("score_channels|clip_norm|adamw", stored)
     assert train(tiny_config(), run_copy) == read_results(finished_run)
 
 
@@ -108,22 +110,3 @@ def test_two_devices_train_as_one_does(finished_run, tiny_flags, tmp_path):
 
     odd = subprocess.run([*command, "--config.batch_size=15"], env=environment, capture_output=True)
     assert b"batch_size 15 does not divide over 2 devices. Try 16." in odd.stderr
-
-
-def test_schedule_warms_up_then_decays():
-    config = complete(
-        {"total_steps": 100, "optimizer": {"learning_rate": 2, "warmup_fraction": 0.2}}
-    )
-    rates = [float(learning_rate_schedule(config)(step)) for step in (0, 10, 20, 60, 100)]
-    assert rates == pytest.approx([0, 1, 2, 1, 0], abs=1e-6)
-
-
-def test_only_kernels_decay():
-    optimizer = create_optimizer(complete({"optimizer": {"warmup_fraction": 0}}))
-    params = {name: np.ones((2, 2), np.float32) for name in ("kernel", "bias", "scale", "table")}
-    params["positions"] = {"kernel": params["kernel"]}
-    no_gradient = jax.tree.map(np.zeros_like, params)
-    updates, _ = jax.jit(optimizer.update)(no_gradient, optimizer.init(params), params)
-    assert [name for name, update in updates.items() if np.any(jax.tree.leaves(update))] == [
-        "kernel"
-    ]

@@ -44,6 +44,7 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
     "augment.max_shift": (3, kinds.NATURAL),
     "augment.flip": (True, kinds.FLAG),
+    "optimizer.name": ("adamw", kinds.one_of("adamw", "muon")),
     "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
     "optimizer.final_learning_rate": (0.0, kinds.AMOUNT),
     "optimizer.warmup_fraction": (0.1, kinds.FRACTION),

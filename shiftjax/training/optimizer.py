@@ -1,10 +1,13 @@
-"""AdamW with warm-up and cosine or polynomial decay."""
+"""AdamW or Muon, with warm-up and cosine or polynomial decay."""
 
 from typing import Any
 
 import jax
 import optax
 from ml_collections import ConfigDict
+
+# About the size of AdamW's updates, so that a learning rate means much the same to both.
+_MUON_RMS = 0.2
 
 
 def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
@@ -18,20 +21,38 @@ def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def create_optimizer(config: ConfigDict) -> optax.GradientTransformation:
-    """Clips the gradient's norm, then applies AdamW."""
-    limit = config.optimizer.clip_norm
+    """Clips the gradient's norm, then applies AdamW or Muon."""
+    settings, schedule = config.optimizer, learning_rate_schedule(config)
+    if settings.name == "muon":
+        rule = optax.contrib.muon(
+            schedule,
+            weight_decay=settings.weight_decay,
+            muon_weight_dimension_numbers=_matrix_axes,
+            consistent_rms=_MUON_RMS,
+        )
+    else:
+        rule = optax.adamw(schedule, weight_decay=settings.weight_decay, mask=_decays)
+    limit = settings.clip_norm
     return optax.chain(
-        optax.identity() if limit is None else optax.clip_by_global_norm(limit),
-        optax.adamw(
-            learning_rate_schedule(config), weight_decay=config.optimizer.weight_decay, mask=_decays
-        ),
+        optax.identity() if limit is None else optax.clip_by_global_norm(limit), rule
     )
 
 
 def _decays(params: Any) -> Any:
-    """Only kernels decay: not norms, biases, position tables or the network that makes them."""
+    return jax.tree.map_with_path(lambda path, _: _is_kernel(path), params)
 
-    def decays(path: Any, _: Any) -> bool:
-        return path[-1].key == "kernel" and all(part.key != "positions" for part in path)
 
-    return jax.tree.map_with_path(decays, params)
+def _matrix_axes(params: Any) -> Any:
+    """Each hidden kernel as a matrix from all it reads to its outputs. Adam takes the rest."""
+
+    def axes(path: Any, x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+        if not _is_kernel(path) or path[0].key.endswith("head"):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
+
+    return jax.tree.map_with_path(axes, params)
+
+
+def _is_kernel(path: Any) -> bool:
+    """Not a norm, a bias, a position table or the network that makes one."""
+    return path[-1].key == "kernel" and all(part.key != "positions" for part in path)
