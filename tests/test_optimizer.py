@@ -36,6 +36,21 @@ def test_only_kernels_decay(optimizer):
     assert [name for name, x in updates.items() if np.any(jax.tree.leaves(x))] == ["kernel"]
 
 
+def test_muon_does_not_decay_a_head():
+    params = {name: {"kernel": np.ones((2, 2), np.float32)} for name in ("mlp", "head")}
+    updates = first_updates("muon", params, jax.tree.map(np.zeros_like, params))
+    assert [name for name, x in updates.items() if np.any(x["kernel"])] == ["mlp"]
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (256, 32), (3, 3, 16, 8)])
+def test_muon_steps_a_fifth_of_the_learning_rate_whatever_the_shape(shape):
+    gradients = {"mlp": {"kernel": np.random.default_rng(0).normal(size=shape).astype(np.float32)}}
+    update = first_updates("muon", jax.tree.map(np.zeros_like, gradients), gradients)
+    size = np.sqrt(np.mean(np.square(update["mlp"]["kernel"])))
+    # Newton-Schulz leaves the singular values near one, and not at it.
+    assert size / complete({}).optimizer.learning_rate == pytest.approx(0.2, rel=0.2)
+
+
 def test_muon_evens_out_hidden_kernels_and_leaves_the_rest_to_adam():
     hidden = {"mlp/kernel": (24, 8), "depthwise/kernel": (3, 3, 8), "stem/kernel": (2, 2, 3, 8)}
     others = "head/kernel", "auxiliary_head/kernel", "positions/mlp/kernel", "positions/table"

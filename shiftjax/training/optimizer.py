@@ -6,7 +6,7 @@ import jax
 import optax
 from ml_collections import ConfigDict
 
-# About the size of AdamW's updates, so that a learning rate means much the same to both.
+# Updates of one size whatever a matrix's shape, so that Muon and Adam can share a learning rate.
 _MUON_RMS = 0.2
 
 
