@@ -30,8 +30,9 @@ def get_config(
     is_usual = all(flag is None for flag in (model_boundary, model_criterion, *switches))
     config.model.landmark = is_usual and str(model_name).startswith(ADAPTIVE_PREFIX)
     config.data.name = "cifar10"
-    config.total_steps = 3500
+    config.total_steps = 2400
     config.batch_size = 64
     config.log_every = 100
-    config.optimizer.learning_rate = 2e-3
+    config.optimizer.name = "muon"
+    config.optimizer.learning_rate = 8e-3
     return config

@@ -11,6 +11,7 @@ _VALIDATION = {
     "data.eval_split": "train[90%:]",
     "total_steps": 2000,
 }
+_ADAMW = {"optimizer.name": "adamw", "optimizer.learning_rate": 2e-3}
 
 
 class Row(NamedTuple):
@@ -27,9 +28,12 @@ def _cifar(title: str, name: str, seeds: tuple[int, ...] = (0,), **options: Any)
     return Row(title, "cifar_micro", model, seeds)
 
 
+def _changed(row: Row, changes: Mapping[str, Any]) -> Row:
+    return row._replace(changes={**row.changes, **changes})
+
+
 def _study(title: str, name: str = "a_swin_micro", **options: Any) -> Row:
-    row = _cifar(title, name, **options)
-    return row._replace(changes={**row.changes, **_VALIDATION})
+    return _changed(_cifar(title, name, **options), _VALIDATION | _ADAMW)
 
 
 def _ablation(title: str, **options: Any) -> Row:
@@ -58,6 +62,8 @@ ROWS = {
     "study/peak_open_unfiltered": _study("Peak, open", boundary="open", low_pass=False),
     "study/landmark": _study("Landmark, filter", landmark=True),
     "study/landmark_unfiltered": _study("Landmark", landmark=True, low_pass=False),
+    "muon/baseline": _changed(_cifar("Baseline", "swin_micro"), _VALIDATION),
+    "muon/adaptive": _changed(_cifar("Adaptive", "a_swin_micro"), _VALIDATION),
     **{name: row for family in FAMILIES for name, row in _family(family).items()},
     "ablation/full": _ablation("Full"),
     "ablation/no_tokens": _ablation("No A-token", adaptive_tokens=False),

@@ -69,6 +69,7 @@ def render(results: Results) -> dict[str, str]:
             rows("ablation/", ("top1", "c_cons", "s_cons")),
         ),
         "study": _table(["Swin", *titles], [cells[:-1] for cells in rows("study/", _LABELS)]),
+        "muon": _table(["Swin with Muon", *titles], [x[:-1] for x in rows("muon/", _LABELS)]),
         "camvid": _table(
             ["Swin with UperNet", *_MASKS.values(), "Paper, on ADE20K: mIoU, mASCC, mASSC"],
             rows("camvid/", _MASKS),

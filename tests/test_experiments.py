@@ -25,7 +25,7 @@ def test_recorded_results_are_those_of_the_planned_runs():
         assert tuple(results[key] for key in ("model", "step", "seed", "split")) == planned
 
 
-@pytest.mark.parametrize("groups", [("cifar/", "ablation/"), ("study/",), ("camvid/",)])
+@pytest.mark.parametrize("groups", [("cifar/", "ablation/"), "study/", "muon/", "camvid/"])
 def test_runs_that_are_compared_differ_only_in_model_and_seed(groups):
     configs = [
         flatten(load_config(*x)) for name, x in plan.runs().items() if name.startswith(groups)
