@@ -11,6 +11,8 @@ from shiftjax.weights.description import Description
 from shiftjax.weights.files import Files
 from shiftjax.weights.tensors import Origin
 
+Config = Mapping[str, Any]
+
 # A key map takes one of our modules or variables, without its numbers, to a name in the file or to
 # several that are joined. There {s} is its stage, {b} its block and {next} the stage after.
 # Outside the stages {n} is its own number, and {n_from_one} that counted from one.
@@ -68,7 +70,7 @@ def under(ours: str, theirs: str, keys: KeyMap) -> KeyMap:
     }
 
 
-def require(config: Mapping[str, Any], **supported: Any) -> None:
+def require(config: Config, **supported: Any) -> None:
     """Raises if the config sets one of these to another value, which our models cannot follow."""
     for key, value in supported.items():
         if config.get(key, value) != value:

@@ -7,8 +7,9 @@ from shiftjax.models.registry import SEGMENTER_SUFFIX, nearest_name
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
 from shiftjax.weights.files import Files
-from shiftjax.weights.foreign import pytorch, transformers
-from shiftjax.weights.foreign.pytorch import KeyMap, require, under
+from shiftjax.weights.foreign import pytorch, transformers, transformers_processors
+from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, under
+from shiftjax.weights.foreign.transformers_families import SWIN_KEYS, swin_options
 from shiftjax.weights.tensors import assemble
 
 _BLOCKS = {
@@ -21,7 +22,7 @@ _BLOCKS = {
 }
 _HEADS = {"head": "decode_head.classifier", "auxiliary_head": "auxiliary_head.classifier"}
 _KEYS: KeyMap = {
-    **under("backbone/", "backbone.", transformers.SWIN_KEYS),
+    **under("backbone/", "backbone.", SWIN_KEYS),
     "level_norm": "backbone.hidden_states_norms.stage{n_from_one}",
     **{ours: f"{theirs}.conv" for ours, theirs in _BLOCKS.items()},
     **{f"{ours}/norm": f"{theirs}.batch_norm" for ours, theirs in _BLOCKS.items()},
@@ -36,7 +37,7 @@ _USUAL_PROCESSOR = {
 }
 
 
-def open_checkpoint(files: Files, config: transformers.Config) -> Saved:
+def open_checkpoint(files: Files, config: Config) -> Saved:
     backbone = config.get("backbone_config") or {}
     if (family := backbone.get("model_type")) != "swin":
         raise UsageError(f"Its backbone is {family}. From transformers, UperNet needs a Swin.")
@@ -47,14 +48,14 @@ def open_checkpoint(files: Files, config: transformers.Config) -> Saved:
 
     class_names = transformers.class_names(config)
     options = {
-        **transformers.swin_options(backbone),
+        **swin_options(backbone),
         "num_classes": len(class_names),
         "decoder_width": config.get("hidden_size", 512),
         "auxiliary_width": config.get("auxiliary_channels", 256) if has_auxiliary else None,
         "bins": config.get("pool_scales", (1, 2, 3, 6)),
         "stretch": True,
     }
-    square = transformers.preprocessing(files, backbone, _USUAL_PROCESSOR)
+    square = transformers_processors.preprocessing(files, backbone, _USUAL_PROCESSOR)
     preprocessing = DensePreprocessing(
         image_size=square.image_size,
         tile=square.shape[:2],

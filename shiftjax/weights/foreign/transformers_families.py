@@ -1,0 +1,139 @@
+"""Each family's settings and tensors, as transformers saves them.
+
+The names are those in the file. transformers gives some tensors other names in memory.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, side_of, under
+
+_PARTS = ("query", "key", "value")
+_BLOCK: KeyMap = {
+    "attention_norm": "layernorm_before",
+    "attention/output": "attention.output.dense",
+    "mlp_norm": "layernorm_after",
+    "mlp/expand": "intermediate.dense",
+    "mlp/reduce": "output.dense",
+}
+_SWIN_ATTENTION: KeyMap = {
+    "qkv": _PARTS,
+    "positions/table": "relative_position_bias_table",
+    # SwinV2's own.
+    "query_bias": "query.bias",
+    "value_bias": "value.bias",
+    "log_scale": "logit_scale",
+    "positions/expand": "continuous_position_bias_mlp.0",
+    "positions/reduce": "continuous_position_bias_mlp.2",
+}
+SWIN_KEYS: KeyMap = {
+    "tokenizer": "embeddings.patch_embeddings.projection",
+    "tokenizer_norm": "embeddings.norm",
+    **under("stage/block/", "encoder.layers.{s}.blocks.{b}.", _BLOCK),
+    **under(
+        "stage/block/attention/", "encoder.layers.{s}.blocks.{b}.attention.self.", _SWIN_ATTENTION
+    ),
+    "merging": "encoder.layers.{s}.downsample.reduction",
+    "merging/norm": "encoder.layers.{s}.downsample.norm",
+    "norm": "layernorm",
+}
+_CVT_ATTENTION: KeyMap = {
+    key: name
+    for part in _PARTS
+    for key, name in [
+        (f"{part}_pooling", f"convolution_projection_{part}.convolution_projection.convolution"),
+        (f"{part}_norm", f"convolution_projection_{part}.convolution_projection.normalization"),
+        (part, f"projection_{part}"),
+    ]
+}
+_CVT: KeyMap = {
+    "tokenizer": "encoder.stages.0.embedding.convolution_embeddings.projection",
+    "merging": "encoder.stages.{next}.embedding.convolution_embeddings.projection",
+    "stage/norm": "encoder.stages.{s}.embedding.convolution_embeddings.normalization",
+    "class_token": "encoder.stages.{s}.cls_token",
+    **under("stage/block/", "encoder.stages.{s}.layers.{b}.", _BLOCK),
+    **under(
+        "stage/block/attention/",
+        "encoder.stages.{s}.layers.{b}.attention.attention.",
+        _CVT_ATTENTION,
+    ),
+}
+_VIT: KeyMap = {
+    "tokenizer": "embeddings.patch_embeddings.projection",
+    "class_token": "embeddings.cls_token",
+    "position_embedding": "embeddings.position_embeddings",
+    **under("block/", "encoder.layer.{b}.", _BLOCK),
+    **under("block/", "encoder.layer.{b}.attention.attention.", {"qkv": _PARTS}),
+    "block/output": "encoder.layer.{b}.attention.output.dense",
+    "norm": "layernorm",
+}
+
+
+def swin_options(config: Config) -> dict[str, Any]:
+    require(config, mlp_ratio=4, qkv_bias=True, hidden_act="gelu", layer_norm_eps=1e-5)
+    require(config, use_absolute_embeddings=False)
+    return {
+        "width": config["embed_dim"],
+        "depths": config["depths"],
+        "num_heads": config["num_heads"],
+        "patch": side_of("patch_size", config["patch_size"]),
+        "window": config["window_size"],
+        "drop_path": config.get("drop_path_rate", 0.1),
+    }
+
+
+def _swinv2_options(config: Config) -> dict[str, Any]:
+    windows = (config.get("pretrained_window_sizes") or [])[: len(config["depths"])]
+    # transformers adds its mask of 100 twice.
+    own = {"pretrained_windows": windows if any(windows) else None, "mask_penalty": 200.0}
+    return swin_options(config) | own
+
+
+def _cvt_options(config: Config) -> dict[str, Any]:
+    stages, patch = len(config["depth"]), config["patch_stride"][0]
+
+    def by_stage(first: Any, later: Any = None) -> list[Any]:
+        return [first, *[first if later is None else later] * (stages - 1)]
+
+    require(
+        config,
+        patch_sizes=by_stage(2 * patch - 1, 3),
+        patch_stride=by_stage(patch, 2),
+        patch_padding=by_stage(patch // 2, 1),
+        cls_token=by_stage(True, False)[::-1],
+        mlp_ratio=by_stage(4),
+        qkv_bias=by_stage(True),
+        qkv_projection_method=by_stage("dw_bn"),
+        kernel_qkv=by_stage(3),
+        stride_q=by_stage(1),
+        stride_kv=by_stage(2),
+        padding_q=by_stage(1),
+        padding_kv=by_stage(1),
+    )
+    return {
+        "widths": config["embed_dim"],
+        "depths": config["depth"],
+        "num_heads": config["num_heads"],
+        "patch": patch,
+        "drop_path": config.get("drop_path_rate", [0.1])[-1],
+    }
+
+
+def _vit_options(config: Config) -> dict[str, Any]:
+    require(config, intermediate_size=4 * config["hidden_size"], qkv_bias=True, hidden_act="gelu")
+    return {
+        "width": config["hidden_size"],
+        "depths": (config["num_hidden_layers"],),
+        "num_heads": (config["num_attention_heads"],),
+        "patch": side_of("patch_size", config["patch_size"]),
+        "image_size": side_of("image_size", config["image_size"]),
+        "epsilon": config.get("layer_norm_eps", 1e-12),
+    }
+
+
+FAMILIES: dict[str, tuple[Callable[[Config], dict[str, Any]], KeyMap]] = {
+    "swin": (swin_options, SWIN_KEYS),
+    "swinv2": (_swinv2_options, SWIN_KEYS),
+    "cvt": (_cvt_options, _CVT),
+    "vit": (_vit_options, _VIT),
+}
