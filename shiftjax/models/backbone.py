@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
@@ -69,28 +69,41 @@ class Backbone(nn.Module, kw_only=True):
 
     # The switches that make this family adaptive.
     switches: ClassVar[tuple[str, ...]] = MODULES
+    # Whether those switches earn it the promises, and so a name with the adaptive prefix.
+    can_be_equivariant: ClassVar[bool] = True
+    # Whether saved position tables stay as they are when the model is loaded for another size.
+    keeps_tables: ClassVar[bool] = False
     # The family's own options that are positive integers.
     _counts: ClassVar[tuple[str, ...]] = ()
 
     @nn.compact
     def __call__(self, images: Map, train: bool = False) -> Array:
         """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
-        summary = self.norm(self.encode_canvas(images, train)[0].summary)
-        pooled = jnp.mean(summary, axis=tuple(range(1, summary.ndim - 1)))
+        pooled = self._pool(self.encode_canvas(images, train)[0])
         if self.num_classes is None:
             return pooled
         head = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=weight_init, name="head")
         return head(pooled)
 
     def features(
-        self, images: Map, train: bool = False, *, every_block: bool = False
+        self,
+        images: Map,
+        train: bool = False,
+        *,
+        every_block: bool = False,
+        normalised: bool = False,
     ) -> tuple[Level, ...]:
-        """Returns the output of every stage, or of every block, finest first."""
+        """Returns the output of every stage, or of every block, finest first.
+
+        With `normalised`, the last stage's tokens pass through the model's final norm.
+        """
         encoding, origin = self.encode_canvas(images, train)
+        *earlier, last = (blocks if every_block else blocks[-1:] for blocks in encoding.stages)
+        if normalised:
+            last = [level.replace(tokens=self.norm(level.tokens)) for level in last]
         return tuple(
             from_canvas(level, origin, extent(images), self.policy)
-            for blocks in encoding.stages
-            for level in (blocks if every_block else blocks[-1:])
+            for level in chain(*earlier, last)
         )
 
     @property
@@ -121,6 +134,11 @@ class Backbone(nn.Module, kw_only=True):
 
     def _encode(self, level: Level, train: bool) -> Encoding:
         raise NotImplementedError
+
+    def _pool(self, encoding: Encoding) -> Array:
+        """What the head reads, or the output of a model without one."""
+        summary = self.norm(encoding.summary)
+        return jnp.mean(summary, axis=tuple(range(1, summary.ndim - 1)))
 
     @nn.nowrap
     def _with_remat(self, block: type[_Block]) -> type[_Block]:

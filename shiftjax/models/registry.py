@@ -11,7 +11,7 @@ import numpy as np
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
-from shiftjax.models import cvt, mvitv2, swin, swinv2, upernet, vit
+from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, upernet, vit
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.upernet import UperNet
 
@@ -38,15 +38,20 @@ _BASELINES: dict[str, functools.partial[Any]] = {
     "mvitv2_micro": mvitv2.mvitv2_micro,
     "mvitv2_t": mvitv2.mvitv2_t,
     "vit_b16": vit.vit_b16,
+    "dinov2_s14": dinov2.dinov2_s14,
+    "dinov2_b14": dinov2.dinov2_b14,
+    "dinov2_l14": dinov2.dinov2_l14,
 }
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 
 def list_models() -> list[str]:
     """Returns the names that `create_model` knows."""
-    names = [prefix + name for name in _BASELINES for prefix in ("", ADAPTIVE_PREFIX)]
-    # The prefix stands for the promises, and a ViT can keep none of them.
-    names = [name for name in names if not name.startswith(ADAPTIVE_PREFIX + "vit_")]
+    names = []
+    for name, variant in _BASELINES.items():
+        family: Any = variant.func
+        # The prefix stands for the promises.
+        names += [name, ADAPTIVE_PREFIX + name] if family.can_be_equivariant else [name]
     return names + [name + SEGMENTER_SUFFIX for name in names]
 
 

@@ -5,7 +5,8 @@ Its position embedding is absolute, so no choice of grid makes it equivariant.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import einops
 import flax.linen as nn
@@ -23,12 +24,16 @@ from shiftjax.ops.positions import resize_table
 
 
 class Block(nn.Module):
-    """Global attention and an MLP, each a residual branch that starts with a LayerNorm."""
+    """Global attention and an MLP, each a residual branch that starts with a LayerNorm.
+
+    With `layer_scale`, each branch ends with a learned factor for each channel.
+    """
 
     num_heads: int
     mlp: Mlp
     drop_path: float
     epsilon: float
+    layer_scale: bool = False
 
     @nn.compact
     def __call__(self, x: Array, biases: Sequence[Array], train: bool) -> Array:
@@ -40,8 +45,15 @@ class Block(nn.Module):
         q, k, v = einops.rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.num_heads)
         y = attend(q * q.shape[-1] ** -0.5, k, v, *biases)
         y = einops.rearrange(y, "b h t d -> b t (h d)")
-        x += drop(dense(x.shape[-1], name="output")(y))
-        return x + drop(self.mlp(norm(name="mlp_norm")(x)))
+        x += drop(self._scaled("attention_scale", dense(x.shape[-1], name="output")(y)))
+        return x + drop(self._scaled("mlp_scale", self.mlp(norm(name="mlp_norm")(x))))
+
+    @nn.nowrap
+    def _scaled(self, name: str, x: Array) -> Array:
+        if not self.layer_scale:
+            return x
+        scale = self.param(name, nn.initializers.ones, x.shape[-1:], jnp.float32)
+        return x * scale.astype(x.dtype)[None, None]
 
 
 class ViT(Backbone, kw_only=True):
@@ -60,7 +72,9 @@ class ViT(Backbone, kw_only=True):
     epsilon: float = 1e-12
 
     switches = ("adaptive_tokens",)
+    can_be_equivariant = False
     _counts = ("width", "image_size")
+    _layer_scale: ClassVar[bool] = False
 
     @property
     def stage_widths(self) -> Sequence[int]:
@@ -69,9 +83,9 @@ class ViT(Backbone, kw_only=True):
     def setup(self) -> None:
         self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
         self.class_token = self.param("class_token", weight_init, (self.width,), jnp.float32)
-        shape = (1 + math.ceil(self.image_size / self.patch) ** 2, self.width)
+        shape = (1 + self._embedding_side**2, self.width)
         self.embedding = self.param("position_embedding", weight_init, shape, jnp.float32)
-        block = self._with_remat(Block)
+        block = functools.partial(self._with_remat(Block), layer_scale=self._layer_scale)
         self.block = [
             block(self.num_heads[0], Mlp(self.dtype, self._kernel_init), rate, self.epsilon)
             for rate in self._drop_paths[0]
@@ -79,19 +93,32 @@ class ViT(Backbone, kw_only=True):
         self.norm = nn.LayerNorm(self.epsilon, dtype=self.dtype)
 
     def _encode(self, level: Level, train: bool) -> Encoding:
-        embedding = resize_embedding(self.embedding, extent(level.tokens)).astype(self.dtype)
-        x, outputs = as_sequence(level.tokens, self.class_token) + embedding[None], []
-        biases = [self._border_bias(level)] if self.policy.adaptive_tokens else []
+        x, outputs = self._sequence(level), []
+        leading = x.shape[1] - math.prod(extent(level.tokens))
+        biases = [self._border_bias(level, leading)] if self.policy.adaptive_tokens else []
         for block in self.block:
             x = block(x, biases, train)
             outputs.append(with_sequence(level, x))
         return Encoding([outputs], x[:, 0])
 
-    def _border_bias(self, level: Level) -> Array:
+    def _sequence(self, level: Level) -> Array:
+        """The first block's input, which ends with the patches."""
+        embedding = self._positions(extent(level.tokens)).astype(self.dtype)
+        return as_sequence(level.tokens, self.class_token) + embedding[None]
+
+    def _positions(self, map_size: Pair) -> Array:
+        return resize_embedding(self.embedding, map_size)
+
+    @property
+    def _embedding_side(self) -> int:
+        return math.ceil(self.image_size / self.patch)
+
+    def _border_bias(self, level: Level, leading: int = 1) -> Array:
         """Weights each key by the cube of the share of its patch that the offset left inside.
 
         A pretrained ViT attends to the reflection at the border as if it were content. Weighting
         by the share itself, or masking these tokens outright, leaves its logits less steady.
+        The `leading` tokens, which come before the patches, keep their weight.
         """
         shares = []
         for axis, ends in enumerate(open_axes(self.policy.boundary)):
@@ -101,7 +128,7 @@ class ViT(Backbone, kw_only=True):
         inside = einops.rearrange(
             shares[0][:, :, None] * shares[1][:, None], "b y x -> b 1 1 (y x)"
         )
-        return jnp.pad(3 * jnp.log(inside), [(0, 0), (0, 0), (0, 0), (1, 0)])
+        return jnp.pad(3 * jnp.log(inside), [(0, 0), (0, 0), (0, 0), (leading, 0)])
 
     def __post_init__(self) -> None:
         if isinstance(self.depths, Sequence) and len(self.depths) > 1:
@@ -110,10 +137,12 @@ class ViT(Backbone, kw_only=True):
         super().__post_init__()
 
 
-def resize_embedding(embedding: Array, map_size: Pair) -> Array:
+def resize_embedding(
+    embedding: Array, map_size: Pair, resize: Callable[[Array, Pair], Array] = resize_table
+) -> Array:
     """Fits the positions of a square map, which follow the class token's, to another map."""
     side = math.isqrt(len(embedding) - 1)
-    grid = resize_table(embedding[1:].reshape(side, side, -1), map_size)
+    grid = resize(embedding[1:].reshape(side, side, -1), map_size)
     return jnp.concatenate([embedding[:1], grid.reshape(-1, grid.shape[-1])])
 
 

@@ -95,3 +95,36 @@ def resize_table(table: Array, size: tuple[int, ...]) -> Array:
     """Interpolates the leading axes of a position table: one linearly, two bicubically."""
     method = "linear" if len(size) == 1 else "cubic"
     return jax.image.resize(table, (*size, table.shape[-1]), method, antialias=False)
+
+
+def resize_as_pytorch(table: Array, size: Pair, *, antialias: bool = False) -> Array:
+    """Interpolates a table `(rows, columns, channels)` as PyTorch's bicubic `interpolate` does.
+
+    That has two filters. With `antialias` it is Keys' cubic with a = -0.5, which is JAX's too.
+    Without, a = -0.75 and the border is repeated.
+
+    Example:
+        >>> step = jnp.array([0.0, 1.0]).reshape(1, 2, 1)
+        >>> resize_as_pytorch(step, (1, 4)).ravel().tolist()
+        [-0.10546875, 0.2265625, 0.7734375, 1.10546875]
+    """
+    if table.shape[:2] == tuple(size):
+        return table
+    if antialias:
+        return jax.image.resize(table, (*size, table.shape[-1]), "cubic", antialias=True)
+    rows, columns = (
+        jnp.asarray(_cubic_weights(old, new), table.dtype)
+        for old, new in zip(table.shape[:2], size, strict=True)
+    )
+    return jnp.einsum("yi,xj,ijc->yxc", rows, columns, table, precision="highest")
+
+
+def _cubic_weights(old: int, new: int, a: float = -0.75) -> np.ndarray:
+    """The matrix `(new, old)` of Keys' cubic convolution, between the centres of cells."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d = np.abs(taps - centres)
+    weights = np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d - 1) * (d - 2) ** 2)
+    matrix = np.zeros((new, old))
+    np.add.at(matrix, (np.arange(new)[:, None], np.clip(taps, 0, old - 1)), weights)
+    return matrix

@@ -111,7 +111,7 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
 
     before = old.metadata.preprocessing
     size: Any = changes.get("image_size", before.image_size)
-    if "image_size" not in options:
+    if "image_size" not in options or backbone.keeps_tables:
         changes.pop("image_size", None)
     preprocessing = dataclasses.replace(before, image_size=size)
     if isinstance(preprocessing, DensePreprocessing) and size and not preprocessing.keep_aspect:

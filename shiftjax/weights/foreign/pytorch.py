@@ -30,7 +30,12 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 # The axes of length one that these have in the file, before ours and after.
-_SINGLETONS = {"class_token": (2, 0), "position_embedding": (1, 0), "log_scale": (0, 2)}
+_SINGLETONS = {
+    "class_token": (2, 0),
+    "register_tokens": (1, 0),
+    "position_embedding": (1, 0),
+    "log_scale": (0, 2),
+}
 
 
 def read_weights(files: Files) -> dict[str, np.ndarray]:

@@ -12,22 +12,22 @@ from shiftjax.weights.tensors import assemble
 
 
 def open_checkpoint(files: Files, config: Config) -> Saved:
-    family = config["model_type"]
-    architecture = (config.get("architectures") or [f"{family}ForImageClassification"])[0]
-    kind = architecture.lower().removeprefix(family)
-    if family not in FAMILIES or kind not in ("forimageclassification", "model"):
+    model_type = config["model_type"]
+    stem = model_type.replace("_", "")
+    architecture = (config.get("architectures") or [f"{stem}ForImageClassification"])[0]
+    kind = architecture.lower().removeprefix(stem)
+    if model_type not in FAMILIES or kind not in ("forimageclassification", "model"):
         raise UsageError(
-            f"Its architecture is {architecture}. From transformers, Swin, Swinv2, Cvt and ViT are "
-            "supported, bare or ForImageClassification, and UperNet on Swin."
+            f"Its architecture is {architecture}. From transformers, Swin, Swinv2, Cvt, ViT, "
+            "Dinov2 and Dinov2WithRegisters are supported, bare or ForImageClassification, and "
+            "UperNet on Swin."
         )
-    read_options, keys = FAMILIES[family]
-    names: tuple[str, ...] = ()
-    if kind != "model":
-        keys, names = under("", f"{family}.", keys), class_names(config)
+    family = FAMILIES[model_type]
+    prefix, names = ("", ()) if kind == "model" else (f"{model_type}.", class_names(config))
     # CvT's last norm belongs to its classifier.
-    keys = {"norm": "layernorm", "head": "classifier", **keys}
+    keys = {"norm": "layernorm", "head": "classifier", **under("", prefix, family.keys)}
 
-    options = {**read_options(config), "num_classes": len(names) or None}
+    options = {**family.options(config), "num_classes": len(names) or None}
     # transformers itself takes one label for a regression.
     problem = config.get("problem_type") or ("regression" if len(names) == 1 else "single_label")
     metadata = Metadata(
@@ -35,10 +35,12 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         preprocessing(files, config, usual_processor(config)),
         problem.removesuffix("_classification"),
     )
-    description = Description.of(nearest_name(family, options), options, metadata)
+    description = Description.of(nearest_name(family.name, options), options, metadata)
 
     def read() -> Variables:
         tensors = pytorch.read_weights(files)
+        for name in family.unapplied:
+            tensors.pop(prefix + name, None)
         return assemble(tensors, pytorch.origins(description, keys), files.location)
 
     return Saved(description, read)

@@ -4,8 +4,9 @@ The names are those in the file. transformers gives some tensors other names in 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from shiftjax.errors import UsageError
 from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, side_of, under
 
 _PARTS = ("query", "key", "value")
@@ -67,6 +68,37 @@ _VIT: KeyMap = {
     "block/output": "encoder.layer.{b}.attention.output.dense",
     "norm": "layernorm",
 }
+_DINOV2_BLOCK: KeyMap = {
+    "attention_norm": "norm1",
+    "attention_scale": "layer_scale1.lambda1",
+    "mlp_norm": "norm2",
+    "mlp/expand": "mlp.fc1",
+    "mlp/reduce": "mlp.fc2",
+    "mlp_scale": "layer_scale2.lambda1",
+}
+_DINOV2: KeyMap = {
+    **_VIT,
+    **under("block/", "encoder.layer.{b}.", _DINOV2_BLOCK),
+    "register_tokens": "embeddings.register_tokens",
+}
+# It stands in for hidden patches, in pretraining only.
+_MASK_TOKEN = "embeddings.mask_token"
+
+
+class Family(NamedTuple):
+    """How to read one `model_type`.
+
+    Attributes:
+        name: Our name for the family.
+        options: Takes its config to our model's options.
+        keys: The key map of a bare model.
+        unapplied: The tensors that a bare model may hold and does not apply to an image.
+    """
+
+    name: str
+    options: Callable[[Config], dict[str, Any]]
+    keys: KeyMap
+    unapplied: tuple[str, ...] = ()
 
 
 def swin_options(config: Config) -> dict[str, Any]:
@@ -131,9 +163,29 @@ def _vit_options(config: Config) -> dict[str, Any]:
     }
 
 
-FAMILIES: dict[str, tuple[Callable[[Config], dict[str, Any]], KeyMap]] = {
-    "swin": (swin_options, SWIN_KEYS),
-    "swinv2": (_swinv2_options, SWIN_KEYS),
-    "cvt": (_cvt_options, _CVT),
-    "vit": (_vit_options, _VIT),
+def _dinov2_options(config: Config) -> dict[str, Any]:
+    if config.get("use_swiglu_ffn"):
+        raise UsageError("Its MLPs are SwiGLU, as in DINOv2 giant. Only S, B and L are supported.")
+    require(config, mlp_ratio=4)
+    own = {
+        "epsilon": config.get("layer_norm_eps", 1e-6),
+        "drop_path": config.get("drop_path_rate", 0.0),
+    }
+    return _vit_options(config) | own
+
+
+def _dinov2_with_registers_options(config: Config) -> dict[str, Any]:
+    own = {"registers": config.get("num_register_tokens", 4), "antialias": True}
+    return _dinov2_options(config) | own
+
+
+FAMILIES = {
+    "swin": Family("swin", swin_options, SWIN_KEYS),
+    "swinv2": Family("swinv2", _swinv2_options, SWIN_KEYS),
+    "cvt": Family("cvt", _cvt_options, _CVT),
+    "vit": Family("vit", _vit_options, _VIT),
+    "dinov2": Family("dinov2", _dinov2_options, _DINOV2, (_MASK_TOKEN,)),
+    "dinov2_with_registers": Family(
+        "dinov2", _dinov2_with_registers_options, _DINOV2, (_MASK_TOKEN,)
+    ),
 }

@@ -15,7 +15,7 @@ _PROCESSOR = "preprocessor_config.json"
 
 
 def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
-    """Follows ConvNextImageProcessor, which CvT uses, or else ViTImageProcessor."""
+    """Follows ConvNextImageProcessor, which CvT uses, or else ViT's and DINOv2's processors."""
     if (processor := files.read_json(_PROCESSOR)) is None:
         processor = dict(usual)
         warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {processor}.", stacklevel=2)
@@ -57,4 +57,6 @@ def usual_processor(config: Config) -> dict[str, Any]:
     if config["model_type"] == "vit":
         return {**size, "resample": 2, "image_mean": 0.5, "image_std": 0.5}
     colours = {"image_mean": pytorch.IMAGENET_MEAN, "image_std": pytorch.IMAGENET_STD}
+    if config["model_type"].startswith("dinov2"):
+        size = {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": 224}
     return {**size, "resample": 3, **colours}
