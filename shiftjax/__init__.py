@@ -3,11 +3,13 @@
 from shiftjax import layers, ops, testing
 from shiftjax.evaluation.auditing import evaluate
 from shiftjax.models import create_model, list_models
+from shiftjax.models.frames import framed
 from shiftjax.weights import load, metadata
 
 __all__ = [
     "create_model",
     "evaluate",
+    "framed",
     "layers",
     "list_models",
     "load",

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shiftjax.errors import UsageError, check_integer, check_positive, unknown
+from shiftjax.errors import UsageError, check_flag, check_integer, check_positive, unknown
 from shiftjax.images import as_image
 from shiftjax.ops.arrays import as_pair
+from shiftjax.ops.crops import view_side
 
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"down": int, "even": round}
 _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
@@ -30,6 +31,8 @@ class Preprocessing:
         crop_rounding: How the crop halves an odd margin: `"down"` as transformers does, or to
             `"even"` as timm does.
         interpolation: The name of a Pillow filter, such as `"bilinear"`.
+        framed: Whether the result has a margin for the crop frame to spend: it is 256 pixels a side
+            for an `image_size` of 224.
 
     Example:
         >>> preprocess = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(0.5,))
@@ -46,18 +49,30 @@ class Preprocessing:
     crop_fraction: float = 1.0
     crop_rounding: str = "down"
     interpolation: str = "bicubic"
+    framed: bool = False
 
     def __post_init__(self) -> None:
         check_integer("image_size", self.image_size)
         check_positive("crop_fraction", self.crop_fraction)
+        check_flag("framed", self.framed)
         if self.crop_rounding not in _ROUNDINGS:
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
         _check_colours(self)
 
     @property
+    def side(self) -> int:
+        """The height and width of the result."""
+        return view_side(self.image_size) if self.framed else self.image_size
+
+    @property
+    def trained_side(self) -> int:
+        """The side that the network itself is run at."""
+        return self.image_size
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """The height, width and channels of the result."""
-        return self.image_size, self.image_size, len(self.mean)
+        return self.side, self.side, len(self.mean)
 
     @property
     def decode_side(self) -> int:
@@ -65,7 +80,7 @@ class Preprocessing:
 
         That reduction is a crude filter, so the last factor of two is left to `interpolation`.
         """
-        return 2 * max(self._short_side, self.image_size)
+        return 2 * max(self._short_side, self.side)
 
     @property
     def background(self) -> tuple[int, ...]:
@@ -80,41 +95,62 @@ class Preprocessing:
         """
         check_integer("margin", margin, minimum=0)
         image, (top, left) = self._scaled(image)
-        return self._square(image, top - margin, left - margin, self.image_size + 2 * margin)
+        return self._square(image, top - margin, left - margin, self.side + 2 * margin)
 
     def fitted(self, image: Any) -> Image.Image:
         """The first half of a call: scales and crops."""
         image, (top, left) = self._scaled(image)
-        return _overlap(image, top, left, self.image_size)
+        return _overlap(image, top, left, self.side)
 
     def centred(self, fitted: Image.Image) -> np.ndarray:
         """The second half of a call: normalises, and pads with the background."""
-        return self._square(fitted, *self._corner_around(fitted), self.image_size)
+        return self._square(fitted, *self._corner_around(fitted.size), self.side)
+
+    def box(self, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The corner and the size of what a call keeps, in the pixels of an image of this size.
+
+        All are rows first. The box reaches beyond an image that is centred on the background.
+        """
+        scaled = self._scaled_size(size[::-1])
+        corner = np.array(self._corner_around(scaled or size[::-1]))
+        if scaled and self._short_side >= self.side:
+            corner = np.array(self._central_corner(scaled, self.side))
+        pixel = np.divide(size, scaled[::-1] if scaled else size)
+        return corner * pixel, self.side * pixel
 
     @property
     def _short_side(self) -> int:
         # The small term undoes the rounding of a fraction such as 224 / 232.
-        return int(self.image_size / self.crop_fraction + 1e-9)
+        usual = int(self.image_size / self.crop_fraction + 1e-9)
+        return max(usual, self.side) if self.framed else usual
+
+    def _scaled_size(self, size: tuple[int, int]) -> tuple[int, int] | None:
+        """The width and height that an image of this width and height is scaled to, if it is."""
+        if not self.enlarge and max(size) <= self.side:
+            return None
+        short = self._short_side
+        width, height = (short * n // min(size) if self.keep_aspect else short for n in size)
+        return width, height
 
     def _scaled(self, image: Any) -> tuple[Image.Image, tuple[int, int]]:
         """Returns the scaled image, and the row and column in it at which the result starts."""
-        image, short = in_channels(image, len(self.mean)), self._short_side
-        if not self.enlarge and max(image.size) <= self.image_size:
-            return image, self._corner_around(image)
-        width, height = (
-            short * length // min(image.size) if self.keep_aspect else short
-            for length in image.size
-        )
-        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        side = min(self.image_size, short)
-        left, top = (_ROUNDINGS[self.crop_rounding]((n - side) / 2) for n in (width, height))
-        if side == self.image_size:
+        image = in_channels(image, len(self.mean))
+        if (size := self._scaled_size(image.size)) is None:
+            return image, self._corner_around(image.size)
+        image = image.resize(size, Image.Resampling[self.interpolation.upper()])
+        side = min(self.side, self._short_side)
+        top, left = self._central_corner(size, side)
+        if side == self.side:
             return image, (top, left)
         image = _overlap(image, top, left, side)
-        return image, self._corner_around(image)
+        return image, self._corner_around(image.size)
 
-    def _corner_around(self, image: Image.Image) -> tuple[int, int]:
-        top, left = ((self.image_size - n) // 2 for n in (image.height, image.width))
+    def _central_corner(self, size: tuple[int, int], side: int) -> tuple[int, int]:
+        left, top = (_ROUNDINGS[self.crop_rounding]((n - side) / 2) for n in size)
+        return top, left
+
+    def _corner_around(self, size: tuple[int, int]) -> tuple[int, int]:
+        left, top = ((self.side - n) // 2 for n in size)
         return -top, -left
 
     def _square(self, image: Image.Image, top: int, left: int, side: int) -> np.ndarray:
@@ -153,6 +189,11 @@ class DensePreprocessing:
             check_integer("image_size", self.image_size)
         object.__setattr__(self, "tile", as_pair("tile", self.tile))
         _check_colours(self)
+
+    @property
+    def trained_side(self) -> int:
+        """The shorter side that the network is run at."""
+        return min(self.tile)
 
     @property
     def shape(self) -> tuple[int, int, int]:

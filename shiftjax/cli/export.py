@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from shiftjax.cli.sources import SourceParser
-from shiftjax.weights.adapting import adapt
+from shiftjax.cli.sources import SourceParser, open_with_options
 from shiftjax.weights.exports import write_export
-from shiftjax.weights.loading import open_saved
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -13,8 +11,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
     flags, options = parser.parse_with_options(arguments)
 
-    source = open_saved(flags.source)
-    saved = adapt(source, options)
+    source, saved = open_with_options(flags.source, options)
     write_export(flags.folder, saved)
     classes = saved.description.options["num_classes"]
     is_new = classes not in (None, source.description.options["num_classes"])

@@ -1,21 +1,27 @@
 """The arguments of the commands that open a saved model."""
 
 import argparse
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
-from shiftjax.models.registry import POLICY_OPTIONS
+from shiftjax.layers.policy import CHOOSERS
+from shiftjax.models.frames import FRAMES
+from shiftjax.models.registry import FRAME_OPTIONS, POLICY_OPTIONS, backbone_of
+from shiftjax.weights.adapting import adapt
+from shiftjax.weights.description import Saved
+from shiftjax.weights.loading import open_saved
 
 
 class SourceParser(Parser):
-    """Takes a source, `--adaptive` and `--model.KEY=VALUE`."""
+    """Takes a source, `--adaptive`, `--frame`, `--views` and `--model.KEY=VALUE`."""
 
     def __init__(self, command: str, usage: str, description: str) -> None:
         super().__init__(
             command,
-            f"SOURCE {usage} [--adaptive] [--model.KEY=VALUE ...]",
+            f"SOURCE {usage} [--frame=FRAME] [--adaptive] [--model.KEY=VALUE ...]",
             description=description,
             epilog="--model.KEY=VALUE is an option of shiftjax.load, as in --model.image_size=384.",
         )
@@ -23,6 +29,16 @@ class SourceParser(Parser):
             "source",
             metavar="SOURCE",
             help="a run's folder, an export, or a Hugging Face name or folder",
+        )
+        self.add_argument(
+            "--frame",
+            choices=[*FRAMES, "none"],
+            type=str.lower,
+            help="crop steadies a model under real shifts; seam (for photos) and anchor (for data "
+            "that wraps) make it exact under circular ones (default: as saved)",
+        )
+        self.add_argument(
+            "--views", metavar="K", type=int, help="average K placements in the frame, at K passes"
         )
         self.add_argument(
             "--adaptive",
@@ -36,7 +52,29 @@ class SourceParser(Parser):
         """Returns the flags, and the options for `load`."""
         usual = ("num_classes", "dtype", "image_size", "window", *POLICY_OPTIONS)
         flags, options = self.parse(arguments, "model", lambda: usual)
-        return flags, options if flags.adaptive is None else {"adaptive": flags.adaptive, **options}
+        given = {
+            key: x for key in ("adaptive", *FRAME_OPTIONS) if (x := vars(flags)[key]) is not None
+        }
+        if given.get("frame") == "none":
+            given["frame"] = None
+        return flags, given | options
+
+
+def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, Saved]:
+    """Returns a model as it was saved and with the options, and says if those will disappoint."""
+    original = open_saved(source)
+    saved = adapt(original, options)
+    before, after = (backbone_of(x.description.model) for x in (original, saved))
+    was_fixed = not any(getattr(before.policy, name) for name in (*CHOOSERS, "landmark"))
+    chooses = after.policy.adaptive_windows or after.policy.adaptive_merging
+    if was_fixed and chooses and len(after.depths) > 1:
+        print(
+            "shiftjax: These weights were trained with fixed grids, so adaptive ones are a start "
+            "for fine-tuning, and until then less steady under real shifts. For that, use "
+            "--frame=crop.",
+            file=sys.stderr,
+        )
+    return original, saved
 
 
 def refuse_new_head(options: Mapping[str, Any]) -> None:

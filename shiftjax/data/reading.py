@@ -40,7 +40,7 @@ class Reader:
         self._records, self._split = source.records, source.split
         self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
         # Pillow keeps up to four bytes a pixel.
-        needed = (4 * preprocessing.image_size**2 + _IMAGE_OVERHEAD) * len(source.records) * copies
+        needed = (4 * preprocessing.side**2 + _IMAGE_OVERHEAD) * len(source.records) * copies
         self._is_small = needed <= _CACHE_BYTES
         self._cache: dict[int, Labelled] = {}
 

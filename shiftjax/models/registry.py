@@ -13,13 +13,17 @@ from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, upernet, vit
 from shiftjax.models.backbone import Backbone
+from shiftjax.models.framed_model import FramedModel
+from shiftjax.models.frames import check_frame
 from shiftjax.models.upernet import UperNet
 
-Model: TypeAlias = Backbone | UperNet
+Network: TypeAlias = Backbone | UperNet
+Model: TypeAlias = Network | FramedModel
 
 ADAPTIVE_PREFIX = "a_"
 SEGMENTER_SUFFIX = "_upernet"
 POLICY_OPTIONS = tuple(field.name for field in dataclasses.fields(GridPolicy))
+FRAME_OPTIONS = ("frame", "views")
 DECODER_OPTIONS = tuple(
     field.name
     for field in dataclasses.fields(UperNet)
@@ -63,8 +67,8 @@ def create_model(name: str, **options: Any) -> Model:
     Args:
         name: One of `list_models()`.
         **options: `num_classes` (None for pooled features), `dtype`, any field of
-            `layers.GridPolicy`, such as `boundary` or `anchor`, and the family's sizes, such as
-            `window` or `drop_path`.
+            `layers.GridPolicy`, such as `boundary` or `anchor`, the family's sizes, such as
+            `window` or `drop_path`, and the `frame` and `views` of `shiftjax.framed`.
 
     Example:
         >>> import jax
@@ -77,6 +81,13 @@ def create_model(name: str, **options: Any) -> Model:
     for option in options:
         if option not in valid:
             raise unknown("model option", option, valid)
+    frame, views = options.pop("frame", None), options.pop("views", 1)
+    check_frame(frame, views)
+    network = _network(name, options)
+    return network if frame is None else FramedModel.of(network, frame, views)
+
+
+def _network(name: str, options: dict[str, Any]) -> Network:
     if options.get("num_classes") is not None:
         check_integer("num_classes", options["num_classes"])
     if (dtype := options.pop("dtype", None)) is not None:
@@ -99,19 +110,28 @@ def option_names(name: str) -> list[str]:
     """Returns the options that `create_model` takes for this model."""
     fields = (field.name for field in dataclasses.fields(_variant(name).func))  # type: ignore[arg-type]
     names = [*(f for f in fields if f not in ("policy", "parent", "name")), *POLICY_OPTIONS]
-    return [*names, *DECODER_OPTIONS] if name.endswith(SEGMENTER_SUFFIX) else names
+    return [*names, *(DECODER_OPTIONS if name.endswith(SEGMENTER_SUFFIX) else ()), *FRAME_OPTIONS]
 
 
 def options_of(name: str, model: Any) -> dict[str, Any]:
     """Returns every option of a model, so that it can be rebuilt after the defaults change."""
     owners = dict.fromkeys(POLICY_OPTIONS, model.policy)
-    owners |= dict.fromkeys(("num_classes", *DECODER_OPTIONS), model)
-    options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in option_names(name)}
-    return {**options, "dtype": jnp.dtype(model.dtype).name}
+    owners |= dict.fromkeys(("num_classes", *DECODER_OPTIONS), network_of(model))
+    own = (key for key in option_names(name) if key not in FRAME_OPTIONS)
+    options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in own}
+    is_framed = isinstance(model, FramedModel)
+    frame, views = (model.frame.kind, model.frame.views) if is_framed else (None, 1)
+    return {**options, "dtype": jnp.dtype(model.dtype).name, "frame": frame, "views": views}
+
+
+def network_of(model: Model) -> Network:
+    """Returns the model without its frame."""
+    return model.network if isinstance(model, FramedModel) else model
 
 
 def backbone_of(model: Model) -> Backbone:
-    return model.backbone if isinstance(model, UperNet) else model
+    network = network_of(model)
+    return network.backbone if isinstance(network, UperNet) else network
 
 
 def nearest_name(family: str, options: Mapping[str, Any]) -> str:

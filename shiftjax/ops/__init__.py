@@ -6,6 +6,7 @@ A *boundary* is `"circular"` or `"open"`, for both axes or as a pair.
 
 from shiftjax.ops.anchoring import anchor, unanchor
 from shiftjax.ops.convolution import convolve
+from shiftjax.ops.crops import Crop, select_crop
 from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.landmarks import select_landmark
 from shiftjax.ops.patches import patchify, select_patch_offset
@@ -16,6 +17,7 @@ from shiftjax.ops.shifting import shift
 from shiftjax.ops.windows import Windows, select_window_offset
 
 __all__ = [
+    "Crop",
     "Selection",
     "Windows",
     "anchor",
@@ -23,6 +25,7 @@ __all__ = [
     "low_pass",
     "patchify",
     "relative_position_index",
+    "select_crop",
     "select_landmark",
     "select_offset",
     "select_patch_offset",

@@ -88,7 +88,7 @@ def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variabl
 
 
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
-    trained_side = min(old.metadata.preprocessing.shape[:2])
+    trained_side = old.metadata.preprocessing.trained_side
     if is_retasked := (task := changes.pop("task", None)) not in (None, old.task):
         old = _retasked(old, task)
     valid = dict.fromkeys(["adaptive", "image_size", "task", *old.options])
@@ -108,6 +108,9 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
     had_landmark, has_landmark = options["landmark"], changes.get("landmark", options["landmark"])
     if has_landmark != had_landmark or (has_landmark and adaptive):
         options |= {key: not has_landmark and key in backbone.switches for key in CHOOSERS}
+
+    if changes.get("frame", old.frame) is None:  # its views go with it
+        options["views"] = 1
 
     before = old.metadata.preprocessing
     size: Any = changes.get("image_size", before.image_size)
@@ -134,7 +137,7 @@ def _retasked(old: Description, task: str) -> Description:
     if task not in TASKS:
         raise unknown("task", task, TASKS)
     before = old.metadata.preprocessing
-    side, name = min(before.shape[:2]), old.name.removesuffix(SEGMENTER_SUFFIX)
+    side, name = before.trained_side, old.name.removesuffix(SEGMENTER_SUFFIX)
     colours: dict[str, Any] = {"mean": before.mean, "std": before.std}
     preprocessing: Preprocessing | DensePreprocessing
     if task == "segmentation":

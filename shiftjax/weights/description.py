@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from shiftjax.errors import UsageError
+from shiftjax.models.framed_model import FramedModel
+from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import SEGMENTER_SUFFIX, Model, create_model, options_of
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
@@ -42,6 +44,13 @@ class Description:
     options: Mapping[str, Any]
     metadata: Metadata
 
+    def __post_init__(self) -> None:
+        # A classifier in the crop frame takes a view with a margin round what it was trained on.
+        if isinstance(preprocessing := self.metadata.preprocessing, Preprocessing):
+            viewing = dataclasses.replace(preprocessing, framed=self.frame == "crop")
+            metadata = dataclasses.replace(self.metadata, preprocessing=viewing)
+            object.__setattr__(self, "metadata", metadata)
+
     @classmethod
     def of(cls, name: str, options: Mapping[str, Any], metadata: Metadata) -> Self:
         """Checks the options and fills in those left out."""
@@ -49,11 +58,33 @@ class Description:
 
     @property
     def model(self) -> Model:
-        return create_model(self.name, **self.options)
+        model, preprocessing = create_model(self.name, **self.options), self.metadata.preprocessing
+        if isinstance(preprocessing, Preprocessing) and preprocessing.framed:
+            assert isinstance(model, FramedModel)
+            frame = dataclasses.replace(model.frame, size=preprocessing.image_size)
+            return FramedModel(model.network, frame)
+        return model
+
+    @property
+    def frame(self) -> str | None:
+        return self.options.get("frame")
+
+    @property
+    def placed_method(self) -> str:
+        """The model's method for a tile or a crop that has been cut already."""
+        return "placed" if self.frame == "crop" else "__call__"
+
+    @property
+    def anchored(self) -> bool:
+        """Whether the anchor or a frame would make any network invariant to circular shifts."""
+        return self.model.policy.anchored or self.frame in ROLLING_FRAMES
 
     @property
     def unanchored_model(self) -> Model:
-        return create_model(self.name, **{**self.options, "anchor": False})
+        """The model without that anchor or frame."""
+        unframed = {"frame": None, "views": 1} if self.frame in ROLLING_FRAMES else {}
+        options = {**self.options, "anchor": False, **unframed}
+        return dataclasses.replace(self, options=options).model
 
     @property
     def task(self) -> str:

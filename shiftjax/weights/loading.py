@@ -45,7 +45,9 @@ def load(
             unfiltered.
         **options: As for `create_model`. A new `num_classes` gives a new, untrained head. A new
             `window` or `image_size` resizes the position tables that depend on it. Another
-            `task`, `"classification"` or `"segmentation"`, keeps only the backbone.
+            `task`, `"classification"` or `"segmentation"`, keeps only the backbone. With
+            `frame="crop"` a classifier takes the larger view that `metadata` then prepares, and
+            `frame=None` takes a saved frame off.
 
     Returns:
         The model and its variables, on the default device.
@@ -57,7 +59,7 @@ def load(
 def metadata(source: Source, **options: Any) -> Metadata:
     """Returns a saved model's class names and preprocessing, without reading its weights.
 
-    Give it the options that `load` had, if they change `image_size` or `num_classes`.
+    Give it the options that `load` had, if they change `image_size`, `num_classes` or `frame`.
     """
     return adapt(open_saved(source), options).description.metadata
 

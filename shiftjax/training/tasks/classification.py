@@ -1,7 +1,7 @@
 """One label for each image."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -28,11 +28,13 @@ class Classification(Experiment):
         super().__init__(config, devices)
         self._take_splits(self._stand_ins if without_data else self._open_splits)
         class_names, channels = self.train_source.class_names, self.train_source.channels
-        self.preprocessing: Preprocessing = self._with_settings(
+        preprocessing = self._with_settings(
             self._open_source(class_names)
             or Preprocessing(image_size=32, enlarge=False, **self._usual_colours(channels))
         )
-        self._describe(Metadata(class_names, self.preprocessing), self.preprocessing.image_size)
+        self._describe(Metadata(class_names, preprocessing), preprocessing.image_size)
+        # The description has added the margin of a crop frame.
+        self.preprocessing = cast(Preprocessing, self.description.metadata.preprocessing)
         self._check_size("data.image_size", self.preprocessing.image_size)
 
     def training_batches(self, steps: range) -> loader.Batches:
@@ -114,7 +116,7 @@ class Classification(Experiment):
             )
 
         c_cons = bare = measure(self.model, "circular")
-        if self.model.policy.anchored:
+        if self.description.anchored:
             bare = measure(self.description.unanchored_model, "circular")
         # Where the preprocessing crops, a real shift brings in more of the photo.
         s_cons = measure(self.model, "open", max_shift * (self.preprocessing.crop_fraction < 1))

@@ -1,0 +1,209 @@
+"""Frames: the content chooses where the image is put, and an unchanged function runs there."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from shiftjax import ops
+from shiftjax.errors import UsageError, check_integer, unknown
+from shiftjax.models.canvas import Level
+from shiftjax.ops.arrays import Offset, Pair, as_pair, extent, widen
+from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
+from shiftjax.ops.crops import crop_size
+from shiftjax.ops.seams import select_seam
+
+ROLLING_FRAMES = ("seam", "anchor")
+FRAMES = ("crop", *ROLLING_FRAMES)
+MAX_VIEWS = 64
+
+# Calls a function on each of `(views, batch, ...)`, and stacks its outputs in the same way.
+Mapper: TypeAlias = Callable[[Callable[[Array], Any], Array], Any]
+
+
+def framed(
+    function: Callable[..., Any],
+    frame: str,
+    *,
+    views: int = 1,
+    size: int | Pair | None = None,
+    boundary: Boundary = "circular",
+) -> Callable[..., Any]:
+    """Makes any function of images steady under shifts, without training.
+
+    Args:
+        function: Its first argument is images `(batch, height, width, channels)`.
+        frame: `"crop"`, for photos under real shifts, runs the function on the crop of
+            `ops.select_crop`. `"seam"`, for photos under circular shifts, rolls each back to how
+            it was taken. `"anchor"`, for data that really wraps, rolls it as `ops.anchor` does.
+        views: Averages the outputs of this many placements, a few pixels from the chosen one.
+        size: For `"crop"`: the size that `function` takes. None is 7/8 of each side.
+        boundary: For the other two: only circular axes are rolled.
+
+    Returns:
+        A function of the same arguments. Outputs of its input's height and width come back in the
+        caller's pixels, and beyond a crop the nearest pixel's output goes on. A map with a stride
+        comes back with that `stride` and its `offset`, as the `tokens` of a model's `features` do.
+
+    Example:
+        >>> top_left = framed(lambda x: x[:, 0, 0], "anchor")
+        >>> images = jax.random.normal(jax.random.key(0), (2, 8, 8, 3))
+        >>> bool((top_left(images) == top_left(jnp.roll(images, 3, axis=1))).all())
+        True
+    """
+    if not callable(function):
+        raise UsageError(f"Expected a function of images, got {type(function).__name__}.")
+    settings = Frame(frame, views, size, boundary)
+
+    @functools.wraps(function, updated=())
+    def in_frame(images: Any, *arguments: Any, **options: Any) -> Any:
+        return settings.apply(lambda x: function(x, *arguments, **options), images)
+
+    return in_frame
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """One of three ways to choose a placement, and what they share. See `framed`."""
+
+    kind: str
+    views: int = 1
+    size: int | Pair | None = None
+    boundary: Boundary = "circular"
+
+    def __post_init__(self) -> None:
+        check_frame(self.kind, self.views)
+        if self.kind is None:
+            raise unknown("frame", self.kind, FRAMES)
+        if self.size is not None and self.kind != "crop":
+            raise UsageError(f"size is for the crop frame. Leave it out of the {self.kind} frame.")
+        if not any(circular_axes(self.boundary)):
+            raise UsageError("boundary names the axes to roll. Make one of them circular.")
+        object.__setattr__(self, "size", None if self.size is None else as_pair("size", self.size))
+        object.__setattr__(self, "boundary", boundary_pair(self.boundary))
+
+    def apply(
+        self, function: Callable[[Array], Any], images: Any, each: Mapper = jax.lax.map
+    ) -> Any:
+        """Places the images, runs the function there, and returns its outputs to their places."""
+        view = extent(images)
+        images, size = jnp.asarray(images), self.inner_size(view)
+        offset = self.choose(images)
+        outputs = self.average(function, ops.shift(images, offset)[:, : size[0], : size[1]], each)
+        return _map(functools.partial(self._put_back, offset=offset, view=view), outputs)
+
+    def inner_size(self, view: Pair) -> Pair:
+        """The height and width that the function sees of images of this size."""
+        return crop_size(view, self.size) if self.kind == "crop" else view
+
+    def choose(self, images: Array) -> Offset:
+        """The pixel of each image that becomes the first."""
+        if self.kind == "crop":
+            return ops.select_crop(images, self.size).offset
+        if self.kind == "seam":
+            return select_seam(images, boundary=self.boundary)
+        return ops.anchor(images, boundary=self.boundary)[1]
+
+    def average(
+        self, function: Callable[[Array], Any], placed: Array, each: Mapper = jax.lax.map
+    ) -> Any:
+        """Runs the function on every view of images that have been placed.
+
+        The views are made from the placed pixels alone, so any promise for one holds for them all.
+        """
+        size = extent(placed)
+        if self.views == 1:
+            return _map(functools.partial(_located, size=size), function(placed))
+        # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
+        boundary = self.boundary if self.kind == "anchor" else "open"
+        move = functools.partial(ops.shift, boundary=boundary)
+        steps = view_steps(self.views, size)[:, None]
+        moved = jnp.stack([move(placed, jnp.asarray(step), fill="reflect") for step in steps])
+
+        def mean(stacked: Any) -> Any:
+            first = _located(jax.tree.map(lambda x: x[0], stacked), size)
+            if isinstance(first, Level):  # the views' tokens lie on different grids
+                return first
+            if not jnp.issubdtype(first.dtype, jnp.inexact):
+                raise UsageError(
+                    f"views={self.views} averages outputs, and got {first.dtype}. Return logits, "
+                    "and take their argmax outside the frame."
+                )
+            if not _is_dense(first, size):
+                return jnp.mean(stacked, axis=0)
+            # A view has nothing to say of the pixels that it moved out.
+            maps = stacked.reshape(*stacked.shape[:4], -1)
+            total, count = (
+                sum(move(x, jnp.asarray(-step)) for x, step in zip(xs, steps, strict=True))
+                for xs in (widen(maps), jnp.ones((self.views, 1, *size, 1), jnp.float32))
+            )
+            return jnp.reshape(total / count, first.shape).astype(first.dtype)
+
+        return _map(mean, each(lambda x: function(x), moved))
+
+    def _put_back(self, output: Any, offset: Offset, view: Pair) -> Any:
+        size = self.inner_size(view)
+        if isinstance(output, Level):
+            start = output.offset + offset
+            wraps = np.array([circular_axes(self.boundary)]) & (self.kind != "crop")
+            return output.replace(
+                offset=jnp.where(wraps, start % np.array([view], np.int32), start)
+            )
+        if not _is_dense(output, size):
+            return output
+        margins = np.subtract(view, size)
+        maps = jnp.reshape(output, (*output.shape[:3], -1))
+        maps = jnp.pad(maps, [(0, 0), *((n, n) for n in margins.tolist()), (0, 0)], mode="edge")
+        maps = ops.shift(maps, margins[None] - offset)[:, : view[0], : view[1]]
+        return maps.reshape(len(maps), *view, *output.shape[3:])
+
+
+def check_frame(frame: Any, views: Any) -> None:
+    """Raises unless these are a frame or None, and a number of views that goes with it."""
+    if frame is not None and frame not in FRAMES:
+        raise unknown("frame", frame, FRAMES)
+    check_integer("views", views)
+    if views > MAX_VIEWS:
+        raise UsageError(f"Each view costs a pass. Give views of at most {MAX_VIEWS}, not {views}.")
+    if frame is None and views > 1:
+        raise UsageError(f"views={views} needs a frame. Choose one of: {', '.join(FRAMES)}.")
+
+
+def view_steps(views: int, size: Pair) -> np.ndarray:
+    """Each view's shift from the chosen placement, `(views, 2)`. The first is zero.
+
+    Odd multipliers spread any first few over the offsets of a grid of 2, 4, 8 or 16 pixels.
+    """
+    span = 16 if min(size) >= 128 else 8 if min(size) >= 64 or views > 16 else 4
+    lap, index = np.divmod(np.arange(views, dtype=np.int32), span)
+    steps = np.stack([5 * index, 3 * index + (span // 2 + 1) * lap], axis=1)
+    return (steps + span // 2) % span - span // 2
+
+
+def _map(function: Callable[[Any], Any], outputs: Any) -> Any:
+    return jax.tree.map(function, outputs, is_leaf=lambda node: isinstance(node, Level))
+
+
+def _is_dense(output: Any, size: Pair) -> bool:
+    return np.shape(output)[1:3] == size
+
+
+def _located(output: Any, size: Pair) -> Any:
+    """Gives a strided map its stride. It raises for a map that could not be put back."""
+    if isinstance(output, Level) or np.ndim(output) != 4 or output.shape[1:3] in (size, (1, 1)):
+        return output
+    counts = np.array(extent(output))
+    strides = [s for s in range(2, min(size) + 1) if (abs(s * counts - size) < s).all()]
+    if not strides:
+        raise UsageError(
+            f"An output of shape {output.shape} is no map of an input of {size[0]}×{size[1]}, so "
+            "a frame cannot put it back. Put its channels last, or flatten it if it is no map."
+        )
+    # Where it does not divide the size, a stride is likeliest to be a power of two.
+    stride = max(strides, key=lambda s: (s * counts[0] == size[0], s & -s))
+    return Level(output, jnp.zeros((len(output), 2), jnp.int32), stride)
