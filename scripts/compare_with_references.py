@@ -33,6 +33,7 @@ class Case(NamedTuple):
     architecture: str
     arguments: dict[str, Any]
     sizes: list[tuple[int, int]]
+    bare: bool = False
 
 
 class Reference(NamedTuple):
@@ -41,6 +42,8 @@ class Reference(NamedTuple):
 
 
 _STAGES = {"out_features": ["stage1", "stage2", "stage3", "stage4"]}
+_DINOV2_B = {"image_size": 518, "patch_size": 14}
+_DINOV2_L = {**_DINOV2_B, "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
 FULL_SIZE = {
     "transformers_upernet_swin_t": Case(
         "transformers", "upernet", {"backbone": _STAGES}, [(512, 512), (180, 240)]
@@ -51,6 +54,10 @@ FULL_SIZE = {
     ),
     "transformers_cvt_13": Case("transformers", "cvt", {}, [(224, 224), (181, 250)]),
     "transformers_vit_b16": Case("transformers", "vit", {}, [(224, 224)]),
+    "transformers_dinov2_b14": Case("transformers", "dinov2", _DINOV2_B, [(224, 224), (115, 160)]),
+    "transformers_dinov2_l14_registers": Case(
+        "transformers", "dinov2_with_registers", _DINOV2_L, [(224, 224)]
+    ),
     "timm_swin_t": Case("timm", "swin_tiny_patch4_window7_224", {}, [(224, 224)]),
     "timm_swinv2_t": Case("timm", "swinv2_tiny_window8_256", {}, [(256, 256)]),
     "timm_swin_t_at_256": Case(
@@ -61,6 +68,14 @@ FULL_SIZE = {
 _SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
 _CVT = {"embed_dim": [8, 8, 16], "depth": [1, 2, 3], "num_heads": [1, 2, 2]}
 _VIT = {"hidden_size": 16, "intermediate_size": 64, "num_attention_heads": 2, "patch_size": 8}
+_DINOV2 = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "patch_size": 8,
+    "image_size": 44,
+}
+_REGISTERS = {**_DINOV2, "num_register_tokens": 3}
 _SWIN_BACKBONE = {**_SWIN, **_STAGES, "depths": [2, 1, 2, 2], "num_heads": [1, 2, 2, 2]}
 SMALL = {
     # The strides divide neither side, and the last two maps are lower than the window.
@@ -75,6 +90,15 @@ SMALL = {
     "transformers_cvt": Case("transformers", "cvt", _CVT, [(37, 50)]),
     "transformers_vit": Case(
         "transformers", "vit", {**_VIT, "num_hidden_layers": 2, "image_size": 32}, [(32, 32)]
+    ),
+    # The patch divides no side. The table of 5×5 shrinks along one axis and grows along the other.
+    "transformers_dinov2": Case("transformers", "dinov2", _DINOV2, [(19, 53)]),
+    "transformers_dinov2_bare": Case("transformers", "dinov2", _DINOV2, [(19, 53)], bare=True),
+    "transformers_dinov2_registers": Case(
+        "transformers", "dinov2_with_registers", _REGISTERS, [(19, 53)]
+    ),
+    "transformers_dinov2_registers_bare": Case(
+        "transformers", "dinov2_with_registers", _REGISTERS, [(19, 53)], bare=True
     ),
     # The window divides no map. The last is smaller than it, so timm's last table is too.
     "timm_swin": Case(
@@ -104,7 +128,7 @@ SMALL = {
 def auto_model(case: Case) -> Any:
     if case.architecture == "upernet":
         return transformers.AutoModelForSemanticSegmentation
-    return transformers.AutoModelForImageClassification
+    return transformers.AutoModel if case.bare else transformers.AutoModelForImageClassification
 
 
 def save_initial(case: Case, classes: int, folder: Path) -> None:
@@ -122,6 +146,9 @@ def save_initial(case: Case, classes: int, folder: Path) -> None:
         transformers.ConvNextImageProcessorPil(size=32, **colours).save_pretrained(folder)
     elif case.architecture == "upernet":
         transformers.SegformerImageProcessorPil(size=64, **colours).save_pretrained(folder)
+    elif case.architecture.startswith("dinov2"):
+        sizes = {"size": {"shortest_edge": 32}, "crop_size": 28}
+        transformers.BitImageProcessorPil(**sizes, **colours).save_pretrained(folder)
     else:
         transformers.ViTImageProcessorPil(size=config.image_size, **colours).save_pretrained(folder)
 
@@ -146,8 +173,15 @@ def load_and_save_again(case: Case, folder: Path) -> Reference:
         auxiliary = torch.nn.functional.interpolate(auxiliary, x.shape[2:], mode="bilinear")
         return torch.cat([model(x).logits, auxiliary], dim=1).permute(0, 2, 3, 1)
 
+    def pooled_and_dense(x: torch.Tensor) -> torch.Tensor:
+        output, leading = model(x), 1 + getattr(model.config, "num_register_tokens", 0)
+        return torch.cat(
+            [output.pooler_output, output.last_hidden_state[:, leading:].flatten(1)], 1
+        )
+
+    classify = both_heads if case.architecture == "upernet" else lambda x: model(x).logits
     return Reference(
-        both_heads if case.architecture == "upernet" else lambda x: model(x).logits,
+        pooled_and_dense if case.bare else classify,
         lambda image: processor(image, return_tensors="pt").pixel_values[0],
     )
 
@@ -169,13 +203,13 @@ def compare(name: str, case: Case, classes: int, folder: Path) -> tuple[bool, di
         actual = all_logits(*shiftjax.load(folder), images)
         errors.append(float(np.abs(actual - expected).max() / np.abs(expected).max()))
         outputs.append({"size": size, "logits": sampled(expected).tolist()})
-        print(f"{name:30}{size[0]:4}×{size[1]:<4}{errors[-1]:10.1e}", flush=True)
+        print(f"{name:36}{size[0]:4}×{size[1]:<4}{errors[-1]:10.1e}", flush=True)
 
     pixels = reference.preprocess(random_photo()).permute(1, 2, 0).numpy()
     errors.append(
         float(np.abs(shiftjax.metadata(folder).preprocessing(random_photo()) - pixels).max())
     )
-    print(f"{name:30}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
+    print(f"{name:36}{'pixels':>9}{errors[-1]:10.1e}", flush=True)
     recording = {
         "made_with": f"{case.package} {sys.modules[case.package].__version__}",
         "files": {

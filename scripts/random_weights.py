@@ -1,5 +1,6 @@
 """Tensors and images that come out the same everywhere, and what a recording keeps of outputs."""
 
+import functools
 import math
 import zlib
 from collections.abc import Mapping, Sequence
@@ -24,7 +25,14 @@ def random_photo() -> Image.Image:
 
 
 def all_logits(model: Any, variables: Any, images: np.ndarray) -> np.ndarray:
-    """A model's logits. A segmenter's are followed by those of its auxiliary head."""
+    """A model's logits. A segmenter's are followed by those of its auxiliary head.
+
+    One without a head gives its pooled features, then its last level's normalised tokens.
+    """
+    if model.num_classes is None:
+        apply = jax.jit(functools.partial(model.apply, method=_pooled_and_dense))
+        pooled, levels = apply(variables, images)
+        return np.concatenate([pooled, levels[-1].tokens.reshape(len(images), -1)], axis=1)
     if not hasattr(model, "backbone"):
         return np.asarray(jax.jit(model.apply)(variables, images))
     heads = jax.jit(lambda *inputs: model.apply(*inputs, auxiliary=True))(variables, images)
@@ -37,6 +45,10 @@ def sampled(logits: np.ndarray) -> np.ndarray:
         return logits
     rows, columns = (np.linspace(0, length - 1, 12).astype(int) for length in logits.shape[1:3])
     return logits[:, rows, columns]
+
+
+def _pooled_and_dense(model: Any, images: np.ndarray) -> tuple[Any, Any]:
+    return model(images), model.features(images, normalised=True)
 
 
 def _draw(name: str, shape: tuple[int, ...]) -> np.ndarray:

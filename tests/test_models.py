@@ -4,6 +4,7 @@ import dataclasses
 import subprocess
 import sys
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +41,15 @@ def shapes(model, *image_shape):
         ("cvt_13", 19_997_480),
         ("mvitv2_t", 24_173_320),
         ("vit_b16", 86_567_656),
+        # Those of transformers, less the mask token.
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("dinov2_s14", 22_825_192),
+                ("dinov2_b14", 88_116_712),
+                ("dinov2_l14", 306_416_616),
+            ]
+        ),
     ],
 )
 def test_published_parameter_counts(name, count):
@@ -117,6 +127,25 @@ def test_drop_path_acts_only_in_training(name):
     assert len(np.unique(np.round(apply(variables, images)[:, 0], 3))) == 1
 
 
+@pytest.mark.parametrize("name", support.first_quick(["swin_micro", *ADAPTIVE, "vit_b16"]))
+def test_normalised_features_pass_the_last_stage_through_the_final_norm(name):
+    sizes = {"widths": (8, 16)} if "cvt" in name else {"width": 8}
+    depths = (2,) if name == "vit_b16" else (1, 2)
+    model = create_model(name, patch=2, depths=depths, num_heads=(1,) * len(depths), **sizes)
+    images = support.noise(2, 8, 12, 1)
+    variables = support.random_variables(model, images)
+
+    def levels(model):
+        plain = model.features(images, every_block=True)
+        expected = [*plain[:-2], *(x.replace(tokens=model.norm(x.tokens)) for x in plain[-2:])]
+        blocks = model.features(images, every_block=True, normalised=True)
+        return plain, expected, list(blocks), model.features(images, normalised=True)
+
+    plain, expected, blocks, stages = jax.jit(lambda v: model.apply(v, method=levels))(variables)
+    chex.assert_trees_all_close((blocks, stages[-1]), (expected, expected[-1]), atol=1e-5)
+    assert not np.allclose(stages[-1].tokens, plain[-1].tokens, atol=0.1)
+
+
 def test_anchor_is_on_only_where_it_hides_nothing():
     assert create_model("a_swin_t").policy.anchored
     assert create_model("a_swin_t", boundary=["open", "circular"], low_pass=False).policy.anchored
@@ -167,6 +196,8 @@ class TestMistakes:
             ("mvitv2_t", {"image_size": (224, 224)}, "image_size must be an integer"),
             ("vit_b16", {"depths": (6, 6)}, "A ViT has one stage"),
             ("a_vit_b16", {}, "Did you mean 'vit_b16'"),
+            ("a_dinov2_s14", {}, "Did you mean 'dinov2_s14'"),
+            ("dinov2_s14", {"registers": -1}, "registers must be an integer of at least 0"),
         ],
     )
     def test_options(self, name, options, message):
