@@ -1,6 +1,5 @@
-"""Measures ViT-B/16 with its published weights: against transformers, and under small shifts.
+"""Measures ViT-B/16 with its published weights under small shifts, with and without A-token.
 
-pip install torch transformers
 python -m scripts.measure_pretrained_vit PHOTOS
 
 PHOTOS holds ImageNet photos with a short side of 256, at any depth, each named by its class index.
@@ -12,8 +11,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import torch
-import transformers
 from PIL import Image
 
 import shiftjax
@@ -24,16 +21,10 @@ SIDE, MAX_SHIFT, BATCH_SIZE = 224, 7, 10
 Classifier = Callable[[list[Image.Image]], np.ndarray]
 
 
-def ours(adaptive: bool) -> Classifier:
+def classifier(adaptive: bool) -> Classifier:
     model, variables = shiftjax.load(SOURCE, adaptive=adaptive)
     preprocess, apply = shiftjax.metadata(SOURCE).preprocessing, jax.jit(model.apply)
     return lambda photos: np.asarray(apply(variables, np.stack([preprocess(x) for x in photos])))
-
-
-def theirs() -> Classifier:
-    model = transformers.AutoModelForImageClassification.from_pretrained(SOURCE)
-    processor = transformers.AutoImageProcessor.from_pretrained(SOURCE, backend="pil")
-    return torch.no_grad()(lambda x: model(**processor(x, return_tensors="pt")).logits.numpy())
 
 
 def logits(classify: Classifier, photos: list[Image.Image]) -> np.ndarray:
@@ -55,7 +46,7 @@ def main(folder: Path) -> None:
     moved = list(map(crop, photos, shifts))
 
     print(f"{len(photos)} photos")
-    for name, classify in {"baseline": ours(False), "adaptive": ours(True)}.items():
+    for name, classify in {"baseline": classifier(False), "adaptive": classifier(True)}.items():
         whole, first, second = (logits(classify, views) for views in (photos, centred, moved))
         crops = np.stack([first, second]).argmax(axis=-1)
         print(
@@ -65,10 +56,6 @@ def main(folder: Path) -> None:
             f"{np.mean(crops[0] == crops[1]):.1%} of labels agree.",
             flush=True,
         )
-        if name == "baseline":
-            expected = logits(theirs(), photos)
-            errors = np.abs(whole - expected).max(axis=1) / np.abs(expected).max(axis=1)
-            print(f"Largest relative error against transformers: {errors.max():.1e}", flush=True)
 
 
 if __name__ == "__main__":
