@@ -49,6 +49,8 @@ def test_figures_are_those_worked_out_by_hand():
             "worst_top1": 100 * np.mean(is_far & (labels == LABELS)),
             **dict.fromkeys(["c_cons", "s_cons"], 100 * alike),
             **dict.fromkeys(["circular_logit_change", "real_logit_change"], 4 * (1 - alike)),
+            "change": 100 * (1 - alike) * np.tanh(2),  # from sigmoid(4) to sigmoid(-4)
+            **dict.fromkeys(["circular_identical", "real_identical"], 100 * alike),
         }
     )
     assert all(x.low < x.value < x.high for x in audit.figures.values())
@@ -98,7 +100,7 @@ def test_segmenter_that_labels_each_pixel_alone_is_consistent_and_one_with_strip
     masks[:, :2] = -1
     pointwise = values(shiftjax.evaluate(lambda x: x, images, masks, batch_size=2))
     assert pointwise == {key: 0 if "change" in key else 100 for key in pointwise}
-    assert len(pointwise) == 7
+    assert len(pointwise) == 10
 
     stripes = np.eye(3)[np.arange(20) % 2] * np.ones((1, SIDE, 1, 1))
     masks = np.broadcast_to(np.arange(20) % 2, masks.shape)
@@ -106,6 +108,7 @@ def test_segmenter_that_labels_each_pixel_alone_is_consistent_and_one_with_strip
     shifts = draw_shifts(np.arange(6), max_shift=3, seed=0)[..., 1]
     even = 100 * np.mean((shifts[0] - shifts[1]) % 2 == 0)
     expected = {"miou": 100, "view_accuracy": 100, "worst_view_accuracy": 0, "massc": even}
+    expected |= {"real_identical": even, "change": (100 - even) * (np.e - 1) / (np.e + 2)}
     assert 0 < even < 100
     assert {key: values(audit)[key] for key in expected} == pytest.approx(expected)
     assert audit.least_stable[0].instability == 1
@@ -158,7 +161,7 @@ def test_report_stands_alone_and_keeps_names_as_text(tmp_path):
     assert all(source.startswith("data:image/png;base64,") for source in sources)
     stored = json.loads((tmp_path / "audit/audit.json").read_text())
     assert (stored["top1"], stored["worst_top1"], stored["examples"]) == (100, 0, 2)
-    assert stored["least_stable"][0]["name"].endswith(file)
+    assert stored["least_stable"][0]["name"] in [f"{name}/{file}" for name in names]
     with pytest.raises(UsageError, match="exists"):
         audit.save(tmp_path / "audit")
 
@@ -209,6 +212,8 @@ def test_one_mistyped_or_ambiguous_class_is_an_error(name):
         ({"max_shift": 8}, "too large"),
         ({"max_shift": 0}, "max_shift"),
         ({"background": (0, 0, 0)}, "background"),
+        ({"shifts": "halves"}, "half"),
+        ({"shifts": "noisy"}, "a Preprocessing as preprocess"),
     ],
 )
 def test_mistake_is_named(changes, message):

@@ -75,7 +75,9 @@ def test_folder_is_taken_whole_and_its_classes_by_name(finished_run, evaluate, t
         "Trouser": "Trouser",
         "Ankle boot": "Ankle boot",
     }
-    assert evaluate(finished_run, "--data=split")["examples"] == 6
+    in_split = evaluate(finished_run, "--data=split")
+    assert in_split["examples"] == 6
+    assert all(case["name"].startswith("val/Trouser/") for case in in_split["least_stable"])
 
 
 def test_loose_photos_are_audited_without_accuracy_and_a_damaged_one_is_named(
@@ -92,7 +94,8 @@ def test_loose_photos_are_audited_without_accuracy_and_a_damaged_one_is_named(
     audit = evaluate("vit", "--data=photos", "--skip_unreadable", "--crop_fraction=0.8")
     assert (audit["examples"], audit["border"]) == (2, "more of the photo")
     assert "top1" not in audit
-    assert "c.jpg" in audit["remarks"][-1]
+    assert audit["remarks"][-1].startswith("c.jpg")
+    assert {case["name"] for case in audit["least_stable"]} == {"a.jpg", "b.png"}
 
 
 @pytest.mark.parametrize(
@@ -104,6 +107,8 @@ def test_loose_photos_are_audited_without_accuracy_and_a_damaged_one_is_named(
         (["--data=.", "--max_shift=100"], "too large"),
         (["--data=.", "--model.num_classes=3"], "trained head"),
         (["--data=.", "--output=taken"], "exists"),
+        (["--data=.", "--compare"], "Add --frame=crop or --adaptive"),
+        (["--data=.", "--shifts=blurred"], "jpeg"),
     ],
 )
 def test_mistake_gets_one_line(flags, message, evaluate, tmp_path, capsys):

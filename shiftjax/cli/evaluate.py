@@ -5,16 +5,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shiftjax.cli.sources import SourceParser, refuse_new_head
+from shiftjax.cli.sources import SourceParser, open_with_options, refuse_new_head
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.evaluation.audits import Settings, output_paths
+from shiftjax.evaluation.audits import SHIFTS, Settings, output_paths
 from shiftjax.evaluation.saved_audit import Data, audit_saved
+from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights import runs
-from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
-from shiftjax.weights.loading import open_saved
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -22,24 +21,30 @@ def run(arguments: Sequence[str]) -> None:
     refuse_new_head(options)
     if flags.examples is not None:
         check_integer("--examples", flags.examples)
-    saved = _with_crop(adapt(open_saved(flags.source), options), flags.crop_fraction)
+    original, saved = open_with_options(flags.source, options)
     config = runs.read_config(flags.source)
-    height, width, _ = saved.description.metadata.preprocessing.shape
+    preprocessing = saved.description.metadata.preprocessing
+    side = preprocessing.trained_side
     settings = Settings.for_size(
-        (height, width),
+        (side, side) if isinstance(preprocessing, Preprocessing) else preprocessing.tile,
         max_shift=_first(flags.max_shift, config.get("evaluation.max_shift")),
         worst_shift=flags.worst_shift,
         batch_size=flags.batch_size,
         seed=_first(flags.seed, config.get("seed"), 0),
         cases=flags.cases,
+        shifts=flags.shifts,
     )
+    if flags.crop_fraction is not None:
+        saved = _with_crop(saved, crop_fraction=flags.crop_fraction)
+    elif flags.compare:
+        saved = _with_room(saved, settings.reach)
+    baseline = baseline_of(saved, original.description) if flags.compare else None
     data = _data(flags, config, saved)
     paths = output_paths(flags.output, flags.overwrite)  # before the wait
 
-    audit = audit_saved(saved, data, settings)
-    audit = dataclasses.replace(
-        audit, circumstances={"source": flags.source, **audit.circumstances}
-    )
+    audit = audit_saved(saved, data, settings, baseline)
+    asked = {"source": flags.source, "given_options": options}
+    audit = dataclasses.replace(audit, circumstances={**asked, **audit.circumstances})
     print(audit, flush=True)
     audit.save(flags.output, overwrite=flags.overwrite)
     print(f"Wrote {paths[0]} and {paths[1]}")
@@ -48,8 +53,13 @@ def run(arguments: Sequence[str]) -> None:
 def _parser() -> SourceParser:
     parser = SourceParser(
         "evaluate",
-        "[--data=FOLDER_OR_NAME] [--output=DIR]",
+        "[--data=FOLDER_OR_NAME] [--output=DIR] [--compare]",
         "Measures how a model responds to shifts, and writes audit.json and report.html.",
+    )
+    parser.add_argument(
+        "--compare",
+        action="store_true",
+        help="put the framed or adaptive model beside its plain form, on the same views",
     )
     parser.add_argument("--output", metavar="DIR", default="audit", help="default: %(default)s")
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
@@ -64,6 +74,13 @@ def _parser() -> SourceParser:
     data.add_argument("--skip_unreadable", action="store_true", help="leave out damaged images")
     data.add_argument("--ignore_label", metavar="N", type=int, help="in masks (default: 255)")
     shifts = parser.add_argument_group("shifts, in pixels of the model's input")
+    shifts.add_argument(
+        "--shifts",
+        choices=list(SHIFTS),
+        default="whole",
+        help="real shifts by whole pixels (the default), with noise of 2/255, by half pixels, or "
+        "by half pixels and through JPEG",
+    )
     shifts.add_argument("--max_shift", metavar="N", type=int, help="the range of random shifts")
     shifts.add_argument(
         "--worst_shift", metavar="N", type=int, help="the range searched in full (default: up to 3)"
@@ -93,13 +110,20 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     return Data(name, split, data_dir, flags.examples, not flags.no_labels, skips, labelling)
 
 
-def _with_crop(saved: Saved, fraction: float | None) -> Saved:
-    if fraction is None:
+def _with_room(saved: Saved, reach: int) -> Saved:
+    """Scales photos so that no shift of a crop frame's view brings in the background."""
+    usual = saved.description.metadata.preprocessing
+    if not (isinstance(usual, Preprocessing) and usual.framed):
         return saved
+    fraction = min(usual.crop_fraction, usual.image_size / (usual.side + 2 * reach))
+    return _with_crop(saved, crop_fraction=fraction, enlarge=True)
+
+
+def _with_crop(saved: Saved, **changes: Any) -> Saved:
     metadata = saved.description.metadata
     if not isinstance(metadata.preprocessing, Preprocessing):
         raise UsageError("--crop_fraction is for classifiers, not segmenters.")
-    cropping = dataclasses.replace(metadata.preprocessing, crop_fraction=fraction)
+    cropping = dataclasses.replace(metadata.preprocessing, **changes)
     metadata = dataclasses.replace(metadata, preprocessing=cropping)
     return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))
 

@@ -14,6 +14,7 @@ from shiftjax.evaluation.audits import Audit, Example, Function, Settings
 from shiftjax.evaluation.findings import check_class_names, gather
 from shiftjax.evaluation.label_audit import LabelAudit
 from shiftjax.evaluation.mask_audit import MaskAudit
+from shiftjax.preprocessing import Preprocessing
 
 
 def evaluate(
@@ -30,6 +31,7 @@ def evaluate(
     batch_size: int | None = None,
     seed: int = 0,
     cases: int = 12,
+    shifts: str = "whole",
 ) -> Audit:
     """Measures how a classifier or a segmenter responds when its input moves.
 
@@ -51,6 +53,9 @@ def evaluate(
             a classifier, and 2 for a segmenter.
         seed: With an image's place in the data, it decides the random shifts.
         cases: How many of the least stable images to keep.
+        shifts: The kind of real shift: by `"whole"` pixels; `"noisy"`, with noise of 2/255 on each
+            view; by `"half"` pixels; or `"jpeg"`, by half pixels and through JPEG. All but the
+            first are for a classifier on a folder or a set, with a `Preprocessing` as `preprocess`.
 
     Example:
         >>> images = np.random.default_rng(0).normal(size=(200, 16, 16, 3))
@@ -85,11 +90,18 @@ def evaluate(
 
     size = first.shape[0], first.shape[1]
     choices: dict[str, Any] = {"seed": seed, "cases": cases, "background": background}
+    choices["shifts"] = shifts
     choices["batch_size"] = 2 if batch_size is None else batch_size
     settings = Settings.for_size(size, max_shift=max_shift, worst_shift=worst_shift, **choices)
     shape = _output_shape(function, np.stack([first] * settings.batch_size))
     is_dense, margin = len(shape) == 4, 0
     check_class_names(class_names, shape[-1])
+    colours = preprocess if isinstance(preprocess, Preprocessing) else None
+    if shifts != "whole" and (is_dense or colours is None):
+        raise UsageError(
+            f"shifts={shifts!r} works on the photos themselves. Give a classifier, a folder or a "
+            "set, and a Preprocessing as preprocess, such as that of shiftjax.metadata(source)."
+        )
     if batch_size is None and not is_dense:
         settings = dataclasses.replace(settings, batch_size=32)
     if opened is not None:
@@ -97,12 +109,14 @@ def evaluate(
         if not is_dense:
             margin = opened.margin(preprocess, settings.reach)
             opened.match_classes(class_names, shape[-1])
-        examples, total, notes = opened.examples(preprocess, margin), len(opened), opened.notes
+        examples = opened.examples(preprocess, margin, settings.steps_per_pixel)
+        total, notes = len(opened), opened.notes
     examples = _checked(examples, is_dense)
     if is_dense:
         findings = MaskAudit(function, settings, size, size).findings(examples)
     else:
-        findings = LabelAudit(function, settings, class_names, margin).findings(examples)
+        measure = LabelAudit(function, settings, class_names, margin, colours=colours)
+        findings = measure.findings(examples)
     audit = gather(findings, settings, total)
     return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shiftjax.errors import UsageError, check_integer
+from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.evaluation.estimates import Estimate
 from shiftjax.evaluation.metrics import every_shift
 from shiftjax.ops.arrays import Pair
@@ -32,6 +32,34 @@ FIGURES = {
     "massc": ("mASSC", "An image's pixels that two real shifts label alike"),
     "circular_logit_change": ("Logit change, circular", "RMS between two circular shifts"),
     "real_logit_change": ("Logit change, real", "RMS between two real shifts"),
+    "change": ("Change", "The probability that moves between two real shifts"),
+    "circular_embedding_change": (
+        "Embedding change, circular",
+        "Distance between two circular shifts' unit-length embeddings",
+    ),
+    "circular_embedding_change_without_anchor": (
+        "Embedding change, no anchor",
+        "The same with the anchor off",
+    ),
+    "real_embedding_change": ("Embedding change, real", "The same for two real shifts"),
+    "worst_embedding_change": (
+        "Embedding change, worst shift",
+        "The same for the unshifted image and its worst real shift",
+    ),
+    "circular_identical": ("Identical, circular", "Images where two circular shifts change no bit"),
+    "real_identical": ("Identical, real", "Images where two real shifts change no bit"),
+    "certified": ("Certified", "Images whose crop is sure to withstand any shift by one pixel"),
+    "median_radius": (
+        "Median radius",
+        "The largest shift, in pixels, that is sure to be withstood",
+    ),
+}
+# The kinds of real shift, and what a summary says of each.
+SHIFTS = {
+    "whole": "",
+    "noisy": " Each real view has its own noise of 2/255.",
+    "half": " For real shifts, read half pixels.",
+    "jpeg": " For real shifts, read half pixels. Each view goes through JPEG at quality 90.",
 }
 
 
@@ -45,8 +73,11 @@ class Settings:
     seed: int
     cases: int
     background: float | Sequence[float] = 0.0
+    shifts: str = "whole"
 
     def __post_init__(self) -> None:
+        if self.shifts not in tuple(SHIFTS):
+            raise unknown("shifts", self.shifts, SHIFTS)
         for name in ("max_shift", "batch_size"):
             check_integer(name, getattr(self, name))
         for name in ("worst_shift", "seed", "cases"):
@@ -75,6 +106,11 @@ class Settings:
         return max(self.max_shift, self.worst_shift)
 
     @property
+    def steps_per_pixel(self) -> int:
+        """How many steps of a real shift make one of the model's pixels."""
+        return 2 if self.shifts in ("half", "jpeg") else 1
+
+    @property
     def worst_offsets(self) -> np.ndarray:
         return every_shift(self.worst_shift)
 
@@ -97,12 +133,14 @@ class Case:
         name: Its file, or its number.
         instability: From 0 to 1. For a classifier, the most probability that moves between two
             real shifts. For a segmenter, the share of the pixels that change their label.
+            Without a head, the largest distance between unit-length embeddings, which can reach 2.
         truth: The name of its class, if that is known.
         views: For the two shifts, the `shift` (down, right) and a classifier's `label` and
             `probability`.
         pictures: uint8 RGB arrays: the two views, and for a segmenter the changed pixels.
         probabilities: Those of the true class, or else of the unshifted label, over the worst-case
             range of shifts, `(rows, columns)`.
+        crop: In the crop frame, the `offset` and the `radius` of the unshifted view. Else empty.
     """
 
     index: int
@@ -112,6 +150,7 @@ class Case:
     views: Sequence[Mapping[str, Any]]
     pictures: Sequence[np.ndarray] = dataclasses.field(repr=False)
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    crop: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,8 +158,8 @@ class Audit:
     """How a model responds to shifts. Print it for a table.
 
     Attributes:
-        figures: Each figure that could be measured, as `(value, low, high)`. All but the changes
-            in logits are percentages.
+        figures: Each figure that could be measured, as `(value, low, high)`. All but the radius
+            and the changes in logits and embeddings are percentages.
         circumstances: What lies behind them, such as the number of `examples` and the ranges.
         least_stable: The images that real shifts unsettle most, worst first.
     """
@@ -132,12 +171,8 @@ class Audit:
     def to_json(self) -> dict[str, Any]:
         """Returns what `save` writes to audit.json."""
         keys = ("index", "name", "instability", "truth", "views")
-        return {
-            **{key: figure.value for key, figure in self.figures.items()},
-            "intervals": {key: [figure.low, figure.high] for key, figure in self.figures.items()},
-            **self.circumstances,
-            "least_stable": [{key: getattr(x, key) for key in keys} for x in self.least_stable],
-        }
+        cases = [{key: getattr(x, key) for key in keys} | dict(x.crop) for x in self.least_stable]
+        return {**as_json(self.figures), **self.circumstances, "least_stable": cases}
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes audit.json, and a report.html that needs no other file."""
@@ -148,19 +183,23 @@ class Audit:
             # A file's name need not be valid Unicode.
             path.write_text(text, "utf-8", errors="backslashreplace")
 
-    def rows(self) -> list[tuple[str, str, str, str]]:
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The heads of what `rows` has between a figure's title and its meaning."""
+        return "Value", "95% interval"
+
+    def rows(self) -> list[tuple[str, ...]]:
         """The title, value, interval and meaning of each figure, as text."""
-        rows = []
-        for key in filter(self.figures.__contains__, FIGURES):
-            form = ".3g" if key.endswith("change") else ".2f"
-            value, low, high = (format(x, form) for x in self.figures[key])
-            rows.append((FIGURES[key][0], value, f"{low} to {high}", FIGURES[key][1]))
-        return rows
+        keys = filter(self.figures.__contains__, FIGURES)
+        return [(FIGURES[x][0], *as_texts(x, self.figures[x]), FIGURES[x][1]) for x in keys]
 
     def __str__(self) -> str:
-        rows = [("", "Value", "95% interval", ""), *self.rows()]
-        width = max(len(row[0]) for row in rows)
-        lines = [f"{title:{width}}{value:>10}   {interval}" for title, value, interval, _ in rows]
+        rows = [("", *self.columns), *(row[:-1] for row in self.rows())]
+        forms = [
+            f"{'<' if is_prose(column[0]) else '>'}{max(map(len, column))}"
+            for column in zip(*rows, strict=True)
+        ]
+        lines = ["   ".join(map(format, row, forms)).rstrip() for row in rows]
         return "\n".join([*lines, self.summary])
 
     @property
@@ -169,7 +208,25 @@ class Audit:
         text = "{examples} images, each with two random shifts of up to ±{max_shift} pixels."
         if any(key.startswith("worst") for key in self.figures):
             text += " The worst shift is the worst of all within ±{worst_shift}."
-        return text.format(**self.circumstances)
+        return text.format(**self.circumstances) + SHIFTS[self.circumstances.get("shifts", "whole")]
+
+
+def as_json(figures: Mapping[str, Estimate]) -> dict[str, Any]:
+    return {
+        **{key: figure.value for key, figure in figures.items()},
+        "intervals": {key: [figure.low, figure.high] for key, figure in figures.items()},
+    }
+
+
+def as_texts(key: str, figure: Estimate, sign: str = "") -> tuple[str, str]:
+    """A figure's value and its interval. Changes can be tiny, so they keep three digits."""
+    value, low, high = (format(x, sign + (".3g" if "change" in key else ".2f")) for x in figure)
+    return value, f"{low} to {high}"
+
+
+def is_prose(head: str) -> bool:
+    """Whether the column under this head is set to the left, as single numbers are not."""
+    return head in ("", "Figure", "95% interval", "Meaning")
 
 
 def output_paths(folder: str | os.PathLike[str], overwrite: bool) -> list[Path]:

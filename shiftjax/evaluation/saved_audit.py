@@ -1,8 +1,9 @@
 """The shift audit of a saved model, on its own preprocessing and classes."""
 
 import dataclasses
-import functools
-from collections.abc import Iterator
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,13 +12,15 @@ from shiftjax.data.segmentation import sources as mask_sources
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import mask_metrics, tiling
-from shiftjax.evaluation.audits import Audit, Example, Function, Settings
+from shiftjax.evaluation.audits import Audit, Example, Settings
+from shiftjax.evaluation.comparisons import compare
 from shiftjax.evaluation.findings import gather
-from shiftjax.evaluation.label_audit import LabelAudit
+from shiftjax.evaluation.label_audit import EmbeddingAudit, LabelAudit
 from shiftjax.evaluation.mask_audit import MaskAudit
+from shiftjax.evaluation.sides import Side, contrast
 from shiftjax.evaluation.stored_images import StoredImages, spaced
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
-from shiftjax.weights.description import Saved
+from shiftjax.weights.description import Description, Saved, Variables
 
 
 class Data(NamedTuple):
@@ -42,38 +45,96 @@ class Data(NamedTuple):
     labelling: Labelling
 
 
-def audit_saved(saved: Saved, data: Data, settings: Settings) -> Audit:
-    """Audits a classifier or a segmenter, with and without its anchor."""
-    description = saved.description
-    if description.options["num_classes"] is None:
-        raise UsageError("This model has no head, so it has no labels to compare.")
-    if (problem := description.metadata.problem) != "single_label":
+class _Plan(NamedTuple):
+    """The examples, their number, notes that grow as they are read, and how a side is measured."""
+
+    examples: Iterator[Example]
+    total: int
+    notes: dict[str, Any]
+    measure: Callable[[Side, Variables], LabelAudit | MaskAudit]
+
+
+def audit_saved(
+    saved: Saved, data: Data, settings: Settings, baseline: Side | None = None
+) -> Audit:
+    """Audits a model with and without its anchor, and beside a baseline with the same weights."""
+    description, side = saved.description, Side(saved.description)
+    has_head = description.options["num_classes"] is not None
+    if has_head and (problem := description.metadata.problem) != "single_label":
         raise UsageError(f"This model's problem is {problem}, and an audit needs single_label.")
-    run = _audit_segmenter if description.task == "segmentation" else _audit_classifier
-    audit, notes = run(saved, data, settings)
+    prepare = _plan_for_masks if description.task == "segmentation" else _plan_for_labels
+    examples, total, notes, measure = prepare(description, data, settings)
+    variables = jax.device_put(saved.read())
+
+    audit: Audit
+    if baseline is None:
+        audit = gather(measure(side, variables).findings(examples), settings, total)
+    else:
+        sides = zip((side, baseline), itertools.tee(examples), strict=True)
+        pairs = zip(*(measure(x, variables).findings(own) for x, own in sides), strict=True)
+        both = compare(pairs, settings, total, contrast(side, baseline))
+        audit = dataclasses.replace(both, baseline=_described(both.baseline, baseline, {}))
+    for remark in _remarks(description, settings, baseline):
+        notes.setdefault("remarks", []).append(remark)
+        print(remark, file=sys.stderr)
+    return _described(audit, side, notes)
+
+
+def _described(audit: Audit, side: Side, notes: Mapping[str, Any]) -> Audit:
+    circumstances = {**side.circumstances, **audit.circumstances, **notes}
+    return dataclasses.replace(audit, circumstances=circumstances)
+
+
+def _remarks(description: Description, settings: Settings, baseline: Side | None) -> Iterator[str]:
+    frame, views = description.frame, description.options["views"]
     if description.model.policy.landmark:
-        remark = "This model has a landmark, so no circular figure says anything of its layers."
-        notes["remarks"] = [*notes.get("remarks", ()), remark]
-    model = {"model": description.name, "options": dict(description.options)}
-    return dataclasses.replace(audit, circumstances={**model, **audit.circumstances, **notes})
+        yield "This model has a landmark, so no circular figure says anything of its layers."
+    if frame is not None:
+        yield f"The {frame} frame steadies any network, so its figures say nothing of the layers."
+    if baseline is not None and not baseline.chooses:
+        if frame == "crop":
+            yield "The baseline takes the central crop of each view."
+        if views > 1:
+            yield f"The baseline averages {views} views too."
+    if frame == "crop" and description.task == "segmentation":
+        yield (
+            "Beyond its crop, a view repeats the nearest pixel's logits. The shift figures count "
+            "that margin. mIoU comes from tiles, which have none."
+        )
+    if frame == "crop" and settings.shifts != "whole":
+        yield "The radius is a promise for whole pixels without noise, not for these shifts."
 
 
-def _audit_classifier(saved: Saved, data: Data, settings: Settings) -> tuple[Audit, Any]:
-    metadata, stored = saved.description.metadata, _stored_images(data)
-    assert isinstance(metadata.preprocessing, Preprocessing)
-    if data.has_labels:
-        stored.match_classes(metadata.class_names, len(metadata.class_names))
-    margin = stored.margin(metadata.preprocessing, settings.reach)
+def _plan_for_labels(description: Description, data: Data, settings: Settings) -> _Plan:
+    names, preprocess = description.metadata.class_names, description.metadata.preprocessing
+    assert isinstance(preprocess, Preprocessing)
+    stored = _stored_images(data)
+    if names and data.has_labels:
+        stored.match_classes(names, len(names))
+    margin = stored.margin(preprocess, settings.reach)
+    stored.notes["crop_fraction"] = preprocess.crop_fraction
     settings = dataclasses.replace(settings, batch_size=min(settings.batch_size, len(stored)))
-    classify, bare = _functions(saved)
-    audit = LabelAudit(classify, settings, metadata.class_names, margin, bare)
-    findings = audit.findings(stored.examples(metadata.preprocessing, margin))
-    return gather(findings, settings, len(stored)), stored.notes
+
+    def measure(side: Side, variables: Variables) -> LabelAudit:
+        function, bare = side.functions(variables)
+        crop = preprocess.image_size if side.frame == "crop" else None
+        kind = LabelAudit if names else EmbeddingAudit
+        return kind(function, settings, names, margin, bare, preprocess, crop)
+
+    examples = stored.examples(preprocess, margin, settings.steps_per_pixel)
+    return _Plan(examples, len(stored), stored.notes, measure)
 
 
-def _audit_segmenter(saved: Saved, data: Data, settings: Settings) -> tuple[Audit, Any]:
-    preprocess, stride = saved.description.metadata.preprocessing, saved.description.model.stride
+def _plan_for_masks(description: Description, data: Data, settings: Settings) -> _Plan:
+    preprocess, stride = description.metadata.preprocessing, description.model.stride
     assert isinstance(preprocess, DensePreprocessing)
+    if description.options["num_classes"] is None:
+        raise UsageError("This segmenter has no head, so it has no labels to compare.")
+    if settings.steps_per_pixel > 1:
+        raise UsageError(
+            f"--shifts={settings.shifts} moves by half pixels, so two masks would have no pixels "
+            "in common. For a segmenter, use --shifts=noisy."
+        )
     tile = preprocess.tile
     real_size = mask_metrics.view_size(tile, stride, settings.max_shift)
     if min(real_size) <= 2 * settings.reach:
@@ -81,14 +142,17 @@ def _audit_segmenter(saved: Saved, data: Data, settings: Settings) -> tuple[Audi
             f"A tile of {tile} leaves too small a view to move by ±{settings.reach}. Lower "
             "--max_shift and --worst_shift."
         )
-    examples, total, notes = _scenes(data, preprocess)
     # Most calls are for one pair of views.
     settings = dataclasses.replace(settings, batch_size=tiling.tiles_per_device(tile, at_most=2))
-    segment, bare = _functions(saved)
-    # At other sizes the model centres its input, which would stand in for the anchor.
-    unanchored = bare, mask_metrics.view_size(tile, stride, 0)
-    findings = MaskAudit(segment, settings, tile, real_size, unanchored).findings(examples)
-    return gather(findings, settings, total), notes
+
+    def measure(side: Side, variables: Variables) -> MaskAudit:
+        segment, bare = side.functions(variables)
+        # At other sizes the model centres its input, which would stand in for the anchor.
+        unanchored = bare, mask_metrics.view_size(tile, stride, 0)
+        tiles = side.tile_function(variables), side.frame == "crop"
+        return MaskAudit(segment, settings, tile, real_size, unanchored, preprocess, *tiles)
+
+    return _Plan(*_scenes(data, preprocess), measure)
 
 
 def _stored_images(data: Data) -> StoredImages:
@@ -119,12 +183,3 @@ def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Exampl
         return Example(index, name, preprocess(record.read_image()), mask)
 
     return map(example_at, indices), len(indices), {"data": data.name, "split": source.split}
-
-
-def _functions(saved: Saved) -> tuple[Function, Function]:
-    """The model, and the same without its anchor."""
-    description, variables = saved.description, jax.device_put(saved.read())
-    function = functools.partial(jax.jit(description.model.apply), variables)
-    if not description.model.policy.anchored:
-        return function, function
-    return function, functools.partial(jax.jit(description.unanchored_model.apply), variables)

@@ -2,16 +2,17 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from shiftjax.data import class_matching, sources
+from shiftjax.data import class_matching, files, sources
 from shiftjax.data.checking import advice
 from shiftjax.evaluation.audits import Example
+from shiftjax.evaluation.harder_shifts import finer_scene
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.preprocessing import Preprocessing
 
@@ -42,6 +43,7 @@ class StoredImages:
         self._source = source = sources.open_for_evaluation(name, split, data_dir)
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
         self._remedy = remedy
+        self._roots = [files.absolute(name, data_dir), files.absolute(name)]
         self._logit_of: Sequence[int] | None = None
         self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
         if not skip_unreadable:
@@ -63,12 +65,15 @@ class StoredImages:
         return reach if crops else 0
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
-        return read_image(
-            self._source.records[index]["image"], name=self._name(index), at_least=at_least
-        )
+        image = self._source.records[index]["image"]
+        # An error gives the whole path. Of a skipped image it is the report that tells.
+        is_named_in_full = isinstance(image, str) and not self._skip_unreadable
+        name = image if is_named_in_full else self._name(index)
+        return read_image(image, name=name, at_least=at_least)
 
-    def examples(self, preprocess: Callable[..., Any], margin: int) -> Iterator[Example]:
-        at_least = preprocess.decode_side if isinstance(preprocess, Preprocessing) else None
+    def examples(self, preprocess: Any, margin: int, steps: int = 1) -> Iterator[Example]:
+        """Yields the images with a margin, at `steps` times the model's resolution."""
+        at_least = steps * preprocess.decode_side if isinstance(preprocess, Preprocessing) else None
 
         def example_at(index: int) -> Example | None:
             try:
@@ -78,7 +83,10 @@ class StoredImages:
                     raise UnreadableImage(f"{error} {advice(self._remedy)}") from error
                 self.remark(f"{error} It is skipped.")
                 return None
-            pixels = np.asarray(preprocess(image, margin) if margin else preprocess(image))
+            if steps > 1:
+                pixels = finer_scene(preprocess, image, margin, steps)
+            else:
+                pixels = np.asarray(preprocess(image, margin) if margin else preprocess(image))
             label = self._source.records[index]["label"]
             truth = None if self._logit_of is None else self._logit_of[label]
             return Example(index, self._name(index), pixels, truth)
@@ -90,7 +98,10 @@ class StoredImages:
 
     def _name(self, index: int) -> str:
         image = self._source.records[index]["image"]
-        return image if isinstance(image, str) else f"record {index}"
+        if not isinstance(image, str):
+            return f"record {index}"
+        folders = (root.rstrip("/") + "/" for root in self._roots)
+        return next((image.removeprefix(x) for x in folders if image.startswith(x)), image)
 
     def remark(self, text: str) -> None:
         self.notes["remarks"].append(text)

@@ -1,0 +1,109 @@
+"""A saved model as the functions that an audit calls, and the baseline to put beside it."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shiftjax.errors import UsageError
+from shiftjax.evaluation.audits import Function
+from shiftjax.layers.policy import MODULES
+from shiftjax.models.framed_model import FramedModel
+from shiftjax.models.registry import POLICY_OPTIONS
+from shiftjax.ops.arrays import extent
+from shiftjax.weights.adapting import adapt
+from shiftjax.weights.description import Description, Saved, Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """One side of a comparison, or the only one of an audit.
+
+    Attributes:
+        description: The model.
+        chooses: False takes its frame's choice away, and leaves it the same input and as many
+            passes. In place of a chosen crop it then takes the central one.
+    """
+
+    description: Description
+    chooses: bool = True
+
+    @property
+    def frame(self) -> str | None:
+        return self.description.frame if self.chooses else None
+
+    @property
+    def circumstances(self) -> dict[str, Any]:
+        options = {**self.description.options, "frame": self.frame}
+        return {"model": self.description.name, "options": options}
+
+    def functions(self, variables: Variables) -> tuple[Function, Function]:
+        """The model, and the same without whatever would make any network pass circular shifts."""
+        description = self.description
+        function = self._bound(description.model, variables)
+        if self.chooses and description.anchored:
+            return function, self._bound(description.unanchored_model, variables)
+        if description.model.policy.anchored:
+            bare = dataclasses.replace(
+                description, options={**description.options, "anchor": False}
+            )
+            return function, self._bound(bare.model, variables)
+        return function, function
+
+    def tile_function(self, variables: Variables) -> Function | None:
+        """The model for tiles, where it is another: their lattice makes the crop frame's choice."""
+        if self.description.frame != "crop":
+            return None
+        model, method = self.description.model, self.description.placed_method
+        apply = functools.partial(model.apply, method=method)
+        return functools.partial(jax.jit(apply), variables)
+
+    def _bound(self, model: Any, variables: Variables) -> Function:
+        apply = model.apply if self.chooses else functools.partial(_centred, model)
+        return functools.partial(jax.jit(apply), variables)
+
+
+def baseline_of(saved: Saved, original: Description) -> Side:
+    """Takes off what was added to the `original`, or else the frame and the adaptive modules."""
+    description = saved.description
+    if description.frame is None and not _is_adaptive(description):
+        raise UsageError(
+            "There is nothing to compare: this model has no frame and no adaptive modules. Add "
+            "--frame=crop or --adaptive, or leave out --compare."
+        )
+    adds_frame = description.frame not in (None, original.frame)
+    adds_modules = _is_adaptive(description) and not _is_adaptive(original)
+    if adds_modules:
+        policy = {key: original.options[key] for key in POLICY_OPTIONS}
+        saved = adapt(saved, {"adaptive": False, **policy})
+    elif not adds_frame and _is_adaptive(description):
+        saved = adapt(saved, {"adaptive": False})
+    keeps_frame = adds_modules and not adds_frame
+    return Side(saved.description, chooses=keeps_frame or description.frame is None)
+
+
+def contrast(side: Side, baseline: Side) -> str:
+    """What a side has that its baseline has not, as the head of a column."""
+    parts = ["adaptive"] * (side.description.model.policy != baseline.description.model.policy)
+    parts += [f"{side.frame} frame"] * (side.frame != baseline.frame)
+    return ", ".join(parts).capitalize()
+
+
+def _is_adaptive(description: Description) -> bool:
+    policy = description.model.policy
+    return policy.anchored or any(getattr(policy, name) for name in (*MODULES, "landmark"))
+
+
+def _centred(model: FramedModel, variables: Variables, images: jax.Array) -> Any:
+    view = extent(images)
+    size = model.frame.inner_size(view)
+    margins = np.subtract(view, size).tolist()
+    top, left = (n // 2 for n in margins)
+    crop = images[:, top : top + size[0], left : left + size[1]]
+    outputs: Any = model.apply(variables, crop, method="placed")
+    if outputs.ndim < 4:
+        return outputs
+    return jnp.pad(outputs, [(0, 0), *((n // 2, n - n // 2) for n in margins), (0, 0)], "edge")
