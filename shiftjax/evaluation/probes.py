@@ -17,6 +17,7 @@ from shiftjax.evaluation import tiling
 from shiftjax.evaluation.audits import Function
 from shiftjax.evaluation.metrics import every_shift, shifted
 from shiftjax.models.backbone import Backbone
+from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import Model
 from shiftjax.models.swin import Swin
 from shiftjax.models.upernet import UperNet
@@ -118,6 +119,8 @@ def masks(segment: Function, image: Any, shift: Pair, boundary: Boundary) -> Seq
 
 
 def _backbone(model: Model, variables: Any) -> tuple[Backbone, Any]:
+    if isinstance(model, FramedModel):
+        raise UsageError("This plot looks at the layers, so give it the model without its frame.")
     if isinstance(model, UperNet):
         return model.backbone, {
             key: x["backbone"] for key, x in variables.items() if "backbone" in x

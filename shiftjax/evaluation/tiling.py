@@ -1,7 +1,9 @@
 """Segmenting images of any size with a model that is compiled for one."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,47 +12,107 @@ from PIL import Image
 from shiftjax.errors import UsageError
 from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
+from shiftjax.ops.crops import SMALLEST_SIDE, select_point
 
 Segmenter = Callable[[np.ndarray], jax.Array]
 
 # Logits are large, so this many pixels fill a device's share of a batch.
 PIXELS_PER_DEVICE = 2**19
+USUAL_OVERLAP = 1 / 3
 
 
 def tiles_per_device(tile: Pair, at_most: int) -> int:
     return max(min(PIXELS_PER_DEVICE // (tile[0] * tile[1]), at_most), 1)
 
 
-def each_logits(
-    segment: Segmenter, views: Iterable[np.ndarray], batch_size: int
-) -> Iterator[np.ndarray]:
-    """Yields the logits of each of these views of one size. All batches have one shape."""
+def each_output(
+    function: Callable[[np.ndarray], Any], views: Iterable[np.ndarray], batch_size: int
+) -> Iterator[Any]:
+    """Yields the output for each of these views of one size. All batches have one shape."""
     views = iter(views)
     while group := list(itertools.islice(views, batch_size)):
         batch = np.stack(group + group[-1:] * (batch_size - len(group)))
-        logits = np.asarray(segment(batch), np.float32)[: len(group)]
+        outputs = jax.tree.map(np.asarray, function(batch))
+        yield from (jax.tree.map(operator.itemgetter(i), outputs) for i in range(len(group)))
+
+
+def each_logits(
+    segment: Segmenter, views: Iterable[np.ndarray], batch_size: int
+) -> Iterator[np.ndarray]:
+    """Yields `each_output` as float32 logits."""
+    for logits in each_output(lambda x: np.asarray(segment(x), np.float32), views, batch_size):
         if np.isnan(logits).any():  # their argmax is always zero, which would look consistent
             raise UsageError("The model's logits are NaN. Check the weights.")
-        yield from logits
+        yield logits
 
 
 def tiled_logits(
-    segment: Segmenter, images: Iterable[np.ndarray], tile: Pair, batch_size: int
+    segment: Segmenter,
+    images: Iterable[np.ndarray],
+    tile: Pair,
+    batch_size: int,
+    *,
+    follow: bool = False,
 ) -> Iterator[np.ndarray]:
-    """Yields each image's logits, averaged over tiles that overlap by at least a third."""
-    images, ahead = itertools.tee(images)
-    tiles = (cut(image, corner, tile) for image in ahead for corner in _corners(image, tile))
+    """Yields each image's logits, blended from tiles that overlap by at least a third.
+
+    Args:
+        segment: From a batch of tiles to their logits.
+        images: Normalised images of any size.
+        tile: The height and width of a tile.
+        batch_size: The tiles in each call of `segment`.
+        follow: Whether the tiles' lattice is laid from each image's `scene_point`.
+    """
+    points = ((x, scene_point(x) if follow else None) for x in images)
+    overlap = USUAL_OVERLAP, USUAL_OVERLAP
+    lattices = ((x, Lattice.over(x.shape[:2], tile, overlap, point)) for x, point in points)
+    return blended_logits(segment, lattices, batch_size)
+
+
+def blended_logits(
+    segment: Segmenter, scenes: Iterable[tuple[np.ndarray, "Lattice"]], batch_size: int
+) -> Iterator[np.ndarray]:
+    """Yields the logits of each image, given the lattice of its tiles."""
+    scenes, ahead = itertools.tee(scenes)
+    tiles = (cut(x, corner, lattice.tile) for x, lattice in ahead for corner, _ in lattice.tiles())
     outputs = each_logits(segment, tiles, batch_size)
-    for image in images:
-        total, count = None, np.zeros((*image.shape[:2], 1), np.float32)
-        for top, left in _corners(image, tile):
-            logits = next(outputs)[: image.shape[0], : image.shape[1]]
+    for image, lattice in scenes:
+        total = None
+        for (top, left), weights in lattice.tiles():
+            rows, columns = weights.shape
+            logits = next(outputs)[:rows, :columns]
             if total is None:
                 total = np.zeros((*image.shape[:2], logits.shape[2]), np.float32)
-            place = np.s_[top : top + tile[0], left : left + tile[1]]
-            total[place] += logits
-            count[place] += 1
-        yield total / count  # type: ignore[operator]
+            total[top : top + rows, left : left + columns] += weights[..., None] * logits
+        assert total is not None
+        yield total
+
+
+def scene_point(image: np.ndarray) -> np.ndarray | None:
+    """The pixel that the crop frame lays the tiles from, unless the image is too small for one."""
+    return select_point(image[None])[0][0] if min(image.shape[:2]) >= SMALLEST_SIDE else None
+
+
+class Lattice(NamedTuple):
+    """Where the tiles lie: for each axis, every tile's start and the weights of its lines."""
+
+    tile: Pair
+    rows: list[tuple[int, np.ndarray]]
+    columns: list[tuple[int, np.ndarray]]
+
+    @classmethod
+    def over(
+        cls, size: Any, tile: Pair, overlap: tuple[float, float], point: np.ndarray | None
+    ) -> "Lattice":
+        """Lays tiles from the image's corner, or so that one starts at a `point`."""
+        starts = (None, None) if point is None else point.tolist()
+        rows, columns = (_lines(*axis) for axis in zip(size, tile, starts, overlap, strict=True))
+        return cls(tile, rows, columns)
+
+    def tiles(self) -> Iterator[tuple[Pair, np.ndarray]]:
+        """Yields each tile's corner and its pixels' weights, which over all tiles add up to one."""
+        for (top, down), (left, across) in itertools.product(self.rows, self.columns):
+            yield (top, left), np.outer(down, across)
 
 
 def classes_at(logits: np.ndarray, size: Pair) -> np.ndarray:
@@ -66,9 +128,28 @@ def classes_at(logits: np.ndarray, size: Pair) -> np.ndarray:
     return classes
 
 
-def _corners(image: np.ndarray, tile: Pair) -> Iterable[Pair]:
-    rows, columns = (
-        [*range(0, length - side, max(2 * side // 3, 1)), max(length - side, 0)]
-        for length, side in zip(image.shape[:2], tile, strict=True)
-    )
-    return itertools.product(rows, columns)
+def _lines(length: int, side: int, point: int | None, overlap: float) -> list[tuple[int, Any]]:
+    """The start and the weights of each tile along one axis."""
+    if length <= side:
+        return [(0, np.ones(length, np.float32))]
+    step, last = max(int(side * (1 - overlap) + 1e-9), 1), length - side
+    if point is None:
+        corners = [*range(0, last, step), last]
+    else:
+        corners = list(range(-(-point % step), last + step, step))
+    # A Hann window. Under even weights a tile's edge, where it knows least, would show as a seam.
+    window = np.sin(np.pi * (np.arange(side) + 0.5) / side) ** 2
+    # A tile that reaches over the border runs flush with it, on real pixels. It keeps its window's
+    # place, and so leaves the pixels beyond that to the whole tiles.
+    starts = np.clip(corners, 0, last).tolist()
+    weights = [
+        cut(window[:, None], (x - y, 0), (side, 1))[:, 0]
+        for x, y in zip(starts, corners, strict=True)
+    ]
+    total = np.zeros(length)
+    for start, own in zip(starts, weights, strict=True):
+        total[start : start + side] += own
+    return [
+        (start, (own / total[start : start + side]).astype(np.float32))
+        for start, own in zip(starts, weights, strict=True)
+    ]

@@ -109,6 +109,12 @@ class Frame:
             return select_seam(images, boundary=self.boundary)
         return ops.anchor(images, boundary=self.boundary)[1]
 
+    def seen(self, images: Array) -> Array:
+        """Marks the pixels that the function sees, `(batch, height, width)`."""
+        rows, columns = self.inner_size(extent(images))
+        inside = jnp.zeros_like(images[..., :1], bool).at[:, :rows, :columns].set(True)
+        return ops.shift(inside, -self.choose(images))[..., 0]
+
     def average(
         self, function: Callable[[Array], Any], placed: Array, each: Mapper = jax.lax.map
     ) -> Any:
@@ -158,8 +164,10 @@ class Frame:
             return output
         margins = np.subtract(view, size)
         maps = jnp.reshape(output, (*output.shape[:3], -1))
-        maps = jnp.pad(maps, [(0, 0), *((n, n) for n in margins.tolist()), (0, 0)], mode="edge")
-        maps = ops.shift(maps, margins[None] - offset)[:, : view[0], : view[1]]
+        widths = [*((n, n) for n in margins.tolist()), (0, 0)]
+        # By example, or the gradient of the pad would pass between the shards of a batch.
+        maps = jax.vmap(functools.partial(jnp.pad, pad_width=widths, mode="edge"))(maps)
+        maps = ops.shift(maps, jnp.asarray(margins[None]) - offset)[:, : view[0], : view[1]]
         return maps.reshape(len(maps), *view, *output.shape[3:])
 
 

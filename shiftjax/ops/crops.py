@@ -50,11 +50,13 @@ def select_crop(images: Any, size: int | Pair | None = None) -> Crop:
         Each example's `offset` and `radius`, as the same kind of array as `images`.
 
     Example:
-        >>> scene = np.random.default_rng(1).integers(256, size=(1, 80, 80, 3))
-        >>> first, second = scene[:, :64, :64], scene[:, 2:66, 1:65]
-        >>> choice = select_crop(first, 48)
-        >>> bool(choice.radius[0] >= 2), (choice.offset - select_crop(second, 48).offset).tolist()
-        (True, [[2, 1]])
+        >>> scene = np.zeros((1, 80, 80, 1))
+        >>> scene[0, 36, 42] = 1
+        >>> offset, radius = select_crop(scene[:, :64, :64], 48)
+        >>> offset.tolist(), radius.tolist()
+        ([[4, 10]], [4])
+        >>> select_crop(scene[:, 3:67, 1:65], 48).offset.tolist()
+        [[1, 9]]
     """
     period = np.subtract(extent(images), crop_size(extent(images), size), dtype=np.int32)
     point, radius = select_point(images, ring=int(period.min()) // _RINGS_PER_PERIOD)
@@ -119,7 +121,7 @@ def _blob_scores(images: Any) -> Any:
 
     An edge scores nothing, so neither a border nor a band of background attracts the point.
     """
-    x = sum(quantised(images[..., channel]) for channel in range(images.shape[-1]))
+    x: Any = sum(quantised(images[..., channel]) for channel in range(images.shape[-1]))
     for _ in range(_PASSES):
         x = sum(x[:, i : x.shape[1] - _BOX + 1 + i] for i in range(_BOX))
         x = sum(x[:, :, i : x.shape[2] - _BOX + 1 + i] for i in range(_BOX))

@@ -96,9 +96,10 @@ class Experiment(abc.ABC):
             "weights": "last" if config.optimizer.ema_decay is None else "ema",
         }
 
-    def forward(self, model: nn.Module, variables: Any) -> Forward:
+    def forward(self, model: nn.Module, variables: Any, method: str = "__call__") -> Forward:
         """Returns a model as a function of images, spread over this process's devices."""
-        return lambda x: _logits(model, variables, jax.device_put(x, self.layout.local.batch))
+        sharding = self.layout.local.batch
+        return lambda x: _logits(model, method, variables, jax.device_put(x, sharding))
 
     def _take_splits(self, open_splits: Callable[[Sequence[str]], Sequence[Any]]) -> None:
         """Opens the data, whose length settles the number of steps and so the optimizer."""
@@ -163,6 +164,6 @@ class Experiment(abc.ABC):
             )
 
 
-@functools.partial(jax.jit, static_argnames="model")
-def _logits(model: nn.Module, variables: Any, images: jax.Array) -> Any:
-    return model.apply(variables, images)
+@functools.partial(jax.jit, static_argnames=("model", "method"))
+def _logits(model: nn.Module, method: str, variables: Any, images: jax.Array) -> Any:
+    return model.apply(variables, images, method=method)

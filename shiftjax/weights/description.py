@@ -11,7 +11,7 @@ from flax import traverse_util
 from shiftjax.errors import UsageError
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.frames import ROLLING_FRAMES
-from shiftjax.models.registry import SEGMENTER_SUFFIX, Model, create_model, options_of
+from shiftjax.models.registry import SEGMENTER_SUFFIX, Model, create_model, network_of, options_of
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 FORMAT_VERSION = 1
@@ -92,7 +92,8 @@ class Description:
 
     def initialise(self, key: jax.Array) -> Variables:
         """Draws new variables."""
-        return dict(self.model.init(key, jnp.zeros((1, *self.metadata.preprocessing.shape))))
+        images = jnp.zeros((1, *self.metadata.preprocessing.shape))
+        return dict(network_of(self.model).init(key, images))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each variable by its path, as in `params/head/kernel`."""

@@ -19,6 +19,8 @@ from shiftjax.data.segmentation import augmentation, sources
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import mask_metrics, tiling
+from shiftjax.models.framed_model import FramedModel
+from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.training import hosts
@@ -47,7 +49,7 @@ class Segmentation(Experiment):
         scaling = dataclasses.replace(self._with_settings(usual), keep_aspect=True)
         self.crop_size, tile = self._crop_and_tile(scaling)
         self.preprocessing: DensePreprocessing = dataclasses.replace(scaling, tile=tile)
-        self._describe(Metadata(class_names, self.preprocessing), max(self.crop_size))
+        self._describe(Metadata(class_names, self.preprocessing), max(self._seen(self.crop_size)))
 
         self._check_size("augment.crop_size", self.crop_size)
         self._check_size("evaluation.tile", tile)
@@ -57,6 +59,8 @@ class Segmentation(Experiment):
                 f"±{config.evaluation.max_shift}. Lower evaluation.max_shift, or raise "
                 "evaluation.tile."
             )
+        if self._is_cropping:
+            self._check_margins()
         at_once = config.batch_size // (config.microbatches * self.layout.mesh.size)
         self._tiles_per_call = self.layout.local.mesh.size * tiling.tiles_per_device(tile, at_once)
 
@@ -81,6 +85,13 @@ class Segmentation(Experiment):
             "label": jax.ShapeDtypeStruct(shape, np.int32),
         }
 
+    def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
+        """The loss ignores the margin that a crop frame leaves unseen."""
+        if not (self._is_cropping and isinstance(model := self.model, FramedModel)):
+            return batch
+        seen = model.frame.seen(batch["image"])
+        return {**batch, "label": jnp.where(seen, batch["label"], IGNORED)}
+
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
@@ -96,8 +107,10 @@ class Segmentation(Experiment):
         source = source or self.eval_source
         names, tile = source.class_names, self.preprocessing.tile
         records = [source.records[index] for index in self._own_indices(source)]
-        segment = self.forward(self.model, variables)
-        outputs = tiling.tiled_logits(segment, self._images(source), tile, self._tiles_per_call)
+        segment = self.forward(self.model, variables, self.description.placed_method)
+        outputs = tiling.tiled_logits(
+            segment, self._images(source), tile, self._tiles_per_call, follow=self._is_cropping
+        )
         confusion = np.zeros((len(names), len(names)), np.int64)
         for record, logits in zip(records, outputs, strict=True):
             predicted = tiling.classes_at(logits, record.size)
@@ -122,7 +135,7 @@ class Segmentation(Experiment):
                 pool=hosts.total,
             )
 
-        bare = self.description.unanchored_model if self.model.policy.anchored else self.model
+        bare = self.description.unanchored_model if self.description.anchored else self.model
         return {
             "mascc": measure(self.model, "circular", tile),
             # At other sizes the model centres its input, which would stand in for the anchor.
@@ -157,15 +170,38 @@ class Segmentation(Experiment):
     def _view(self, margin: int) -> Pair:
         return mask_metrics.view_size(self.preprocessing.tile, self.model.stride, margin)
 
+    @property
+    def _is_cropping(self) -> bool:
+        options = self.pretrained.description.options if self.pretrained else self.config.model
+        return bool(options.get("frame") == "crop")
+
+    def _seen(self, size: Pair) -> Pair:
+        """The size that the network sees of an input."""
+        return crops.crop_size(size, None) if self._is_cropping else size
+
+    def _check_margins(self) -> None:
+        """Raises now, and not after training, if the crop frame cannot take one of its inputs."""
+        least = max(crops.SMALLEST_SIDE + 3, math.ceil(8 * self.model.stride / 7))
+        inputs = {
+            "augment.crop_size": self.crop_size,
+            "evaluation.tile": self._view(self.config.evaluation.max_shift),
+        }
+        for key, size in inputs.items():
+            if min(size) < least:
+                raise UsageError(
+                    f"The crop frame needs views of {least} pixels a side, and gets {size}. "
+                    f"Raise {key}."
+                )
+
     def _crop_and_tile(self, scaling: DensePreprocessing) -> tuple[Pair, Pair]:
         """Fills in the sizes that the config leaves open, from those of the training images."""
         sizes = [scaling.scaled_size(record.size) for record in self.train_source.records]
         typical = np.minimum(np.median(sizes, axis=0), _LARGEST_USUAL_CROP).astype(int).tolist()
         crop = as_pair("crop_size", self.config.augment.crop_size or tuple(typical))
         fits_whole = len(set(sizes)) == 1 and math.prod(sizes[0]) <= tiling.PIXELS_PER_DEVICE
-        return crop, as_pair(
-            "tile", self.config.evaluation.tile or (sizes[0] if fits_whole else crop)
-        )
+        # Tiles can follow the content only in an image that is larger than they are.
+        usual = sizes[0] if fits_whole and not self._is_cropping else self._seen(crop)
+        return crop, as_pair("tile", self.config.evaluation.tile or usual)
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
