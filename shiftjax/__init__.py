@@ -2,11 +2,13 @@
 
 from shiftjax import layers, ops, testing
 from shiftjax.evaluation.auditing import evaluate
+from shiftjax.inference.crops import choose_crop
 from shiftjax.models import create_model, list_models
 from shiftjax.models.frames import framed
 from shiftjax.weights import load, metadata
 
 __all__ = [
+    "choose_crop",
     "create_model",
     "evaluate",
     "framed",

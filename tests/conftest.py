@@ -7,6 +7,7 @@ import socket
 import jax
 import pytest
 
+from shiftjax.cli import main
 from shiftjax.data import sources
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
@@ -85,3 +86,16 @@ def finished_run(tiny_config, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def shell(capsys):
+    """Runs a command. It returns what was printed, which for a mistake must be one line."""
+
+    def run(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        printed = capsys.readouterr()
+        assert status == 0 or len(printed.err.splitlines()) == 1
+        return printed.err if status else printed.out
+
+    return run

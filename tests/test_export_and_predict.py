@@ -22,19 +22,6 @@ from tests.checkpoints import write_checkpoint
 
 
 @pytest.fixture
-def shell(capsys):
-    """Runs a command. It returns what was printed, which for a mistake must be one line."""
-
-    def run(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        printed = capsys.readouterr()
-        assert status == 0 or len(printed.err.splitlines()) == 1
-        return printed.err if status else printed.out
-
-    return run
-
-
-@pytest.fixture
 def vit(tmp_path):
     labels = dict(enumerate(["ant", "bee", "crane", "crane", "émeu"]))
     return write_checkpoint("transformers_vit", tmp_path / "vit", config={"id2label": labels})
@@ -200,7 +187,7 @@ def test_mistakes_get_one_line(shell, vit, photo, tmp_path):
         ([photo, tmp_path / "absent.jpg"], "absent.jpg: No such file"),
         ([vit / "config.json"], "config.json is not an image"),
         ([tmp_path / "cut.png"], "cut.png: image file is truncated"),
-        ([vit], "Is a directory"),
+        ([vit], "Found no images in"),
         ([photo, "--jsn"], "Did you mean '--json'"),
         ([photo, "--top=0"], "--top must be an integer of at least 1"),
         ([photo, "--model.dtpye=bfloat16"], "Did you mean 'dtype'"),

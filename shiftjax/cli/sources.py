@@ -46,6 +46,14 @@ class SourceParser(Parser):
             help="switch the adaptive modules on or off (default: as saved)",
         )
 
+    def add_images(self) -> None:
+        """Adds the arguments of a command that runs the model on files."""
+        self.add_argument("images", metavar="IMAGE", nargs="+", help="a file, or a folder of them")
+        self.add_argument(
+            "--skip_unreadable", action="store_true", help="name a damaged image, and go on"
+        )
+        self.add_argument("--batch_size", metavar="N", type=int, default=8, help="default: 8")
+
     def parse_with_options(
         self, arguments: Sequence[str]
     ) -> tuple[argparse.Namespace, dict[str, Any]]:

@@ -1,0 +1,40 @@
+"""`shiftjax embed`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from shiftjax.cli.sources import SourceParser, open_with_options, refuse_new_head
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.inference.embeddings import embeddings, write_archive
+from shiftjax.inference.files import ImageFiles
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = SourceParser(
+        "embed",
+        "IMAGE... [--output=FILE] [--dense]",
+        "Writes the embedding of each image, with its file's name, to an archive for numpy.load.",
+    )
+    parser.add_images()
+    parser.add_argument(
+        "--output", metavar="FILE", default="embeddings.npz", help="default: %(default)s"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    parser.add_argument("--dense", action="store_true", help="one for each token, not each image")
+    flags, options = parser.parse_with_options(arguments)
+    check_integer("--batch_size", flags.batch_size)
+    refuse_new_head(options)
+    path = Path(flags.output).expanduser()
+    if "://" in flags.output or path.suffix != ".npz" or path.is_dir():
+        raise UsageError(
+            f"--output must be a file on a disk that ends in .npz, got {flags.output}."
+        )
+    if path.exists() and not flags.overwrite:
+        raise UsageError(f"{path} exists. Choose another --output, or add --overwrite.")
+
+    _, saved = open_with_options(flags.source, options)
+    images = ImageFiles(flags.images, skip_unreadable=flags.skip_unreadable)
+    rows = embeddings(saved, images, dense=flags.dense, batch_size=flags.batch_size)
+    shape = write_archive(path, rows)
+    skipped = f", and skipped {len(images.skipped)} of the images" if images.skipped else ""
+    print(f"Wrote embeddings of shape {shape} to {path}{skipped}")

@@ -1,0 +1,1 @@
+"""Running a saved model on image files: labels, masks and embeddings."""

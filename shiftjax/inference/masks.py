@@ -1,0 +1,177 @@
+"""Segmenting image files, and saving a mask and an overlay of each."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from shiftjax.errors import UsageError
+from shiftjax.evaluation import tiling
+from shiftjax.evaluation.pictures import palette
+from shiftjax.images import read_image
+from shiftjax.inference.files import ImageFile, ImageFiles, remark
+from shiftjax.ops.arrays import Pair
+from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
+from shiftjax.weights.description import Saved
+
+_KINDS = ("mask", "overlay")
+# A scale is rounded to a fraction of at most this denominator: by a percent or two at most.
+_DENOMINATOR = 64
+
+
+class Tiles(NamedTuple):
+    """A tile's `size`, the share of it that the next one covers too, and the most in a batch."""
+
+    size: Pair
+    overlap: tuple[float, float]
+    batch_size: int
+
+
+class _Scene(NamedTuple):
+    """An image as the segmenter takes it.
+
+    Attributes:
+        pixels: The image, padded, scaled and normalised.
+        padding: For each axis, the file's pixels that were added before it and after it.
+        point: In the crop frame, the pixel of `pixels` that the tiles are laid from.
+        file_point: The same pixel in the file.
+    """
+
+    pixels: np.ndarray
+    padding: np.ndarray = np.zeros((2, 2), int)
+    point: np.ndarray | None = None
+    file_point: np.ndarray | None = None
+
+
+def write_masks(
+    saved: Saved,
+    images: ImageFiles,
+    folder: Path,
+    tiles: Tiles | None,
+    *,
+    count: int,
+    overwrite: bool,
+) -> Iterator[dict[str, Any]]:
+    """Yields for each `image` the paths of its `mask` and `overlay`, and its largest `classes`.
+
+    The crop frame adds the `point` that the tiles were laid from.
+
+    Args:
+        saved: A segmenter.
+        images: The images.
+        folder: Where to write.
+        tiles: None runs each image at its own size, neither scaled nor in tiles.
+        count: How many classes to list, by `index`, `name` and `share` of the pixels.
+        overwrite: Whether files that exist may be replaced.
+    """
+    description, has_remarked = saved.description, False
+    preprocess, names = description.metadata.preprocessing, description.metadata.class_names
+    assert isinstance(preprocess, DensePreprocessing)
+    if tiles is None:
+        preprocess = dataclasses.replace(preprocess, image_size=None)
+    outputs = _output_paths(images.files, folder, overwrite)
+
+    apply = functools.partial(description.model.apply, method=description.placed_method)
+    segment = functools.partial(jax.jit(apply), jax.device_put(saved.read()))
+    for file, image in images.read(read_image, ahead=1):
+        scene = _Scene(preprocess(image))
+        if tiles and description.frame == "crop":
+            if (np.array(scene.pixels.shape[:2]) > tiles.size).any():
+                scene = _following(image, preprocess, tiles.size)
+            elif not has_remarked:
+                has_remarked = True
+                remark(
+                    f"{file.path} fits in one tile, so the crop frame has no margin to spend and "
+                    "steadies nothing. Give a smaller --tile."
+                )
+        logits = _logits(segment, scene, tiles, description.model.stride)
+        height, width = (scene.padding.sum(axis=1) + image.size[::-1]).tolist()
+        top, left = scene.padding[:, 0]
+        classes = tiling.classes_at(logits, (height, width))[top:, left:]
+        classes = classes[: image.height, : image.width]
+
+        paths = outputs[file]
+        paths["mask"].parent.mkdir(parents=True, exist_ok=True)
+        _mask(classes, len(names)).save(paths["mask"])
+        paint = Image.fromarray(palette(len(names))[classes])
+        Image.blend(image.convert("RGB"), paint, 0.5).save(paths["overlay"])
+
+        shares = np.bincount(classes.ravel()) / classes.size
+        largest = [i for i in np.argsort(-shares, kind="stable")[:count].tolist() if shares[i]]
+        listed = [{"index": i, "name": names[i], "share": float(shares[i])} for i in largest]
+        point = {} if scene.file_point is None else {"point": scene.file_point.tolist()}
+        written = {kind: str(path) for kind, path in paths.items()}
+        yield {"image": file.path, **written, "classes": listed, **point}
+
+
+def _logits(segment: tiling.Segmenter, scene: _Scene, tiles: Tiles | None, stride: int) -> Any:
+    height, width, _ = scene.pixels.shape
+    size, overlap, most = tiles or Tiles((max(height, stride), max(width, stride)), (0, 0), 1)
+    lattice = tiling.Lattice.over((height, width), size, overlap, scene.point)
+    # Tiles that follow the content must round alike in every scene, so they keep one batch size.
+    is_alone = len(lattice.rows) == len(lattice.columns) == 1
+    batch_size = 1 if is_alone else tiling.tiles_per_device(size, most)
+    return next(tiling.blended_logits(segment, [(scene.pixels, lattice)], batch_size))
+
+
+def _following(image: Image.Image, preprocess: DensePreprocessing, tile: Pair) -> _Scene:
+    """Finds the point in the file's own pixels, and lays the scaled pixels from it too.
+
+    Scaled by p/q, every q-th pixel of a file starts a new pixel. The padding makes the point one.
+    """
+    image, own = in_channels(image, len(preprocess.mean)), (image.height, image.width)
+    point = tiling.scene_point(normalised(np.asarray(image), preprocess))
+    if point is None:
+        return _Scene(preprocess(image))
+    padding, size, place = [], [], []
+    for length, scaled, side, at in zip(own, preprocess.scaled_size(own), tile, point, strict=True):
+        scale, before = Fraction(scaled, length), 0
+        if scaled > side:  # otherwise one tile spans the axis, wherever the point is
+            scale = scale.limit_denominator(max(_DENOMINATOR, math.ceil(length / scaled)))
+            before = -int(at) % scale.denominator
+        padding.append((before, -(before + length) % scale.denominator))
+        size.append(int((length + sum(padding[-1])) * scale))
+        place.append(int((before + int(at)) * scale))
+    padded = np.pad(np.atleast_3d(np.asarray(image)), [*padding, (0, 0)], mode="edge")
+    method = Image.Resampling[preprocess.interpolation.upper()]
+    resized = in_channels(padded, len(preprocess.mean)).resize((size[1], size[0]), method)
+    pixels = normalised(np.asarray(resized), preprocess)
+    return _Scene(pixels, np.array(padding), np.array(place), point)
+
+
+def _mask(classes: np.ndarray, count: int) -> Image.Image:
+    """Each pixel holds its class: as an index into a palette, or in 16 bits if none has room."""
+    if count > 256:
+        return Image.fromarray(classes.astype(np.uint16))
+    mask = Image.fromarray(classes.astype(np.uint8))
+    mask.putpalette(palette(count).tobytes())
+    return mask
+
+
+def _output_paths(
+    images: Sequence[ImageFile], folder: Path, overwrite: bool
+) -> dict[ImageFile, dict[str, Path]]:
+    """Names the files after their images, and numbers those whose names would clash."""
+    outputs, taken = {}, set()
+    for image in dict.fromkeys(images):
+        name = PurePath(image.name)
+        stem, copy = (first := str(name.parent / name.stem)), 1
+        while stem.casefold() in taken:
+            copy += 1
+            stem = f"{first}-{copy}"
+        taken.add(stem.casefold())
+        outputs[image] = {kind: folder / f"{stem}_{kind}.png" for kind in _KINDS}
+    inputs = {Path(image.path).resolve() for image in images}
+    for file in (file for files in outputs.values() for file in files.values()):
+        if file.resolve() in inputs:
+            raise UsageError(f"{file} is one of the images. Choose another --output.")
+        if file.exists() and not overwrite:
+            raise UsageError(f"{file} exists. Choose another --output, or add --overwrite.")
+    return outputs

@@ -1,0 +1,94 @@
+"""From image files to a classifier's or an encoder's input, and through the model in batches."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from shiftjax.errors import UsageError
+from shiftjax.evaluation.tiling import each_output
+from shiftjax.images import UnreadableImage, cut, read_image
+from shiftjax.inference.crops import choose_crop
+from shiftjax.inference.files import ImageFiles, remark
+from shiftjax.preprocessing import Preprocessing, in_channels, normalised
+
+
+class View(NamedTuple):
+    """What a network sees of a file.
+
+    Attributes:
+        pixels: Its input.
+        box: The top, left, height and width of that in the upright file's pixels, if it is known.
+        radius: In the crop frame, the certificate in the file's pixels.
+    """
+
+    pixels: np.ndarray
+    box: np.ndarray | None = None
+    radius: int | None = None
+
+
+def outputs(
+    function: Callable[[np.ndarray], Any],
+    images: ImageFiles,
+    preprocess: Preprocessing,
+    batch_size: int,
+    *,
+    located: bool = False,
+) -> Iterator[tuple[str, View, Any]]:
+    """Yields each readable file's path, its view, and the function's finite output for that.
+
+    `located` asks for every view's box. In the crop frame the function is given the chosen crops.
+    """
+    read = _chosen_view if preprocess.framed else functools.partial(_usual_view, located=located)
+    batch_size, has_remarked = min(batch_size, len(images)), False
+    loaded, ahead = itertools.tee(images.read(lambda path: read(path, preprocess), batch_size))
+    results = each_output(function, (view.pixels for _, view in ahead), batch_size)
+    for output, (file, view) in zip(results, loaded, strict=True):
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(output)):
+            raise UsageError(f"The outputs for {file.path} are not finite. Check the weights.")
+        if not has_remarked and (has_remarked := _is_enlarged(view, preprocess)):
+            remark(
+                f"{file.path} has no margin to spend, so its crop is enlarged and steadies little. "
+                f"Give images of at least {preprocess.side} pixels a side."
+            )
+        yield file.path, view, output
+
+
+def _usual_view(path: str, preprocess: Preprocessing, located: bool) -> View:
+    if not located:  # a large JPEG is then decoded at a fraction of its size
+        return View(preprocess(read_image(path, at_least=preprocess.decode_side)))
+    image = read_image(path)
+    return View(preprocess(image), np.concatenate(preprocess.box((image.height, image.width))))
+
+
+def _chosen_view(path: str, preprocess: Preprocessing) -> View:
+    """Chooses at the file's own resolution, where a shift is a whole number of pixels."""
+    image, side = in_channels(read_image(path), len(preprocess.mean)), preprocess.image_size
+    whole = np.atleast_3d(np.asarray(image))
+    corner, extent = np.round(preprocess.box((image.height, image.width))).astype(int)
+    pixels = cut(whole, corner, tuple(extent), preprocess.background)
+    rows, columns = np.round(extent * side / preprocess.side).astype(int).tolist()
+    try:
+        _, offset, radius = choose_crop(normalised(pixels, preprocess), (rows, columns))
+    except UsageError:
+        raise UnreadableImage(
+            f"{path} has only {image.height}×{image.width} pixels, too few to choose a crop from. "
+            "Give a larger image, or --frame=none."
+        ) from None
+    # What enters a file that is padded with the background enters the view's inside.
+    is_padded = (corner < 0).any() or (corner + extent > whole.shape[:2]).any()
+    crop = in_channels(cut(pixels, np.array(offset), (rows, columns)), len(preprocess.mean))
+    resized = crop.resize((side, side), Image.Resampling[preprocess.interpolation.upper()])
+    box = np.array([*(corner + offset), rows, columns])
+    return View(normalised(np.asarray(resized), preprocess), box, 0 if is_padded else radius)
+
+
+def _is_enlarged(view: View, preprocess: Preprocessing) -> bool:
+    """Whether the crop came from a file that is no larger than the network's input."""
+    if view.box is None or not preprocess.framed:
+        return False
+    return bool(view.box[2:].min() <= round(preprocess.image_size**2 / preprocess.side))
