@@ -20,6 +20,8 @@ from benchmarks import programs, references
 from benchmarks.programs import Work, compiled
 from benchmarks.timing import Contender, interleave, summary
 from shiftjax.layers.policy import SWITCHES
+from shiftjax.models.frames import FRAMES
+from shiftjax.ops.crops import view_side
 
 SIDES = {"swin_t": 224, "swinv2_t": 256, "cvt_13": 224, "mvitv2_t": 224, "swin_t_upernet": 256}
 DTYPES = ("float32", "bfloat16")
@@ -46,6 +48,17 @@ def modules(work: Work, options: argparse.Namespace) -> None:
     for name, switch in alone.items():
         contenders[name] = compiled(programs.inference(work, boundary="circular", **switch))
     _print_table(contenders, "circular", work, options.rounds)
+
+
+def frames(work: Work, options: argparse.Namespace) -> None:
+    """What a frame with one view costs. The crop frame gets the view whose crop has this size."""
+    view = work._replace(size=(view_side(work.size[0]), view_side(work.size[1])))
+    contenders = {"no frame": compiled(programs.inference(work))}
+    for name in FRAMES:
+        contenders[name] = compiled(
+            programs.inference(view if name == "crop" else work, frame=name)
+        )
+    _print_table(contenders, "no frame", work, options.rounds)
 
 
 def scaling(work: Work, options: argparse.Namespace) -> None:
@@ -87,7 +100,7 @@ def promises(work: Work, _: argparse.Namespace) -> None:
             raise SystemExit("The promise is broken.")
 
 
-SECTIONS = {x.__name__: x for x in (inference, training, modules, scaling, tpu, promises)}
+SECTIONS = {x.__name__: x for x in (inference, training, modules, frames, scaling, tpu, promises)}
 
 
 def _race(

@@ -62,15 +62,15 @@ def render(results: Results) -> dict[str, str]:
     ]
     titles = list(_LABELS.values())
     return {
-        "cifar": _table(["Family", "Model", *titles, "Paper: top-1, C-Cons, S-Cons"], cifar),
+        "cifar": markdown(["Family", "Model", *titles, "Paper: top-1, C-Cons, S-Cons"], cifar),
         "gains": _gains(results),
-        "ablation": _table(
+        "ablation": markdown(
             ["A-Swin", "Top-1", "C-Cons", "S-Cons", "Paper: top-1, C-Cons"],
             rows("ablation/", ("top1", "c_cons", "s_cons")),
         ),
-        "study": _table(["Swin", *titles], [cells[:-1] for cells in rows("study/", _LABELS)]),
-        "muon": _table(["Swin with Muon", *titles], [x[:-1] for x in rows("muon/", _LABELS)]),
-        "camvid": _table(
+        "study": markdown(["Swin", *titles], [cells[:-1] for cells in rows("study/", _LABELS)]),
+        "muon": markdown(["Swin with Muon", *titles], [x[:-1] for x in rows("muon/", _LABELS)]),
+        "camvid": markdown(
             ["Swin with UperNet", *_MASKS.values(), "Paper, on ADE20K: mIoU, mASCC, mASSC"],
             rows("camvid/", _MASKS),
         ),
@@ -78,8 +78,11 @@ def render(results: Results) -> dict[str, str]:
 
 
 def filled(page: str, results: Results) -> str:
+    return filled_with(page, render(results))
+
+
+def filled_with(page: str, tables: Mapping[str, str]) -> str:
     """Puts each table between `<!-- NAME -->` and the next `<!-- end -->`."""
-    tables = render(results)
     return re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda match: f"<!-- {match[1]} -->\n\n{tables[match[1]]}\n\n<!-- end -->",
@@ -113,7 +116,7 @@ def _gains(results: Results) -> str:
             cells.append(_gain(*map(statistics.mean, figures)) if all(figures) else "–")
         paper = _gain(*_PAPER[baseline][::2], *_PAPER[f"cifar/{family}_adaptive"][::2])
         rows.append([*cells, paper])
-    return _table(["Family", "The filter alone", "Adaptive", "Landmark", "Paper"], rows)
+    return markdown(["Family", "The filter alone", "Adaptive", "Landmark", "Paper"], rows)
 
 
 def _gain(top1: float, s_cons: float, new_top1: float, new_s_cons: float) -> str:
@@ -141,6 +144,6 @@ def _number(value: float) -> str:
     return "100" if value == 100 else f"{value:.2f}"
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def markdown(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     header, *lines = (f"| {' | '.join(cells)} |" for cells in (titles, *rows))
     return "\n".join([header, "|---" * len(titles) + "|", *lines])

@@ -209,7 +209,9 @@ def test_segmenter_in_the_crop_frame(tiny_overrides, evaluate, tmp_path, capsys)
     audit = evaluate("run", "--compare")
     keys = ("miou", "mascc", "mascc_without_anchor", "massc")
     assert {key: audit[key] for key in keys} == pytest.approx({key: results[key] for key in keys})
-    assert audit["baseline"]["miou"] == evaluate("run", "--frame=none")["miou"] != audit["miou"]
+    plain = evaluate("run", "--frame=none")
+    assert {key: audit["baseline"][key] for key in keys} == {key: plain[key] for key in keys}
+    assert plain["miou"] != audit["miou"]
     assert audit["differences"]["miou"] == pytest.approx(audit["miou"] - audit["baseline"]["miou"])
     assert any("nearest pixel" in remark for remark in audit["remarks"])
 

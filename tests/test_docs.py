@@ -44,6 +44,8 @@ def downloads(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_checkpoint("transformers_vit", tmp_path / "google/vit-base-patch16-224")
     write_checkpoint("transformers_cvt", tmp_path / "microsoft/cvt-13")
+    write_checkpoint("transformers_swin", tmp_path / "microsoft/swin-tiny-patch4-window7-224")
+    write_checkpoint("transformers_dinov2_bare", tmp_path / "facebook/dinov2-small")
     random_photo().save(tmp_path / "photo.jpg")
 
 

@@ -43,7 +43,9 @@ def test_each_module_fails_when_off_and_passes_when_on(tmp_path):
     for switch in ("adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions"):
         assert f"{switch}=False: Not shift-equivariant" in printed
         assert f"{switch}=True: equivariant" in printed
-    assert pictures == 5
+    assert "Crop frame keeps every bit: True" in printed
+    assert "Central crop keeps every bit: False" in printed
+    assert pictures == 6
 
 
 @pytest.mark.slow

@@ -100,6 +100,20 @@ def test_resumed_run_ends_on_the_same_bits(run, config_of, tmp_path):
     chex.assert_trees_all_equal(shiftjax.load(tmp_path / "run")[1], shiftjax.load(run)[1])
 
 
+def test_crop_frame_trains_on_the_pixels_that_it_sees_and_tiles_at_their_size(config_of):
+    framed = {**TINY, "model.frame": "crop", "augment.crop_size": 48}
+    experiment, images = create_experiment(config_of(framed)), support.scenes(3, 48, 48)
+    batch = {"image": images, "label": jnp.ones((3, 48, 48), jnp.int32)}
+    labels = jax.jit(experiment.augment)(jax.random.key(0), batch)["label"]
+    offsets = shiftjax.ops.select_crop(np.asarray(images)).offset
+    for label, (top, left) in zip(labels, offsets, strict=True):
+        expected = np.pad(np.ones((42, 42)), [(top, 6 - top), (left, 6 - left)], constant_values=-1)
+        np.testing.assert_array_equal(label, expected)
+    assert experiment.preprocessing.tile == (42, 42)
+    with pytest.raises(UsageError, match=r"crop frame needs.*Raise evaluation.tile"):
+        create_experiment(config_of({**framed, "evaluation.tile": 24}))
+
+
 def test_loss_counts_only_labelled_pixels_and_survives_having_none():
     logits = jnp.log(jnp.array([[0.5, 0.5], [0.2, 0.8], [0.9, 0.1]]))
     assert cross_entropy(logits, jnp.array([0, 1, -1])) == pytest.approx(-np.log(0.5 * 0.8) / 2)

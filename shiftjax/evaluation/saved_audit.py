@@ -92,7 +92,7 @@ def _remarks(description: Description, settings: Settings, baseline: Side | None
     if frame is not None:
         yield f"The {frame} frame steadies any network, so its figures say nothing of the layers."
     if baseline is not None and not baseline.chooses:
-        if frame == "crop":
+        if frame == "crop" and description.task != "segmentation":
             yield "The baseline takes the central crop of each view."
         if views > 1:
             yield f"The baseline averages {views} views too."
@@ -128,8 +128,6 @@ def _plan_for_labels(description: Description, data: Data, settings: Settings) -
 def _plan_for_masks(description: Description, data: Data, settings: Settings) -> _Plan:
     preprocess, stride = description.metadata.preprocessing, description.model.stride
     assert isinstance(preprocess, DensePreprocessing)
-    if description.options["num_classes"] is None:
-        raise UsageError("This segmenter has no head, so it has no labels to compare.")
     if settings.steps_per_pixel > 1:
         raise UsageError(
             f"--shifts={settings.shifts} moves by half pixels, so two masks would have no pixels "

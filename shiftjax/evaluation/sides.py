@@ -5,7 +5,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError
@@ -13,6 +12,7 @@ from shiftjax.evaluation.audits import Function
 from shiftjax.layers.policy import MODULES
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import POLICY_OPTIONS
+from shiftjax.models.upernet import UperNet
 from shiftjax.ops.arrays import extent
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Saved, Variables
@@ -25,7 +25,8 @@ class Side:
     Attributes:
         description: The model.
         chooses: False takes its frame's choice away, and leaves it the same input and as many
-            passes. In place of a chosen crop it then takes the central one.
+            passes. In place of a chosen crop it then takes the central one, and a segmenter the
+            whole view.
     """
 
     description: Description
@@ -98,12 +99,8 @@ def _is_adaptive(description: Description) -> bool:
 
 
 def _centred(model: FramedModel, variables: Variables, images: jax.Array) -> Any:
-    view = extent(images)
-    size = model.frame.inner_size(view)
-    margins = np.subtract(view, size).tolist()
-    top, left = (n // 2 for n in margins)
-    crop = images[:, top : top + size[0], left : left + size[1]]
-    outputs: Any = model.apply(variables, crop, method="placed")
-    if outputs.ndim < 4:
-        return outputs
-    return jnp.pad(outputs, [(0, 0), *((n // 2, n - n // 2) for n in margins), (0, 0)], "edge")
+    if not isinstance(model.network, UperNet):  # a segmenter without a frame labels all it is given
+        size = model.frame.inner_size(extent(images))
+        top, left = (np.subtract(extent(images), size) // 2).tolist()
+        images = images[:, top : top + size[0], left : left + size[1]]
+    return model.apply(variables, images, method="placed")
