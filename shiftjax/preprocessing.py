@@ -83,6 +83,11 @@ class Preprocessing:
         return 2 * max(self._short_side, self.side)
 
     @property
+    def spare(self) -> int:
+        """The pixels that the crop leaves out at each end of a scaled image's short side."""
+        return max(self._short_side - self.side, 0) // 2
+
+    @property
     def background(self) -> tuple[int, ...]:
         """The mean as a colour of 8 bits."""
         return tuple(min(max(round(255 * mean), 0), 255) for mean in self.mean)

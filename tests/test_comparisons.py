@@ -114,6 +114,9 @@ def test_crop_frame_beside_the_central_crop(evaluate, tmp_path, capsys):
         i = case["index"]
         assert (case["offset"], case["radius"]) == (choice.offset[i].tolist(), choice.radius[i])
         assert case["radius"] == 0 or case["instability"] == 0
+        if case["instability"] == 0:
+            assert [view["shift"] for view in case["views"]] == (-OFFSETS[:, i]).tolist()
+    assert audit["border"] == "more of the photo"
     assert ("certified" in baseline, baseline["options"]["frame"]) == (False, None)
 
     page = Page((tmp_path / "audit/report.html").read_text("utf-8")).text
@@ -122,6 +125,14 @@ def test_crop_frame_beside_the_central_crop(evaluate, tmp_path, capsys):
     assert str(tmp_path) not in page + json.dumps(audit)
     (row,) = (x for x in capsys.readouterr().out.splitlines() if x.startswith("Change"))
     assert row.split()[1:3] == [f"{x['change']:.3g}" for x in (baseline, audit)]
+
+
+def test_crop_frame_without_room_to_move_in_says_so(evaluate, shell):
+    flags = *ON_PHOTOS, "--frame=crop"
+    assert "at most 0.888" in shell("evaluate", "vit", *flags, "--crop_fraction=0.95", status=2)
+    audit = evaluate("vit", *flags, "--crop_fraction=0.888")
+    assert "background" in audit["border"]
+    assert any("leaves 0 pixels" in remark for remark in audit["remarks"])
 
 
 @pytest.mark.slow

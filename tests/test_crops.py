@@ -140,6 +140,7 @@ def test_files_and_arrays_give_their_crop(tmp_path):
     [
         ((1, 224, 224, 3), 224, "no margin to spend.*256×256"),
         ((1, 256, 200, 3), 224, "no margin to spend"),
+        ((1, 3, 256, 256), 224, "Channels must come last"),
         ((1, 16, 16, 3), None, "too small"),
         ((1, 64, 64, 3), 0, "size must be"),
         ((64, 64, 3), None, "batch axis"),

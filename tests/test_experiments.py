@@ -5,6 +5,7 @@ import json
 import pytest
 
 from experiments import plan, run, tables
+from experiments.frames import tables as frame_tables
 from shiftjax.training.config import flatten
 from shiftjax.training.config_files import load_config
 
@@ -15,6 +16,12 @@ def test_page_has_the_tables_of_the_recorded_results():
     page = tables.PAGE.read_text("utf-8")
     assert all(table in page for table in tables.render(RECORDED).values())
     assert tables.filled(page, RECORDED) == page != tables.filled(page, {})
+
+
+def test_page_on_frames_has_the_tables_of_its_measurements():
+    page, results = frame_tables.PAGE.read_text("utf-8"), frame_tables.recorded()
+    assert all(table in page for table in frame_tables.render(results).values())
+    assert not any(table in page for table in frame_tables.render({}).values())
 
 
 def test_recorded_results_are_those_of_the_planned_runs():

@@ -181,10 +181,11 @@ def test_unreadable_file_stops_a_command_unless_it_may_be_skipped(shell, cuts, f
     assert "None of the images" in capsys.readouterr().err
 
 
-def test_file_without_a_margin_is_named_once(folder, capsys):
+@pytest.mark.parametrize("enlarges", [True, False])
+def test_file_without_a_margin_is_named_once(enlarges, folder, finished_run, capsys):
     for name, side in [("a", 36), ("b", 32), ("c", 32)]:
         save(folder / f"small/{name}.png", photo(side, side))
-    assert main(["predict", "vit", "small", "--frame=crop"]) == 0
+    assert main(["predict", "vit" if enlarges else str(finished_run), "small", "--frame=crop"]) == 0
     (line,) = capsys.readouterr().err.splitlines()
     assert "b.png has no margin to spend" in line
     assert "at least 36 pixels" in line

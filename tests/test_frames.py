@@ -123,6 +123,18 @@ def test_strided_map_comes_back_with_its_offset(frame):
         np.testing.assert_array_equal(tokens, image[np.ix_(rows, columns)])
 
 
+@pytest.mark.parametrize(("side", "count", "stride"), [(100, 7, 14), (196, 7, 32)])
+def test_stride_that_the_shape_leaves_in_doubt_is_asked_for(side, count, stride):
+    def located(**options):
+        steady = framed(lambda x: x[:, ::stride, ::stride][:, :count, :count], "anchor", **options)
+        return jax.eval_shape(steady, jnp.zeros((1, side, side, 1)))
+
+    assert located(strides=[4, stride]).stride == stride
+    for options in ({}, {"strides": [4]}):
+        with pytest.raises(UsageError, match="Name the right one"):
+            located(**options)
+
+
 def test_gradient_reaches_the_crop_alone_and_vmap_changes_nothing():
     images, steady = photos(), framed(lambda x, scale: scale * x.sum(axis=(1, 2, 3)), "crop")
     gradient = np.asarray(jax.jit(jax.grad(lambda x: steady(x, scale=2.0).sum()))(images))

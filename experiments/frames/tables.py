@@ -46,10 +46,13 @@ def record(name: str, result: Any) -> None:
 
 
 def render(results: Results) -> dict[str, str]:
-    """Returns each table in Markdown. A result that is missing leaves dashes."""
+    """Returns each table in Markdown. What was not measured leaves a dash."""
 
     def cell(name: str, text: str) -> str:
-        return text.format(**results[name]).replace("-", "−") if name in results else "–"
+        try:
+            return text.format(**results[name]).replace("-", "−")
+        except KeyError:
+            return "–"
 
     def by_model(rows: Mapping[str, tuple[str, str]], heading: str) -> str:
         lines = [
@@ -65,7 +68,8 @@ def render(results: Results) -> dict[str, str]:
         "Change, up to 7 whole pixels": ("whole/1", change),
         "Identical outputs, up to 7 whole pixels": ("whole/1", "{identical[1]:.1f}%"),
         "Identical outputs, one pixel": ("one/1", "{identical[1]:.1f}%"),
-        "Top-1 over unrelated views": ("accuracy", top1 + difference),
+        "Top-1 on the views up to 7 pixels apart": ("whole/1", top1),
+        "Top-1 over six unrelated views": ("accuracy", top1 + difference),
     }
     seam = {
         "Outputs unchanged, central crops": ("seam/central", "{unchanged:.1f}%"),

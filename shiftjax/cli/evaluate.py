@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ def run(arguments: Sequence[str]) -> None:
     )
     if flags.crop_fraction is not None:
         saved = _with_crop(saved, crop_fraction=flags.crop_fraction)
+        _check_room(saved)
     elif flags.compare:
         saved = _with_room(saved, settings.reach)
     baseline = baseline_of(saved, original.description) if flags.compare else None
@@ -117,6 +119,18 @@ def _with_room(saved: Saved, reach: int) -> Saved:
         return saved
     fraction = min(usual.crop_fraction, usual.image_size / (usual.side + 2 * reach))
     return _with_crop(saved, crop_fraction=fraction, enlarge=True)
+
+
+def _check_room(saved: Saved) -> None:
+    """Raises for a fraction that the crop frame would overrule."""
+    given = saved.description.metadata.preprocessing
+    if isinstance(given, Preprocessing) and given.framed:
+        most = given.image_size / given.side
+        if given.crop_fraction > most:
+            raise UsageError(
+                f"The crop frame needs a margin, so --crop_fraction can be at most "
+                f"{math.floor(1000 * most) / 1000}, got {given.crop_fraction}."
+            )
 
 
 def _with_crop(saved: Saved, **changes: Any) -> Saved:

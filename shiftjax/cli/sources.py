@@ -35,7 +35,8 @@ class SourceParser(Parser):
             choices=[*FRAMES, "none"],
             type=str.lower,
             help="crop steadies a model under real shifts; seam (for photos) and anchor (for data "
-            "that wraps) make it exact under circular ones (default: as saved)",
+            "that wraps) make it exact under circular shifts of its resized input (default: as "
+            "saved)",
         )
         self.add_argument(
             "--views", metavar="K", type=int, help="average K placements in the frame, at K passes"
@@ -78,8 +79,8 @@ def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, S
     if was_fixed and chooses and len(after.depths) > 1:
         print(
             "shiftjax: These weights were trained with fixed grids, so adaptive ones are a start "
-            "for fine-tuning, and until then less steady under real shifts. For that, use "
-            "--frame=crop.",
+            "for fine-tuning, and until then less steady under real shifts. To steady the model "
+            "as it is, use --frame=crop.",
             file=sys.stderr,
         )
     return original, saved

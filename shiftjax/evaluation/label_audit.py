@@ -89,6 +89,7 @@ class LabelAudit:
 
         for i in range(len(batch)):
             instability, ends = self._extremes(real[:, i])
+            ends = ends if instability else [0, 1]  # where all views agree, show the random pair
             own = {key: x[i] for key, x in outcomes.items()}
             finding = Finding(own, instability, functools.partial(case, i, instability, ends))
             yield with_certificate(finding, unshifted[i], self.crop) if self.crop else finding

@@ -62,6 +62,13 @@ class StoredImages:
         """Where the preprocessing crops, a real shift brings in more of the photo."""
         crops = isinstance(preprocess, Preprocessing) and preprocess.crop_fraction < 1
         self.notes["border"] = "more of the photo" if crops else "background"
+        if crops and preprocess.framed and preprocess.spare < reach:
+            self.notes["border"] = "more of the photo, and background beyond its edges"
+            self.remark(
+                f"The crop frame's view leaves {preprocess.spare} pixels of a photo's short side "
+                f"to move into, so real shifts of ±{reach} also bring in background. A smaller "
+                "crop_fraction leaves more."
+            )
         return reach if crops else 0
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:

@@ -44,7 +44,7 @@ def embeddings(
 
     function = functools.partial(embed, jax.device_put(saved.read()))
     results = views.outputs(function, images, preprocess, batch_size, located=dense)
-    for path, (_, box, radius), output in results:
+    for path, (_, box, radius, _), output in results:
         row = {"names": path, "embeddings": output.tokens if dense else output}
         if box is not None:
             row["boxes"] = box.astype(np.float32)

@@ -24,11 +24,13 @@ class View(NamedTuple):
         pixels: Its input.
         box: The top, left, height and width of that in the upright file's pixels, if it is known.
         radius: In the crop frame, the certificate in the file's pixels.
+        lacks_margin: Whether a crop was chosen from a file no larger than the network's input.
     """
 
     pixels: np.ndarray
     box: np.ndarray | None = None
     radius: int | None = None
+    lacks_margin: bool = False
 
 
 def outputs(
@@ -50,9 +52,9 @@ def outputs(
     for output, (file, view) in zip(results, loaded, strict=True):
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(output)):
             raise UsageError(f"The outputs for {file.path} are not finite. Check the weights.")
-        if not has_remarked and (has_remarked := _is_enlarged(view, preprocess)):
+        if not has_remarked and (has_remarked := view.lacks_margin):
             remark(
-                f"{file.path} has no margin to spend, so its crop is enlarged and steadies little. "
+                f"{file.path} has no margin to spend, so the crop frame steadies it little. "
                 f"Give images of at least {preprocess.side} pixels a side."
             )
         yield file.path, view, output
@@ -84,11 +86,5 @@ def _chosen_view(path: str, preprocess: Preprocessing) -> View:
     crop = in_channels(cut(pixels, np.array(offset), (rows, columns)), len(preprocess.mean))
     resized = crop.resize((side, side), Image.Resampling[preprocess.interpolation.upper()])
     box = np.array([*(corner + offset), rows, columns])
-    return View(normalised(np.asarray(resized), preprocess), box, 0 if is_padded else radius)
-
-
-def _is_enlarged(view: View, preprocess: Preprocessing) -> bool:
-    """Whether the crop came from a file that is no larger than the network's input."""
-    if view.box is None or not preprocess.framed:
-        return False
-    return bool(view.box[2:].min() <= round(preprocess.image_size**2 / preprocess.side))
+    pixels = normalised(np.asarray(resized), preprocess)
+    return View(pixels, box, 0 if is_padded else radius, lacks_margin=min(image.size) <= side)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -33,6 +33,7 @@ def framed(
     views: int = 1,
     size: int | Pair | None = None,
     boundary: Boundary = "circular",
+    strides: Sequence[int] = (),
 ) -> Callable[..., Any]:
     """Makes any function of images steady under shifts, without training.
 
@@ -44,6 +45,7 @@ def framed(
         views: Averages the outputs of this many placements, a few pixels from the chosen one.
         size: For `"crop"`: the size that `function` takes. None is 7/8 of each side.
         boundary: For the other two: only circular axes are rolled.
+        strides: Those of the maps that `function` returns, where their shapes leave a doubt.
 
     Returns:
         A function of the same arguments. Outputs of its input's height and width come back in the
@@ -58,7 +60,7 @@ def framed(
     """
     if not callable(function):
         raise UsageError(f"Expected a function of images, got {type(function).__name__}.")
-    settings = Frame(frame, views, size, boundary)
+    settings = Frame(frame, views, size, boundary, tuple(np.ravel(strides).tolist()))
 
     @functools.wraps(function, updated=())
     def in_frame(images: Any, *arguments: Any, **options: Any) -> Any:
@@ -75,6 +77,7 @@ class Frame:
     views: int = 1
     size: int | Pair | None = None
     boundary: Boundary = "circular"
+    strides: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         check_frame(self.kind, self.views)
@@ -84,6 +87,8 @@ class Frame:
             raise UsageError(f"size is for the crop frame. Leave it out of the {self.kind} frame.")
         if not any(circular_axes(self.boundary)):
             raise UsageError("boundary names the axes to roll. Make one of them circular.")
+        for stride in self.strides:
+            check_integer("Each of strides", stride, minimum=2)
         object.__setattr__(self, "size", None if self.size is None else as_pair("size", self.size))
         object.__setattr__(self, "boundary", boundary_pair(self.boundary))
 
@@ -123,8 +128,9 @@ class Frame:
         The views are made from the placed pixels alone, so any promise for one holds for them all.
         """
         size = extent(placed)
+        located = functools.partial(_located, size=size, known=self.strides)
         if self.views == 1:
-            return _map(functools.partial(_located, size=size), function(placed))
+            return _map(located, function(placed))
         # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
         boundary = self.boundary if self.kind == "anchor" else "open"
         move = functools.partial(ops.shift, boundary=boundary)
@@ -132,7 +138,7 @@ class Frame:
         moved = jnp.stack([move(placed, jnp.asarray(step), fill="reflect") for step in steps])
 
         def mean(stacked: Any) -> Any:
-            first = _located(jax.tree.map(lambda x: x[0], stacked), size)
+            first = located(jax.tree.map(lambda x: x[0], stacked))
             if isinstance(first, Level):  # the views' tokens lie on different grids
                 return first
             if not jnp.issubdtype(first.dtype, jnp.inexact):
@@ -201,7 +207,7 @@ def _is_dense(output: Any, size: Pair) -> bool:
     return np.shape(output)[1:3] == size
 
 
-def _located(output: Any, size: Pair) -> Any:
+def _located(output: Any, size: Pair, known: Sequence[int]) -> Any:
     """Gives a strided map its stride. It raises for a map that could not be put back."""
     if isinstance(output, Level) or np.ndim(output) != 4 or output.shape[1:3] in (size, (1, 1)):
         return output
@@ -212,6 +218,12 @@ def _located(output: Any, size: Pair) -> Any:
             f"An output of shape {output.shape} is no map of an input of {size[0]}×{size[1]}, so "
             "a frame cannot put it back. Put its channels last, or flatten it if it is no map."
         )
-    # Where it does not divide the size, a stride is likeliest to be a power of two.
-    stride = max(strides, key=lambda s: (s * counts[0] == size[0], s & -s))
-    return Level(output, jnp.zeros((len(output), 2), jnp.int32), stride)
+    # Networks round up or down, so several strides can give one shape. Only the usual is assumed.
+    usual = [s for s in strides if (s * counts == size).all() and s.bit_count() == 1]
+    likely = [s for s in strides if s in known] if known else usual or strides
+    if len(likely) != 1:
+        raise UsageError(
+            f"An output of shape {output.shape} fits an input of {size[0]}×{size[1]} with a stride "
+            f"from {strides[0]} to {strides[-1]}. Name the right one, with strides=[N]."
+        )
+    return Level(output, jnp.zeros((len(output), 2), jnp.int32), likely[0])

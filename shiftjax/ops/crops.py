@@ -58,6 +58,8 @@ def select_crop(images: Any, size: int | Pair | None = None) -> Crop:
         >>> select_crop(scene[:, 3:67, 1:65], 48).offset.tolist()
         [[1, 9]]
     """
+    if extent(images)[0] <= 4:
+        raise UsageError(f"Channels must come last, but the images have shape {images.shape}.")
     period = np.subtract(extent(images), crop_size(extent(images), size), dtype=np.int32)
     point, radius = select_point(images, ring=int(period.min()) // _RINGS_PER_PERIOD)
     xp, offset = namespace(point), point % period[None]
