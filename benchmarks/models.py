@@ -71,7 +71,7 @@ def scaling(work: Work, options: argparse.Namespace) -> None:
 
 def tpu(work: Work, _: argparse.Namespace) -> None:
     """The compiler's counts for the train step on one v5e chip. It needs the extra `tpu`."""
-    from shiftjax.training import topologies
+    from shiftjax.training.dry_run import topologies
 
     chip, counts = topologies.describe("v5e-4").devices[0], []
     for case in (work, adaptive(work)):

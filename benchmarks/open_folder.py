@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from shiftjax.data import sources
+from shiftjax.data.classification import datasets
 
 _CLASSES = 1000
 _TARGET_SECONDS = 30
@@ -36,10 +36,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         write_folder(Path(root), count)
         start = time.perf_counter()
-        found = sources.open_sources(root, ["train", "test"])
+        found = datasets.open_sources(root, ["train", "test"])
         opened = time.perf_counter()
         for source in found:
-            sources.check_images(source)
+            datasets.check_images(source)
         checked = time.perf_counter()
     print(f"Opened {count:,} files in {opened - start:.1f} s (target: {_TARGET_SECONDS} s).")
     print(f"Checked a sample of them in {checked - opened:.1f} s.")

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 import shiftjax
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import metrics, plots
+from shiftjax.evaluation import plots, shifts
 from shiftjax.training.config_files import DEFAULT, load_config
 from shiftjax.training.loop import train
 from shiftjax.training.tasks.classification import Classification
@@ -46,9 +46,9 @@ def table(outcomes: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def probabilities(classify: metrics.Classifier, images: np.ndarray, boundary: str) -> np.ndarray:
+def probabilities(classify: shifts.Classifier, images: np.ndarray, boundary: str) -> np.ndarray:
     """Class probabilities `(images, shifts, classes)` as the images move down and to the right."""
-    views = (metrics.shifted(images, np.array([[-step, -step]]), boundary) for step in SHIFTS)
+    views = (shifts.shifted(images, np.array([[-step, -step]]), boundary) for step in SHIFTS)
     return np.stack([jax.nn.softmax(classify(view)) for view in views], axis=1)
 
 

@@ -1,7 +1,7 @@
 """Shift-equivariant vision transformers in JAX and Flax linen."""
 
 from shiftjax import layers, ops, testing
-from shiftjax.evaluation.auditing import evaluate
+from shiftjax.evaluation.audit.of_function import evaluate
 from shiftjax.inference.crops import choose_crop
 from shiftjax.models import create_model, list_models
 from shiftjax.models.frames import framed

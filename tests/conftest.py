@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from shiftjax.cli import main
-from shiftjax.data import sources
+from shiftjax.data.classification import datasets
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
 
@@ -55,7 +55,7 @@ def data_dir(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket.socket, "connect", refuse)
         patch.setattr(socket, "getaddrinfo", refuse)
-        sources.open_source(sources.BUNDLED, "train", folder)
+        datasets.open_source(datasets.BUNDLED, "train", folder)
     assert attempts == []
     return folder
 

@@ -22,8 +22,8 @@ from scipy.special import softmax
 import shiftjax
 from experiments.frames import tables, views
 from experiments.frames.views import MARGIN, SIDE
-from shiftjax.evaluation.estimates import bootstrapped
-from shiftjax.evaluation.tiling import each_logits
+from shiftjax.evaluation.audit.intervals import bootstrapped
+from shiftjax.inference.tiling import each_logits
 from shiftjax.preprocessing import normalised
 
 BATCH_SIZE, ROLLED_PHOTOS, PROBE_IMAGES = 5, 50, 1000

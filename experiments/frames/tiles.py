@@ -16,9 +16,9 @@ import numpy as np
 
 import shiftjax
 from experiments.frames import tables
-from shiftjax.evaluation import tiling
 from shiftjax.images import read_image
-from shiftjax.inference.files import ImageFiles
+from shiftjax.inference import tiling
+from shiftjax.inference.inputs import ImageFiles
 
 # How far apart the two cuts of a scene lie, down and to the right.
 APART = 11, 29

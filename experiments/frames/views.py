@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shiftjax.evaluation.metrics import every_shift
+from shiftjax.evaluation.shifts import every_shift
 
 SIDE, MARGIN, MAX_SHIFT = 224, 16, 7
 FILTER = Image.Resampling.BICUBIC

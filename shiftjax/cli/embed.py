@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from shiftjax.cli.sources import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.embeddings import embeddings, write_archive
-from shiftjax.inference.files import ImageFiles
+from shiftjax.inference.inputs import ImageFiles
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shiftjax.cli.sources import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.evaluation.audits import SHIFTS, Settings, output_paths
-from shiftjax.evaluation.saved_audit import Data, audit_saved
+from shiftjax.evaluation.audit.of_saved import Data, audit_saved
+from shiftjax.evaluation.audit.result import SHIFTS, Settings, output_paths
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights import runs

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftjax.cli.sources import SourceParser, open_with_options
+from shiftjax.cli.model_flags import SourceParser, open_with_options
 from shiftjax.weights.exports import write_export
 
 

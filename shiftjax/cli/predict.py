@@ -10,12 +10,12 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from shiftjax.cli.sources import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.evaluation.tiling import USUAL_OVERLAP
-from shiftjax.inference.files import ImageFiles
+from shiftjax.inference.inputs import ImageFiles
 from shiftjax.inference.labels import top_classes
 from shiftjax.inference.masks import Tiles, write_masks
+from shiftjax.inference.tiling import USUAL_OVERLAP
 from shiftjax.ops.arrays import Pair
 from shiftjax.weights.description import Saved
 

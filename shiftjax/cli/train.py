@@ -8,7 +8,8 @@ import jax
 
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
-from shiftjax.training import config_files, hosts
+from shiftjax.training import config_files
+from shiftjax.training.distributed import hosts
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -19,15 +20,15 @@ def run(arguments: Sequence[str]) -> None:
     # The trainer is slow to import, so mistakes are reported first.
     if flags.dry_run:
         jax.config.update("jax_platforms", "cpu")  # it needs no accelerator, so it takes none
-        from shiftjax.training.dry_run import dry_run
+        from shiftjax.training.dry_run.report import dry_run
 
         print(dry_run(config, flags.dry_run))
         return
     if not flags.workdir:
         raise UsageError("Give a folder for the run with --workdir=DIR.")
     _join(flags)
+    from shiftjax.training.checkpoints.series import hide_echoes_of_failed_saves
     from shiftjax.training.loop import train
-    from shiftjax.training.saving import hide_echoes_of_failed_saves
 
     hide_echoes_of_failed_saves()
     try:

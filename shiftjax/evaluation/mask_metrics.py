@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shiftjax.evaluation.metrics import Pool, draw_shifts
-from shiftjax.evaluation.tiling import Segmenter, each_logits
+from shiftjax.evaluation.shifts import Pool, draw_shifts
 from shiftjax.images import cut
+from shiftjax.inference.tiling import Segmenter, each_logits
 from shiftjax.ops.arrays import Pair
 
 

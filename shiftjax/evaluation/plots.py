@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.evaluation import pictures, probes
-from shiftjax.evaluation.audits import Function
+from shiftjax.evaluation import probes
+from shiftjax.evaluation.audit.result import Function
+from shiftjax.inference import pictures
 from shiftjax.models.registry import Model
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.boundaries import Boundary, circular_axes

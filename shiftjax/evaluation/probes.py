@@ -13,9 +13,9 @@ import numpy as np
 from flax import traverse_util
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import tiling
-from shiftjax.evaluation.audits import Function
-from shiftjax.evaluation.metrics import every_shift, shifted
+from shiftjax.evaluation.audit.result import Function
+from shiftjax.evaluation.shifts import every_shift, shifted
+from shiftjax.inference import tiling
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import Model

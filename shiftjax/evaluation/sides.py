@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audits import Function
+from shiftjax.evaluation.audit.result import Function
 from shiftjax.layers.policy import MODULES
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import POLICY_OPTIONS

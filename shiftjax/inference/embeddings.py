@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 
 from shiftjax.errors import UsageError
 from shiftjax.inference import views
-from shiftjax.inference.files import ImageFiles
+from shiftjax.inference.inputs import ImageFiles
 from shiftjax.models.registry import network_of
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.adapting import adapt

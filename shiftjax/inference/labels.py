@@ -10,7 +10,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.inference import views
-from shiftjax.inference.files import ImageFiles
+from shiftjax.inference.inputs import ImageFiles
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Saved
 

@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import tiling
-from shiftjax.evaluation.pictures import palette
 from shiftjax.images import read_image
-from shiftjax.inference.files import ImageFile, ImageFiles, remark
+from shiftjax.inference import tiling
+from shiftjax.inference.inputs import ImageFile, ImageFiles, remark
+from shiftjax.inference.pictures import palette
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
 from shiftjax.weights.description import Saved

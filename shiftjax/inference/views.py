@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.tiling import each_output
 from shiftjax.images import UnreadableImage, cut, read_image
 from shiftjax.inference.crops import choose_crop
-from shiftjax.inference.files import ImageFiles, remark
+from shiftjax.inference.inputs import ImageFiles, remark
+from shiftjax.inference.tiling import each_output
 from shiftjax.preprocessing import Preprocessing, in_channels, normalised
 
 

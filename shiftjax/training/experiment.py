@@ -13,11 +13,11 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data.loader import Batches, Host
+from shiftjax.data.pipeline.loader import Batches, Host
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import Model, option_names
 from shiftjax.training.config import is_source
-from shiftjax.training.mesh import Layout
+from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved

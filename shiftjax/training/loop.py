@@ -11,18 +11,19 @@ from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
-from shiftjax.data import loader
+from shiftjax.data.pipeline import loader
 from shiftjax.errors import Preempted, UsageError
-from shiftjax.training import file_list, hosts, identity
-from shiftjax.training.best import Best
-from shiftjax.training.checkpoints import Checkpoints, restore
+from shiftjax.training.checkpoints import file_list, identity
+from shiftjax.training.checkpoints.best import Best
+from shiftjax.training.checkpoints.latest import Checkpoints, restore
+from shiftjax.training.checkpoints.series import not_finite
+from shiftjax.training.distributed import hosts
+from shiftjax.training.distributed.preemption import Preemption
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.optimizer import learning_rate_schedule
-from shiftjax.training.preemption import Preemption
 from shiftjax.training.profiling import Profile
 from shiftjax.training.program import Program
 from shiftjax.training.reporting import Reporter, Silence
-from shiftjax.training.saving import not_finite
 from shiftjax.training.tasks import create_experiment
 from shiftjax.weights import runs
 

@@ -13,7 +13,7 @@ from flax import traverse_util
 
 from shiftjax.errors import UsageError
 from shiftjax.weights.description import Description, Saved, Variables
-from shiftjax.weights.files import CONFIG, WEIGHTS, Files
+from shiftjax.weights.hub import CONFIG, WEIGHTS, Files
 from shiftjax.weights.tensors import Origin, assemble
 
 

@@ -12,8 +12,8 @@ from shiftjax.models.registry import Model
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Metadata, Saved, Variables
 from shiftjax.weights.exports import open_export
-from shiftjax.weights.files import CONFIG, Files
 from shiftjax.weights.foreign import timm, transformers, upernet
+from shiftjax.weights.hub import CONFIG, Files
 
 Source = str | os.PathLike[str]
 

@@ -4,8 +4,8 @@ import collections
 import warnings
 from pathlib import Path
 
-from shiftjax.data import files
-from shiftjax.data.records import composed
+from shiftjax.data import listing
+from shiftjax.data.source import composed
 from shiftjax.data.splits import HELD_OUT_EVERY, LIKE_A_SPLIT, STAND_INS, stand_in
 from shiftjax.errors import UsageError, unknown
 
@@ -56,7 +56,7 @@ def _image_and_mask(folder: Path) -> tuple[Path, Path] | None:
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     paths = sorted(folder.iterdir())
-    return {path.name: path for path in paths if path.is_dir() and not files.is_litter(path.name)}
+    return {path.name: path for path in paths if path.is_dir() and not listing.is_litter(path.name)}
 
 
 def _part_of(pairs: Pairs, split: str, root: Path) -> tuple[str, Pairs]:
@@ -85,7 +85,7 @@ def _pairs(images: Path, masks: Path) -> Pairs:
             raise UsageError(f"The image {image} has two masks: {found[0]} and {found[1]}.")
         pairs.append((image, found[0]))
     if not pairs:
-        raise UsageError(f"{images} has no images. These are read: {' '.join(files.EXTENSIONS)}.")
+        raise UsageError(f"{images} has no images. These are read: {' '.join(listing.EXTENSIONS)}.")
     if unused := set().union(*by_stem.values()) - {mask for _, mask in pairs}:
         message = f"{len(unused)} mask(s) have no image and are left out, such as {min(unused)}."
         warnings.warn(message, stacklevel=2)
@@ -94,9 +94,9 @@ def _pairs(images: Path, masks: Path) -> Pairs:
 
 def _pictures(folder: Path) -> list[Path]:
     """In an order that is the same on every file system."""
-    tree = files.list_tree(str(folder))
+    tree = listing.list_tree(str(folder))
     return [
         folder / inside / name
         for inside in sorted(tree, key=lambda path: composed(path).split("/"))
-        for name in sorted(filter(files.is_image, tree[inside]), key=composed)
+        for name in sorted(filter(listing.is_image, tree[inside]), key=composed)
     ]

@@ -10,10 +10,12 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data import loader, mixing, sources, transforms
-from shiftjax.evaluation import metrics
+from shiftjax.data.augment import on_device, on_host
+from shiftjax.data.classification import datasets
+from shiftjax.data.pipeline import loader
+from shiftjax.evaluation import shifts
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training import hosts
+from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment
 from shiftjax.weights.description import Metadata, numbered_classes
 
@@ -42,7 +44,7 @@ class Classification(Experiment):
         return loader.augmented_batches(
             self.train_source,
             self.preprocessing,
-            transforms.Augmentation(
+            on_host.Augmentation(
                 augment.max_shift, augment.flip, augment.crop_area, augment.rand_augment
             ),
             batch_size=config.batch_size,
@@ -73,11 +75,11 @@ class Classification(Experiment):
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
         """Also gives each example a `target`: its smoothed and mixed probabilities."""
         augment, (erase_key, mix_key) = self.config.augment, jax.random.split(key)
-        images = mixing.normalise(batch["image"], self.preprocessing)
-        images = mixing.erase(erase_key, images, augment.erase)
+        images = on_device.normalise(batch["image"], self.preprocessing)
+        images = on_device.erase(erase_key, images, augment.erase)
         targets = jax.nn.one_hot(batch["label"], len(self.train_source.class_names))
         targets = optax.smooth_labels(targets, self.config.label_smoothing)
-        images, targets = mixing.mix(
+        images, targets = on_device.mix(
             mix_key, images, targets, mixup=augment.mixup, cutmix=augment.cutmix
         )
         return {"image": images, "label": jnp.argmax(targets, axis=-1), "target": targets}
@@ -98,14 +100,14 @@ class Classification(Experiment):
                 counts.append(batch["counts"].sum())
                 yield batch
 
-        top1 = metrics.top1(self.forward(self.model, variables), counted(), pool=hosts.total)
+        top1 = shifts.top1(self.forward(self.model, variables), counted(), pool=hosts.total)
         return {"top1": top1, "examples": int(hosts.total(sum(counts)))}
 
     def consistency(self, variables: Any) -> dict[str, float]:
         max_shift = self.config.evaluation.max_shift
 
         def measure(model: nn.Module, boundary: str, margin: int = 0) -> float:
-            return metrics.consistency(
+            return shifts.consistency(
                 self.forward(model, variables),
                 self.evaluation_batches(margin=margin),
                 boundary=boundary,
@@ -127,14 +129,14 @@ class Classification(Experiment):
         data = self.config.data
         return {"host": self.host, "workers": data.workers, "skip_unreadable": data.skip_unreadable}
 
-    def _open_splits(self, splits: Sequence[str]) -> list[sources.Source]:
+    def _open_splits(self, splits: Sequence[str]) -> list[datasets.Source]:
         data = self.config.data
-        opened = sources.open_sources(data.name, splits, data.data_dir)
+        opened = datasets.open_sources(data.name, splits, data.data_dir)
         for source in () if data.skip_unreadable else opened:
-            sources.check_images(source)
+            datasets.check_images(source)
         return opened
 
-    def _stand_ins(self, splits: Sequence[str]) -> list[sources.Source]:
+    def _stand_ins(self, splits: Sequence[str]) -> list[datasets.Source]:
         records: Any = range(STAND_IN_EXAMPLES)
         names = numbered_classes(self.config.model.num_classes)
-        return [sources.Source(records, names, channels=3, split=split) for split in splits]
+        return [datasets.Source(records, names, channels=3, split=split) for split in splits]

@@ -14,16 +14,17 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data import loader
-from shiftjax.data.segmentation import augmentation, sources
+from shiftjax.data.pipeline import loader
+from shiftjax.data.segmentation import augmentation, datasets
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import mask_metrics, tiling
+from shiftjax.evaluation import mask_metrics
+from shiftjax.inference import tiling
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.training import hosts
+from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment
 from shiftjax.weights.description import Metadata, numbered_classes
 
@@ -147,23 +148,23 @@ class Segmentation(Experiment):
         examples, tile = len(self.eval_source.records), list(self.preprocessing.tile)
         return {"examples": examples, **super().circumstances(), "tile": tile}
 
-    def _open_splits(self, splits: Sequence[str]) -> list[sources.Source]:
+    def _open_splits(self, splits: Sequence[str]) -> list[datasets.Source]:
         data, classes = self.config.data, self.config.model.get("num_classes")
         labelling = Labelling(data.class_names, classes, data.ignore_label, data.colours)
-        return sources.open_sources(data.name, splits, data.data_dir, labelling)
+        return datasets.open_sources(data.name, splits, data.data_dir, labelling)
 
-    def _stand_ins(self, splits: Sequence[str]) -> list[sources.Source]:
+    def _stand_ins(self, splits: Sequence[str]) -> list[datasets.Source]:
         if (crop := self.config.augment.crop_size) is None:  # it then follows from the images
             return self._open_splits(splits)
         unread: Any = None
-        records = [sources.Record(as_pair("crop_size", crop), unread, unread)] * STAND_IN_EXAMPLES
+        records = [datasets.Record(as_pair("crop_size", crop), unread, unread)] * STAND_IN_EXAMPLES
         names = numbered_classes(self.config.model.num_classes)
-        return [sources.Source(split, records, names, channels=3) for split in splits]
+        return [datasets.Source(split, records, names, channels=3) for split in splits]
 
-    def _own_indices(self, source: sources.Source) -> range:
+    def _own_indices(self, source: datasets.Source) -> range:
         return range(self.host.index, len(source.records), self.host.count)
 
-    def _images(self, source: sources.Source) -> Iterator[np.ndarray]:
+    def _images(self, source: datasets.Source) -> Iterator[np.ndarray]:
         records = (source.records[index] for index in self._own_indices(source))
         return (self.preprocessing(record.read_image()) for record in records)
 

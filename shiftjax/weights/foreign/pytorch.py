@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.weights.description import Description
-from shiftjax.weights.files import Files
+from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import Origin
 
 Config = Mapping[str, Any]

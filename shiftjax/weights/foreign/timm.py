@@ -12,9 +12,9 @@ from shiftjax.models.registry import nearest_name
 from shiftjax.models.swin import Swin
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
-from shiftjax.weights.files import Files
 from shiftjax.weights.foreign import pytorch
 from shiftjax.weights.foreign.pytorch import KeyMap, require, side_of, under
+from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import Origin, assemble
 
 Config = Mapping[str, Any]

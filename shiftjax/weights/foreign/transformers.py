@@ -3,11 +3,11 @@
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import nearest_name
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
-from shiftjax.weights.files import Files
 from shiftjax.weights.foreign import pytorch
 from shiftjax.weights.foreign.pytorch import Config, under
 from shiftjax.weights.foreign.transformers_families import FAMILIES
 from shiftjax.weights.foreign.transformers_processors import preprocessing, usual_processor
+from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import assemble
 
 

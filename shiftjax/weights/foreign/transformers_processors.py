@@ -7,9 +7,9 @@ from typing import Any
 from PIL import Image
 
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.weights.files import Files
 from shiftjax.weights.foreign import pytorch
 from shiftjax.weights.foreign.pytorch import Config, require, side_of
+from shiftjax.weights.hub import Files
 
 _PROCESSOR = "preprocessor_config.json"
 

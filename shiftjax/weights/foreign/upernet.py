@@ -6,10 +6,10 @@ from shiftjax.errors import UsageError
 from shiftjax.models.registry import SEGMENTER_SUFFIX, nearest_name
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
-from shiftjax.weights.files import Files
 from shiftjax.weights.foreign import pytorch, transformers, transformers_processors
 from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, under
 from shiftjax.weights.foreign.transformers_families import SWIN_KEYS, swin_options
+from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import assemble
 
 _BLOCKS = {

@@ -1,0 +1,1 @@
+"""Random changes to training images, on the host and on the devices."""

@@ -1,0 +1,1 @@
+"""Labelled images: folders of classes, TFDS sets and TFRecord files."""

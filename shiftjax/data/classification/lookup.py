@@ -1,0 +1,98 @@
+"""Finding what the name of a data set means. TFDS is slow to import, so only its sets do that."""
+
+import os
+import re
+import shlex
+from typing import Any, NamedTuple
+
+from shiftjax.data import listing
+from shiftjax.data.classification import tfrecord_sets
+from shiftjax.errors import UsageError, unknown
+
+BUNDLED = "fashion_mnist_small"
+
+_TFDS_NAME = re.compile(r"(\w+)(/[\w.+-]+)?(:[\d.*]+)?", re.ASCII)
+
+
+class Prepared(NamedTuple):
+    """A TFDS set."""
+
+    builder: Any
+
+
+class Shards(NamedTuple):
+    """TFRecord files that TFDS does not describe."""
+
+    root: str
+    names: list[str]
+
+
+class Images(NamedTuple):
+    """A folder of image files, and its listing."""
+
+    root: str
+    tree: listing.Tree
+
+
+class NotPrepared(UsageError):
+    """The name is in the catalogue of TFDS, but its files are not in `data_dir`."""
+
+
+def tfds_root(data_dir: str | None) -> str:
+    return listing.absolute(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+
+
+def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images:
+    """Looks for a prepared TFDS set, then for a folder in `data_dir`, then for one here."""
+    root, match = tfds_root(data_dir), _TFDS_NAME.fullmatch(name)
+    if match and (name == BUNDLED or listing.is_folder(f"{root}/{match[1]}")):
+        from shiftjax.data.classification import tfds_build, tfds_sets
+
+        if not (builder := tfds_sets.find_prepared(name, root)) and name == BUNDLED:
+            tfds_build.unpack_bundled(root)
+            builder = tfds_sets.find_prepared(name, root)
+        if builder:
+            return Prepared(builder)
+
+    places = list(dict.fromkeys([listing.absolute(name, data_dir), listing.absolute(name)]))
+    folders = list(filter(listing.is_folder, places))
+    for folder in folders:
+        if found := _contents(folder):
+            return found
+
+    absent = f"folder {' or '.join(places)}"
+    if match:
+        from shiftjax.data.classification import tfds_sets
+
+        if match[1] in (known := tfds_sets.known_names()):
+            flag = f" --data_dir={shlex.quote(root)}" if data_dir else ""
+            raise NotPrepared(
+                f"{name} is not prepared in {root}. Run `shiftjax prepare {name}{flag}`, or set "
+                "data.data_dir."
+            )
+        if not folders:
+            mistake = unknown("data set", name, [BUNDLED, *known], listed=[BUNDLED, "cifar10"])
+            raise UsageError(f"{mistake} Nor is there a {absent}.")
+    if folders:
+        raise UsageError(
+            f"{folders[0]} has no images. These are read: {' '.join(listing.EXTENSIONS)}."
+        )
+    raise UsageError(f"There is no {absent}. Name a folder of images or a TFDS set.")
+
+
+def _contents(folder: str) -> Prepared | Shards | Images | None:
+    tree = listing.list_tree(folder)
+    described = sorted(x for x in tree if {"dataset_info.json", "features.json"} <= set(tree[x]))
+    if described := [x for x in described if "incomplete" not in x]:
+        from shiftjax.data.classification import tfds_sets
+
+        if len(described) > 1:
+            raise UsageError(
+                f"{folder} holds {len(described)} TFDS sets. Name one, such as "
+                f"{folder}/{described[-1]}."
+            )
+        return Prepared(tfds_sets.from_folder(f"{folder}/{described[0]}".rstrip("/")))
+    if names := tfrecord_sets.shard_names(tree):
+        return Shards(folder, names)
+    has_images = any(listing.is_image(name) for names in tree.values() for name in names)
+    return Images(folder, tree) if has_images else None

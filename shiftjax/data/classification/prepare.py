@@ -1,0 +1,19 @@
+"""Making a data set ready to train on."""
+
+from shiftjax.data.classification import lookup, tfds_build, tfds_sets, tfrecord_index
+
+
+def prepare(name: str, data_dir: str | None = None, manual_dir: str | None = None) -> str:
+    """Builds a TFDS set, or indexes TFRecord files. Returns the folder that holds the data."""
+    try:
+        found = lookup.locate(name, data_dir)
+    except lookup.NotPrepared:
+        tfds_build.build(name, lookup.tfds_root(data_dir), manual_dir)
+        found = lookup.locate(name, data_dir)
+    if isinstance(found, lookup.Prepared):
+        tfds_sets.check_files(found.builder)
+        tfds_sets.read_index(found.builder, build=True)
+        return str(found.builder.data_dir)
+    if isinstance(found, lookup.Shards):
+        tfrecord_index.read_index(found.root, found.names, labelled=True, build=True)
+    return found.root

@@ -1,0 +1,108 @@
+"""From a classification source's records to images, and what to do about unreadable ones."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from shiftjax.data.augment.on_host import Example
+from shiftjax.data.augment.random_crop import RandomCrop
+from shiftjax.data.pipeline.batching import Batches
+from shiftjax.errors import UsageError
+from shiftjax.images import UnreadableImage, read_image
+from shiftjax.preprocessing import Preprocessing, in_channels
+
+if TYPE_CHECKING:
+    from shiftjax.data.classification.datasets import Source
+
+Labelled = tuple[Image.Image, np.int32]
+
+# The key under which the news of a skipped image travels from a worker to the main process.
+SKIPPED = "skipped"
+# A set that fits in this is decoded once. Beside a small model, decoding is a real share of a step.
+_CACHE_BYTES = 256 * 2**20
+_IMAGE_OVERHEAD = 2**10
+
+
+class Reader:
+    """Decodes the records of one source. `copies` of it, one in each worker, share the memory."""
+
+    def __init__(
+        self,
+        source: "Source",
+        preprocessing: Preprocessing,
+        skip_unreadable: bool = False,
+        copies: int = 1,
+    ) -> None:
+        self._records, self._split = source.records, source.split
+        self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
+        # Pillow keeps up to four bytes a pixel.
+        needed = (4 * preprocessing.side**2 + _IMAGE_OVERHEAD) * len(source.records) * copies
+        self._is_small = needed <= _CACHE_BYTES
+        self._cache: dict[int, Labelled] = {}
+
+    def whole(self, index: int, margin: int) -> Example:
+        """An example as evaluation sees it."""
+        image, label = self._read(index, self._preprocessing.decode_side)
+        return {"image": self._preprocessing(image, margin), "label": label}
+
+    def fitted(self, index: int) -> Labelled:
+        """An image scaled and cropped as for evaluation, and its label."""
+        if index in self._cache:
+            return self._cache[index]
+        image, label = self._read(index, self._preprocessing.decode_side)
+        image = self._preprocessing.fitted(image)
+        if self._is_small:
+            self._cache[index] = image.copy(), label  # the copy lets go of the file's bytes
+        return image, label
+
+    def cropped(self, index: int, rng: np.random.Generator, area: tuple[float, float]) -> Labelled:
+        """A random part of an image at the model's size, and its label."""
+        crop, (side, _, channels) = RandomCrop.draw(rng, area), self._preprocessing.shape
+        image, label = self._read(index, crop.decode_side(side))
+        method = Image.Resampling[self._preprocessing.interpolation.upper()]
+        image = image.resize((side, side), method, crop.box(*image.size))
+        return in_channels(image, channels), label
+
+    def first_readable(
+        self,
+        example_at: Callable[[int, np.random.Generator], Example],
+        index: int,
+        rng: np.random.Generator,
+    ) -> Example:
+        """Returns the example at `index`, or else another with the reason under `SKIPPED`."""
+        try:
+            return {**example_at(index, rng), SKIPPED: ""}
+        except UnreadableImage as error:
+            reason = str(error)
+        if not self._skip_unreadable:
+            raise UnreadableImage(
+                f"{reason} To go on without such images, pass --config.data.skip_unreadable=True."
+            )
+        size = len(self._records)
+        start = int(rng.integers(size))  # a neighbour would stand in for a whole damaged folder
+        for other in range(start, start + size):
+            with contextlib.suppress(UnreadableImage):
+                return {**example_at(other % size, rng), SKIPPED: reason}
+        raise UsageError(f"None of the {size} images can be read. {reason}")
+
+    def _read(self, index: int, at_least: int) -> Labelled:
+        record = self._records[index]
+        name = None
+        if isinstance(record["image"], bytes):
+            name = f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
+        return read_image(record["image"], name=name, at_least=at_least), np.int32(record["label"])
+
+
+def warning_of_skipped(batches: Batches) -> Batches:
+    """Takes `SKIPPED` out of each batch, and warns once of each image."""
+    known = {""}
+    with contextlib.closing(batches):
+        for batch in batches:
+            for reason in sorted(set(batch.pop(SKIPPED).tolist()) - known):
+                known.add(reason)
+                warnings.warn(f"{reason} It is skipped.", stacklevel=1)
+            yield batch

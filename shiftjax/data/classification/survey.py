@@ -1,0 +1,49 @@
+"""A quick look at a folder's images, so that a bad file stops a run before it starts."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from shiftjax.data import listing
+from shiftjax.data.source import FileRecords, Source
+from shiftjax.images import UnreadableImage, opened, read_image
+
+_MOST_LOCAL, _MOST_REMOTE = 10_000, 100
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
+# Formats without an ending show a cut only when decoded, which is done up to this many pixels.
+_CHEAP_PIXELS = 2**18
+
+
+def check_images(source: Source, remedy: str | None = "--config.data.skip_unreadable=True") -> None:
+    """Raises if a file is no image, too large or cut short. Large folders are only sampled."""
+    records = source.records
+    if not isinstance(records, FileRecords):
+        return
+    most = _MOST_REMOTE if listing.is_remote(records[0]["image"]) else _MOST_LOCAL
+    indices = np.linspace(0, len(records) - 1, min(most, len(records))).round().astype(int)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(_fault, [records[i]["image"] for i in indices])
+        faults = sorted(filter(None, tqdm(results, "Checking", len(indices), leave=False, delay=3)))
+    if faults:
+        others = f" {len(faults) - 1} more cannot be read." if len(faults) > 1 else ""
+        raise UnreadableImage(f"{faults[0]}{others} {advice(remedy)}")
+
+
+def advice(remedy: str | None) -> str:
+    """What to do about unreadable files, given the flag that skips them, if there is one."""
+    return "Replace or remove such files" + (f", or skip them with {remedy}." if remedy else ".")
+
+
+def _fault(path: str) -> str | None:
+    try:
+        with opened(path) as image:
+            if ending := _ENDINGS.get(image.format or ""):
+                is_suspect = listing.filesystem(path).cat_file(path, start=-len(ending)) != ending
+            else:
+                is_suspect = image.width * image.height <= _CHEAP_PIXELS or image.mode in ("I", "F")
+        if is_suspect:  # not yet a fault: phones append their own data to a photo
+            read_image(path, at_least=1)
+    except UnreadableImage as error:
+        return str(error)
+    return None

@@ -1,0 +1,170 @@
+"""Prepared TFDS sets, read without TensorFlow and without the network."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core import read_only_builder
+
+from shiftjax.data import listing, splits
+from shiftjax.data.classification import tfrecord_index
+from shiftjax.data.source import ExampleRecords, Source
+from shiftjax.errors import UsageError, one_line, unknown
+
+Builder: TypeAlias = tfds.core.DatasetBuilder
+
+
+def known_names() -> list[str]:
+    return tfds.list_builders(with_community_datasets=False)
+
+
+def find_prepared(name: str, data_dir: str) -> Builder | None:
+    # tfds.builder would go on to look for an unknown name among the community's sets, online.
+    try:
+        return read_only_builder.builder_from_files(name, data_dir=data_dir)
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        return None
+
+
+def from_folder(folder: str) -> Builder:
+    try:
+        return read_only_builder.builder_from_directory(folder)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the TFDS set in {folder}: {one_line(error)}") from None
+
+
+def feature_keys(info: tfds.core.DatasetInfo) -> tuple[str, str]:
+    """The names of the image and of its label. Other features are ignored."""
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    candidates: list[Sequence[Any]] = [("image", "label"), info.supervised_keys or ()]
+    kinds = (tfds.features.Image, tfds.features.ClassLabel)
+    for keys in candidates:
+        found = [features.get(key) for key in keys if isinstance(key, str)]
+        if len(found) == len(kinds) and all(map(isinstance, found, kinds)):
+            return keys[0], keys[1]
+    raise UsageError(f"{info.name} needs an 'image' and a class 'label', but has {list(features)}.")
+
+
+def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], list[str]]:
+    """Opens splits of a prepared set. Also returns remarks on the names that were replaced."""
+    info, keys = builder.info, feature_keys(builder.info)
+    check_files(builder)
+    index = read_index(builder)
+
+    def records(split: str) -> ExampleRecords:
+        _check_split(info, split)
+        where = f"the split {split!r} of {builder.data_dir}"
+        return ExampleRecords(_examples(builder, split, index), where, *keys)
+
+    def find(split: str) -> str:
+        name, available = splits.name_of(split), list(info.splits)
+        while found := splits.stand_in(name, available):
+            if records(found)[0]["label"] >= 0:
+                return found + split.removeprefix(name)
+            available.remove(found)  # ImageNet's test split has -1 for every label
+        if name in info.splits:
+            raise UsageError(f"The split {name!r} of {info.name} has no labels. Choose another.")
+        if name in splits.STAND_INS and available == ["train"]:
+            raise UsageError(
+                f"{info.name} has only the split 'train'. Divide it, as with "
+                "--config.data.train_split='train[:90%]' --config.data.eval_split='train[90%:]'."
+            )
+        return split
+
+    names = tuple(info.features[keys[1]].names)
+    channels = 1 if info.features[keys[0]].shape[-1] == 1 else 3
+    sources, remarks = [], []
+    for split in wanted:
+        examples = records(found := find(split))
+        mark = f"{info.full_name} {found}, {len(examples)} examples"
+        sources.append(Source(examples, names, channels, found, mark))
+        if found != split:
+            remarks.append(f"It has no labelled split {split!r}, so {found!r} stands in.")
+    for (first, a), (second, b) in itertools.combinations(zip(wanted, sources, strict=True), 2):
+        if _overlap(info, a.split, b.split):
+            remarks += splits.sharing(first, second, a.split, info.name)
+    return sources, remarks
+
+
+def read_index(builder: Builder, *, build: bool = False) -> dict[str, tfrecord_index.Shard] | None:
+    """The index of a set that exists only as TFRecord files. ArrayRecord needs none."""
+    formats = {x.value for x in builder.info.available_file_formats()} or {"tfrecord"}
+    if "array_record" in formats:
+        return None
+    if "tfrecord" not in formats:  # TFDS also reads Parquet, but then ignores slices
+        raise UsageError(
+            f"{builder.data_dir} is stored as {min(formats)}, which is not read. Run `shiftjax "
+            f"prepare {builder.name}` with another --data_dir."
+        )
+    return tfrecord_index.read_index(
+        _folder(builder), _file_names(builder), labelled=False, build=build
+    )
+
+
+def _folder(builder: Builder) -> str:
+    return listing.absolute(str(builder.data_dir))
+
+
+def _file_names(builder: Builder) -> list[str]:
+    return [name for split in builder.info.splits.values() for name in split.filenames]
+
+
+def check_files(builder: Builder) -> None:
+    present = listing.list_tree(_folder(builder))[""]
+    if missing := set(_file_names(builder)) - set(present):
+        raise UsageError(
+            f"{builder.data_dir} lacks {len(missing)} file(s), such as {min(missing)}. Copy them, "
+            "or remove the folder and prepare the set again."
+        )
+
+
+def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shard] | None) -> Any:
+    """The serialised examples. TFDS's own decoder is slow, and returns four channels for CMYK."""
+    parts = builder.info.splits[split].file_instructions
+    if index is None:
+        _allow_open_files(len(_file_names(builder)))
+        return builder.as_data_source(split, file_format="array_record").data_source
+    shards = {x.basename(): index[x.basename()] for x in parts}
+    counts = {name: len(shard.starts) - 1 for name, shard in shards.items()}
+    for part in (x for x in parts if counts[x.basename()] != x.examples_in_shard):
+        raise UsageError(f"{part.filename} lacks some of its examples. Copy it again.")
+    first = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
+    indices = np.concatenate([first[x.basename()] + x.skip + np.arange(x.take) for x in parts])
+    return tfrecord_index.Reader(_folder(builder), shards, indices)
+
+
+def _allow_open_files(count: int) -> None:
+    """ArrayRecord keeps every shard open. ImageNet has 1,024, which is also the usual limit."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (needed := 2 * count + 256):
+            with contextlib.suppress(ValueError, OSError):
+                limit = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+
+
+def _overlap(info: tfds.core.DatasetInfo, first: str, second: str) -> bool:
+    parts = itertools.product(*(info.splits[x].file_instructions for x in (first, second)))
+    return any(
+        a.filename == b.filename and a.skip < b.skip + b.take and b.skip < a.skip + a.take
+        for a, b in parts
+    )
+
+
+def _check_split(info: tfds.core.DatasetInfo, split: str) -> None:
+    try:
+        examples = info.splits[split].num_examples
+    except (KeyError, ValueError, AssertionError):
+        if split.isidentifier():
+            raise unknown("split", split, info.splits) from None
+        raise UsageError(
+            f"{split!r} is no slice of the splits {list(info.splits)}, as in 'train[:90%]'."
+        ) from None
+    if examples <= 0:
+        raise UsageError(f"The split {split!r} of {info.name} is empty.")

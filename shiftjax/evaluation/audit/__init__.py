@@ -1,0 +1,1 @@
+"""The audit: every metric with its interval, the least stable images, and a report."""

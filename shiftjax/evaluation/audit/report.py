@@ -1,0 +1,167 @@
+"""An audit as one HTML page.
+
+It is built as a tree, so that the name of a file or a class can only ever be text.
+"""
+
+import base64
+import io
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import PurePath
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+from shiftjax.evaluation.audit.comparison import Comparison
+from shiftjax.evaluation.audit.result import Audit, Case, is_prose
+
+_ONLY_ITSELF = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_LARGEST_PICTURE = 448
+_LABELS = (
+    "Each pair is the two real shifts between which most probability moves. A shift is in pixels, "
+    "down and to the right."
+)
+_EMBEDDINGS = (
+    "Each pair is the two real shifts whose embeddings lie furthest apart. A shift is in pixels, "
+    "down and to the right."
+)
+_GRID = (
+    " The square has a cell for each shift, with the unshifted image in the middle. It runs from "
+    "dark (probability 0) to yellow (1)."
+)
+_MASKS = (
+    "Each pair is the masks of two real shifts, in pixels down and to the right. Red marks the "
+    "pixels that both see and label differently."
+)
+
+
+def render(audit: Audit) -> str:
+    """Returns the page. It has no scripts and loads nothing."""
+    page, title = Element("html", lang="en"), _title(audit)
+    head, body = _add(page, "head"), _add(page, "body")
+    SubElement(head, "meta", charset="utf-8")
+    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _ONLY_ITSELF})
+    SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    _add(head, "title", title)
+    _add(head, "style", (resources.files(__package__) / "report.css").read_text())
+
+    _add(body, "h1", title)
+    _add(body, "p", audit.summary)
+    for remark in audit.circumstances.get("remarks", ()):
+        _add(body, "p", remark, "remark")
+    _add_figures(body, audit)
+    if isinstance(audit, Comparison):
+        _add_cases(body, audit, f"{audit.name}: the least stable images")
+        _add_cases(body, audit.baseline, "Baseline: the least stable images")
+        baseline = {f"baseline {x}": audit.baseline.circumstances[x] for x in ("model", "options")}
+    else:
+        _add_cases(body, audit, "The least stable images")
+        baseline = {}
+    _add(body, "h2", "Circumstances")
+    _add_circumstances(body, {**audit.circumstances, **baseline})
+    return f"<!DOCTYPE html>\n{tostring(page, 'unicode', 'html')}\n"
+
+
+def _title(audit: Audit) -> str:
+    """Names the source, the options that set it apart, and the data."""
+    known, title = audit.circumstances, "Shift audit"
+    if source := known.get("source") or known.get("model"):
+        title += f" of {_short(source)}"
+    if data := known.get("data"):
+        title += f" on {_short(data)}"
+    usual = {"frame": None, "views": 1, "shifts": "whole"}
+    actual = {**known.get("options", {}), **known}
+    options = {key: actual[key] for key in usual if actual.get(key, usual[key]) != usual[key]}
+    if options := {**known.get("given_options", {}), **options}:
+        title += f", with {_listed(options)}"
+    return title + ", against its baseline" * isinstance(audit, Comparison)
+
+
+def _short(name: str) -> str:
+    path = PurePath(name)
+    return path.name if path.is_absolute() and path.name else name
+
+
+def _listed(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={x}" for name, x in options.items())
+
+
+def _add_figures(body: Element, audit: Audit) -> None:
+    table, heads = _add(body, "table"), ("Figure", *audit.columns, "Meaning")
+    for tag, texts in [("th", heads), *(("td", row) for row in audit.rows())]:
+        row = _add(table, "tr")
+        for head, text in zip(heads, texts, strict=True):
+            _add(row, tag, text, "" if is_prose(head) else "number")
+    note = (
+        "All but the radius and the changes in logits and embeddings are percentages. A circular "
+        "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
+    )
+    _add(body, "p", note, "note")
+
+
+def _add_cases(body: Element, audit: Audit, heading: str) -> None:
+    if not audit.least_stable:
+        return
+    _add(body, "h2", heading)
+    has_grid = audit.least_stable[0].probabilities is not None
+    note = _LABELS + _GRID * has_grid if "s_cons" in audit.figures else _EMBEDDINGS
+    _add(body, "p", _MASKS if "massc" in audit.figures else note, "note")
+    cards = _add(body, "div", style="cards")
+    for case in audit.least_stable:
+        _add_case(_add(cards, "article"), case, "real_embedding_change" in audit.figures)
+
+
+def _add_case(card: Element, case: Case, is_headless: bool) -> None:
+    _add(card, "h3", case.name)
+    if case.truth is not None:
+        _add(_add(card, "p", "True class: "), "bdi", case.truth)
+    if is_headless:
+        _add(card, "p", f"Distance: {case.instability:.3g}")
+    if case.crop:
+        text = "Unshifted, the crop starts at row {offset[0]}, column {offset[1]}. Radius: {radius}"
+        _add(card, "p", text.format(**case.crop), "note")
+    row = _add(card, "div", style="views")
+    for view, pixels in zip(case.views, case.pictures, strict=False):
+        caption = _add_picture(row, pixels, "Shift {:+g}, {:+g}".format(*view["shift"]))
+        if "label" in view:
+            verdict = "" if case.truth is None else ("wrong", "right")[view["label"] == case.truth]
+            _add(caption, "bdi", view["label"], f"label {verdict}")
+            _add(caption, "span", f"{view['probability']:.0%}")
+    for pixels in case.pictures[len(case.views) :]:
+        _add_picture(row, pixels, f"{case.instability:.1%} changed")
+    if case.probabilities is not None:
+        colours = colormaps["viridis"](case.probabilities, bytes=True)[..., :3]
+        whose = "unshifted label" if case.truth is None else "true class"
+        caption = _add_picture(row, colours, f"P({whose})")
+        _add(caption, "div", f"{case.probabilities.min():.0%} to {case.probabilities.max():.0%}")
+
+
+def _add_picture(parent: Element, pixels: np.ndarray, caption: str) -> Element:
+    """Returns the caption, for more to be said in it."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
+    image.save(file, "PNG")
+    figure, source = _add(parent, "figure"), base64.b64encode(file.getvalue()).decode()
+    picture = SubElement(figure, "img", src=f"data:image/png;base64,{source}", alt=caption)
+    if max(image.size) <= 64:
+        picture.set("class", "blocky")
+    return _add(figure, "figcaption", caption)
+
+
+def _add_circumstances(body: Element, circumstances: Mapping[str, Any]) -> None:
+    terms = _add(body, "dl")
+    for key, value in circumstances.items():
+        if isinstance(value, Mapping):
+            value = _listed(value) or "none"
+        if key != "remarks":
+            _add(terms, "dt", key)
+            _add(terms, "dd", str(value))
+
+
+def _add(parent: Element, tag: str, text: str | None = None, style: str = "") -> Element:
+    element = SubElement(parent, tag, {"class": style} if style else {})
+    element.text = text
+    return element

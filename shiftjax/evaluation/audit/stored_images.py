@@ -1,0 +1,122 @@
+"""The examples of an audit, from a folder or a data set."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shiftjax.data import listing
+from shiftjax.data.classification import class_matching, datasets
+from shiftjax.data.classification.survey import advice
+from shiftjax.evaluation.audit.result import Example
+from shiftjax.evaluation.camera import finer_scene
+from shiftjax.images import UnreadableImage, read_image
+from shiftjax.preprocessing import Preprocessing
+
+_CHUNK = 64
+
+
+class StoredImages:
+    """One split, or a whole folder. `notes` says what was read, and what was not.
+
+    Args:
+        name: A folder, or the name of a TFDS set.
+        split: None is the test or validation split, or else every image.
+        data_dir: Where TFDS sets lie.
+        limit: Takes only this many images, evenly spaced.
+        skip_unreadable: Whether an image that cannot be decoded is left out.
+        remedy: How the caller asks for that, if they can.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        split: str | None,
+        data_dir: str | None,
+        limit: int | None = None,
+        skip_unreadable: bool = False,
+        remedy: str | None = None,
+    ) -> None:
+        self._source = source = datasets.open_for_evaluation(name, split, data_dir)
+        self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
+        self._remedy = remedy
+        self._roots = [listing.absolute(name, data_dir), listing.absolute(name)]
+        self._logit_of: Sequence[int] | None = None
+        self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
+        if not skip_unreadable:
+            datasets.check_images(source, remedy)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def match_classes(self, class_names: Sequence[str] | None, count: int) -> None:
+        """Finds each class among a model's logits. Until then, the examples have no labels."""
+        self._logit_of, remark = class_matching.match(self._source.class_names, class_names, count)
+        if remark:
+            self.remark(remark)
+
+    def margin(self, preprocess: Any, reach: int) -> int:
+        """Where the preprocessing crops, a real shift brings in more of the photo."""
+        crops = isinstance(preprocess, Preprocessing) and preprocess.crop_fraction < 1
+        self.notes["border"] = "more of the photo" if crops else "background"
+        if crops and preprocess.framed and preprocess.spare < reach:
+            self.notes["border"] = "more of the photo, and background beyond its edges"
+            self.remark(
+                f"The crop frame's view leaves {preprocess.spare} pixels of a photo's short side "
+                f"to move into, so real shifts of ±{reach} also bring in background. A smaller "
+                "crop_fraction leaves more."
+            )
+        return reach if crops else 0
+
+    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+        image = self._source.records[index]["image"]
+        # An error gives the whole path. Of a skipped image it is the report that tells.
+        is_named_in_full = isinstance(image, str) and not self._skip_unreadable
+        name = image if is_named_in_full else self._name(index)
+        return read_image(image, name=name, at_least=at_least)
+
+    def examples(self, preprocess: Any, margin: int, steps: int = 1) -> Iterator[Example]:
+        """Yields the images with a margin, at `steps` times the model's resolution."""
+        at_least = steps * preprocess.decode_side if isinstance(preprocess, Preprocessing) else None
+
+        def example_at(index: int) -> Example | None:
+            try:
+                image = self.read(index, at_least)
+            except UnreadableImage as error:
+                if not self._skip_unreadable:
+                    raise UnreadableImage(f"{error} {advice(self._remedy)}") from error
+                self.remark(f"{error} It is skipped.")
+                return None
+            if steps > 1:
+                pixels = finer_scene(preprocess, image, margin, steps)
+            else:
+                pixels = np.asarray(preprocess(image, margin) if margin else preprocess(image))
+            label = self._source.records[index]["label"]
+            truth = None if self._logit_of is None else self._logit_of[label]
+            return Example(index, self._name(index), pixels, truth)
+
+        indices = iter(self._indices)
+        with ThreadPoolExecutor(4) as pool:
+            while chunk := list(itertools.islice(indices, _CHUNK)):
+                yield from filter(None, pool.map(example_at, chunk))
+
+    def _name(self, index: int) -> str:
+        image = self._source.records[index]["image"]
+        if not isinstance(image, str):
+            return f"record {index}"
+        folders = (root.rstrip("/") + "/" for root in self._roots)
+        return next((image.removeprefix(x) for x in folders if image.startswith(x)), image)
+
+    def remark(self, text: str) -> None:
+        self.notes["remarks"].append(text)
+        print(text, file=sys.stderr, flush=True)
+
+
+def spaced(count: int, limit: int | None) -> list[int]:
+    """At most `limit` indices below `count`. The first ones alone might all be of one class."""
+    taken = min(limit or count, count)
+    return (np.arange(taken) * count // taken).tolist()

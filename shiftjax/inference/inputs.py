@@ -1,0 +1,86 @@
+"""The image files that a command is given, read a little ahead and with a progress bar."""
+
+import collections
+import contextlib
+import posixpath
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import PurePath
+from typing import NamedTuple, TypeVar
+
+from tqdm.auto import tqdm
+
+from shiftjax.data import listing
+from shiftjax.errors import UsageError
+from shiftjax.images import UnreadableImage, check_headers
+
+T = TypeVar("T")
+
+_THREADS = 4
+
+
+class ImageFile(NamedTuple):
+    """A file's `path`, and its `name`: the path from the folder that was given, if one was."""
+
+    path: str
+    name: str
+
+
+class ImageFiles:
+    """Files, and the images at any depth of folders, in the order given and then by path."""
+
+    def __init__(self, inputs: Sequence[str], *, skip_unreadable: bool = False) -> None:
+        self.files = [file for path in inputs for file in _listed(path)]
+        self.skipped: list[str] = []
+        self._skip_unreadable = skip_unreadable
+        listing.check_heic(file.path for file in self.files)
+        if not skip_unreadable:
+            with _advice():
+                check_headers(file.path for file in self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def read(self, load: Callable[[str], T], ahead: int) -> Iterator[tuple[ImageFile, T]]:
+        """Yields each readable file with what `load` makes of it. Only `ahead` more are held."""
+        pending: collections.deque[Future[T]] = collections.deque()
+        bar = tqdm(self.files, unit="image", leave=False, disable=None)
+        with ThreadPoolExecutor(_THREADS) as pool, bar:
+            for index, file in enumerate(bar):
+                upcoming = self.files[index + len(pending) : index + ahead + 1]
+                pending.extend(pool.submit(load, other.path) for other in upcoming)
+                future = pending.popleft()
+                if self._skip_unreadable and isinstance(future.exception(), UnreadableImage):
+                    self.skipped.append(file.path)
+                    remark(f"{future.exception()} It is skipped.")
+                    continue
+                with _advice():
+                    loaded = future.result()
+                yield file, loaded
+        if len(self.skipped) == len(self.files):
+            raise UsageError("None of the images can be read.")
+
+
+def remark(text: str) -> None:
+    """Prints a line to the standard error, clear of the progress bar."""
+    tqdm.write(f"shiftjax: {text}", file=sys.stderr)
+
+
+def _listed(path: str) -> list[ImageFile]:
+    if not path or not listing.is_folder(root := listing.absolute(path)):
+        return [ImageFile(path, PurePath(path).name)]
+    tree = listing.list_tree(root)
+    names = [posixpath.join(x, name) for x in tree for name in tree[x] if listing.is_image(name)]
+    if not names:
+        raise UsageError(f"Found no images in {path}. Expected {', '.join(listing.EXTENSIONS)}.")
+    start = root if path.startswith("~") else path
+    return [ImageFile(posixpath.join(start, name), name) for name in sorted(names)]
+
+
+@contextlib.contextmanager
+def _advice() -> Iterator[None]:
+    try:
+        yield
+    except UnreadableImage as error:
+        raise UnreadableImage(f"{error} To go on without it, add --skip_unreadable.") from error

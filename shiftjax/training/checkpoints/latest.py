@@ -1,0 +1,121 @@
+"""Saving a run, and taking it up again."""
+
+import itertools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from etils import epath
+
+from shiftjax.errors import UsageError
+from shiftjax.training.checkpoints import file_list, identity
+from shiftjax.training.checkpoints.series import Series
+from shiftjax.training.distributed import hosts
+from shiftjax.training.experiment import Experiment
+from shiftjax.training.steps import TrainState
+from shiftjax.weights import runs
+from shiftjax.weights.description import Description
+
+
+class Checkpoints(Series):
+    """The latest few states of a run."""
+
+    def __init__(self, workdir: epath.Path, experiment: Experiment) -> None:
+        super().__init__(workdir, experiment.config.keep_checkpoints, "latest")
+        self._batch_size = experiment.config.batch_size
+        self._texts = texts_of(experiment)
+
+    def save_state(self, step: int, state: TrainState) -> None:
+        # The position counts examples of the one seeded stream, so it holds on any mesh.
+        progress = {"step": step, "data_position": step * self._batch_size}
+        self.save(step, _items(state), {**self._texts, "progress": progress})
+
+
+def texts_of(experiment: Experiment) -> dict[str, Any]:
+    """The JSON items that tell which run a checkpoint is from."""
+    description = experiment.description.to_json()
+    return {"description": description, "config": identity.settings_of(experiment)}
+
+
+def restore(
+    workdir: epath.Path, experiment: Experiment, target: TrainState
+) -> tuple[int, TrainState] | None:
+    """Returns the step and the state of the newest sound checkpoint, if the run has any.
+
+    Newer, damaged ones are set aside. If `workdir` holds another run, it raises and writes nothing.
+    """
+    damaged: dict[epath.Path, runs.DamagedCheckpoint] = {}
+    for checkpoint in runs.all_checkpoints(workdir):
+        try:
+            state = TrainState(**read_checked(checkpoint, experiment, _items(target)))
+        except runs.DamagedCheckpoint as error:
+            damaged[checkpoint] = error
+            continue
+        for path, failure in damaged.items():
+            if place := set_aside(path):
+                warnings.warn(
+                    f"The checkpoint {path} is damaged, and was moved to {place}. Resuming from "
+                    f"step {checkpoint.name}. Cause: {failure.cause}",
+                    stacklevel=2,
+                )
+        return int(checkpoint.name), state
+    for path, failure in damaged.items():
+        raise UsageError(
+            f"No checkpoint in {path.parent} can be read. Restore a copy, or start again in "
+            f"another workdir. Step {path.name}: {failure.cause}"
+        )
+    return None
+
+
+def set_aside(checkpoint: epath.Path) -> epath.Path | None:
+    """Moves a checkpoint out of the way. Only the process that did so is told where to."""
+    place = None
+    hosts.wait_for_all()
+    if hosts.is_primary():
+        folder = checkpoint.parent.parent / "damaged"
+        names = (f"{checkpoint.name}.{n}" if n else checkpoint.name for n in itertools.count())
+        place = next(x for name in names if not (x := folder / name).exists())
+        folder.mkdir(exist_ok=True)
+        # In a bucket, a folder exists only by its files.
+        (folder / "README.txt").write_text("These checkpoints could not be read.\n")
+        checkpoint.rename(place)
+    hosts.wait_for_all()
+    return place
+
+
+def read_checked(
+    checkpoint: epath.Path, experiment: Experiment, targets: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Reads items of arrays. Raises on all processes if one finds damage, or another run."""
+    try:
+        _check_same_run(checkpoint, experiment)
+        items = {name: runs.read_arrays(checkpoint, name, x) for name, x in targets.items()}
+    except runs.DamagedCheckpoint:
+        hosts.total(True)
+        raise
+    if hosts.total(False):
+        raise runs.DamagedCheckpoint(checkpoint, "another process could not read its part.")
+    for name, tree in items.items():
+        runs.check_sum(checkpoint, name, int(hosts.total(runs.partial_sum(tree))))
+    return items
+
+
+def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
+    texts = {name: runs.read_json(checkpoint, name) for name in ("description", "config")}
+    try:
+        saved = Description.from_json(texts["description"])
+        if found := identity.differences(texts["config"], saved, experiment):
+            workdir = checkpoint.parent.parent
+            found += file_list.changes(workdir, experiment.train_source.file_names)
+            raise UsageError(
+                f"{workdir} holds a different run: {'; '.join(found)}. "
+                "Choose another workdir, or the same settings to resume."
+            )
+    except Exception:  # damage that leaves valid JSON must not pass for another run
+        for name, value in texts.items():
+            runs.check_sum(checkpoint, name, runs.json_sum(value))
+        raise
+
+
+def _items(state: TrainState) -> dict[str, Any]:
+    return {name: tree for name, tree in state._asdict().items() if tree is not None}

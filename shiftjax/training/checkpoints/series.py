@@ -1,0 +1,109 @@
+"""Writing a series of checkpoints in the background."""
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from shiftjax.errors import UsageError, one_line
+from shiftjax.training.distributed import hosts
+from shiftjax.weights import runs
+
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+
+
+class Series:
+    """Saves atomically, and deletes an old checkpoint only when a new one is complete.
+
+    Each series needs a `name` of its own. Otherwise hosts that have written one would release
+    those that wait for another, which would count as complete too soon.
+    """
+
+    def __init__(self, workdir: epath.Path, keep: int, name: str) -> None:
+        self._workdir, self._step = workdir, 0
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep,
+            cleanup_tmp_directories=True,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                barrier_sync_key_prefix=name
+            ),
+        )
+        with self._saving():
+            self._manager = ocp.CheckpointManager(runs.steps_folder(workdir), options=options)
+
+    def save(self, step: int, arrays: Mapping[str, Any], texts: Mapping[str, Any]) -> None:
+        """Starts to save items of arrays and of JSON. `texts["progress"]` gains the checksums."""
+        if hosts.total(not all(np.isfinite(x).all() for x in runs.own_parts(arrays))):
+            raise not_finite("The weights", step)
+        sums = hosts.total([runs.partial_sum(tree) for tree in arrays.values()]) % 2**32
+        checksums = dict(zip(arrays, sums.tolist(), strict=True))
+        checksums |= {name: runs.json_sum(x) for name, x in texts.items() if name != "progress"}
+        progress = {**texts["progress"], "checksums": checksums}
+        items = ocp.args.Composite(
+            **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
+            **{name: ocp.args.JsonSave(x) for name, x in {**texts, "progress": progress}.items()},
+        )
+        self.wait()
+        self._step = step
+        with self._saving():
+            self._manager.save(step, args=items)
+
+    def check(self) -> None:
+        """Raises if a save has failed, without waiting for one."""
+        if not self._manager.is_saving_in_progress():
+            self.wait()
+
+    def wait(self) -> None:
+        with self._saving():
+            self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        with self._saving():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # TensorStore reports a full disk as a ValueError
+            full = _NO_ROOM.search(f"{error} {error.__cause__}")
+            latest = runs.latest_checkpoint(self._workdir)
+            raise OSError(
+                f"Cannot save {f'step {self._step} ' if self._step else ''}in {self._workdir}: "
+                f"{full[0] if full else one_line(error)}. "
+                + (f"The checkpoint of step {latest.name} is intact. " if latest else "")
+                + f"{'Make room' if full else 'Fix that'} and run the same command again."
+            ) from error
+
+
+def not_finite(what: str, step: int) -> UsageError:
+    return UsageError(
+        f"{what} stopped being finite by step {step}. Earlier checkpoints are untouched. "
+        "Try a lower optimizer.learning_rate in a new workdir."
+    )
+
+
+def hide_echoes_of_failed_saves() -> None:
+    """Keeps Orbax from printing a traceback for each array, beside the one error that it raises.
+
+    They come as late as the exit, so this lasts as long as the process.
+    """
+
+    def is_news(record: logging.LogRecord) -> bool:
+        error = str(record.exc_info[1]) if record.exc_info else ""
+        return not (_NO_ROOM.search(error) or "orbax-checkpoint-tmp" in error)
+
+    def hook(failure: Any, previous: Any = sys.unraisablehook) -> None:
+        if str(failure.exc_value) != "Event loop is closed":  # of a write that ends after the save
+            previous(failure)
+
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(is_news)
+    sys.unraisablehook = hook

@@ -1,0 +1,1 @@
+"""Compiling a train step for TPUs that are not there."""

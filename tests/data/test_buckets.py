@@ -1,0 +1,97 @@
+"""Data under gs:// paths, on a local stand-in."""
+
+import fsspec
+import pytest
+import tensorstore
+from etils import epath
+
+from shiftjax.data.classification import datasets, tfds_build
+from shiftjax.data.classification.prepare import prepare
+from shiftjax.errors import UsageError
+from shiftjax.images import UnreadableImage, read_image
+from tests.support.bucket import bucket  # noqa: F401
+from tests.support.folders import blocks, save
+from tests.support.record_files import write_set
+
+# ruff: noqa: F811
+
+
+def contents(source):
+    return [(read_image(x["image"]).tobytes(), x["label"]) for x in source.records]
+
+
+def test_folder_in_a_bucket_is_the_folder_on_disk(bucket, tmp_path):
+    for i, name in enumerate(["é t/1.png", "é t/2 [a]#?.png", "b/x/1.jpg", "b/2.png", "b/._2.png"]):
+        save(blocks(16, 16, i)[0], tmp_path / name)
+    bucket.upload(tmp_path, "sets/photos")
+    bucket.upload(tmp_path, "sets/photos2")
+    local = datasets.open_sources(str(tmp_path), ["train", "test"])
+    remote = datasets.open_sources("photos", ["train", "test"], f"{bucket.url}/sets/")
+    assert [(contents(x), x.fingerprint) for x in remote] == [
+        (contents(x), x.fingerprint) for x in local
+    ]
+    for source in remote:
+        datasets.check_images(source)
+    with pytest.raises(UnreadableImage, match=f"{bucket.url}/absent.png: No such file"):
+        read_image(f"{bucket.url}/absent.png")
+    with pytest.raises(UsageError, match=f"no folder {bucket.url}/sets/phot"):
+        datasets.open_source(f"{bucket.url}/sets/phot", "train")
+
+
+def test_network_failure_is_not_an_unreadable_image(bucket, monkeypatch):
+    def fail(*_):
+        raise TimeoutError("timed out")
+
+    monkeypatch.setattr(fsspec.filesystem("gs"), "cat_file", fail)
+    with pytest.raises(ConnectionError, match=r"Cannot fetch .*/a.png: timed out"):
+        read_image(f"{bucket.url}/a.png")
+
+
+def test_set_is_prepared_into_a_bucket_and_read_there(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds_build, "_has_tensorflow", lambda: True)
+    with pytest.raises(UsageError, match=f"shiftjax prepare like_imagenet --data_dir={bucket.url}"):
+        datasets.open_source("like_imagenet", "train", bucket.url)
+    prepare("like_imagenet", bucket.url)
+    assert max(bucket.objects, key=lambda x: bucket.objects[x].generation).endswith("features.json")
+    write_set(tmp_path)
+    remote, local = (
+        datasets.open_source("like_imagenet", "train[2:]", x) for x in (bucket.url, str(tmp_path))
+    )
+    assert (contents(remote), remote.fingerprint) == (contents(local), local.fingerprint)
+
+    # A second host that prepares it too must not replace what the first is reading.
+    before = dict(bucket.objects)
+    tfds_build.build("like_imagenet", bucket.url, None)
+    assert bucket.objects == before
+
+
+def test_tfrecords_in_a_bucket_work_once_indexed(bucket, tmp_path):
+    write_set(tmp_path, "tfrecord")
+    data_dir = bucket.upload(tmp_path, "tfds")
+    with pytest.raises(UsageError, match=f"`shiftjax prepare {data_dir}/like_imagenet/1.0.0`"):
+        datasets.open_source("like_imagenet", "train", data_dir)
+    prepare(f"{data_dir}/like_imagenet/1.0.0")
+    remote, local = (
+        datasets.open_source("like_imagenet", "train", x) for x in (data_dir, str(tmp_path))
+    )
+    assert contents(remote) == contents(local)
+
+
+def test_stand_in_keeps_generations_ranges_and_large_uploads(bucket):
+    store = tensorstore.KvStore.open(f"{bucket.url}/run/").result()
+    first = store.write("key", b"one").result()
+    store.write("key", b"two", if_equal=first.generation).result()
+    store.write("key", b"three", if_equal=first.generation).result()
+    assert store.read("key").result().value == b"two"
+
+    path, data = epath.Path(bucket.url, "run/large"), bytes(range(256)) * 50_000
+    with path.open("wb") as file:
+        file.write(data[:7_000_000])
+        file.write(data[7_000_000:])
+    assert store.list().result() == [b"key", b"large"]
+    assert bucket.objects["run/large"].data == data
+    with path.open("rb") as file:
+        file.seek(258)
+        assert file.read(2) == b"\2\3"
+    path.parent.rmtree()
+    assert bucket.objects == {}

@@ -1,0 +1,281 @@
+"""Folders of images and masks, as people save them."""
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from shiftjax.data.segmentation import augmentation, datasets
+from shiftjax.data.segmentation.labels import IGNORED, Labelling
+from shiftjax.errors import UsageError
+from shiftjax.preprocessing import DensePreprocessing
+from tests.support.folders import COLOURS, blocks, save, write_folder
+
+TABLE = tuple(map(tuple, COLOURS.tolist()))
+
+
+def opened(root, splits=("train", "val"), **labelling):
+    return datasets.open_sources(str(root), splits, None, Labelling(**labelling))
+
+
+def classes(source):
+    return [record.read_classes() for record in source.records]
+
+
+def refusal(root, **labelling):
+    with pytest.raises(UsageError) as caught:
+        opened(root, **labelling)
+    (line,) = str(caught.value).splitlines()
+    return line
+
+
+def with_palette(mask, colours=COLOURS):
+    image = Image.fromarray(mask)
+    image.putpalette(colours.tobytes())
+    return image
+
+
+@pytest.mark.parametrize(
+    ("encode", "labelling"),
+    [
+        pytest.param(None, {}, id="grey"),
+        pytest.param(with_palette, {}, id="palette"),
+        pytest.param(lambda x: x.astype(np.uint16), {}, id="16-bit"),
+        pytest.param(lambda x: np.dstack([x] * 3), {}, id="equal RGB"),
+        pytest.param(lambda x: Image.fromarray(x).convert("RGBA"), {}, id="RGBA"),
+        pytest.param(lambda x: Image.fromarray(x).convert("LA"), {}, id="LA"),
+        pytest.param(lambda x: COLOURS[x], {"colours": TABLE}, id="colours"),
+        pytest.param(
+            lambda x: Image.fromarray(COLOURS[x]).quantize(3), {"colours": TABLE}, id="quantized"
+        ),
+        pytest.param(lambda x: x * 127, {"colours": (0, 127, 254)}, id="grey levels"),
+    ],
+)
+def test_mask_is_read_right(tmp_path, encode, labelling):
+    expected = write_folder(tmp_path, encode=encode)
+    for source in opened(tmp_path, **labelling):
+        np.testing.assert_array_equal(classes(source), expected)
+        assert source.class_names == ("0", "1", "2")
+
+
+def test_16_bit_mask_keeps_labels_above_255(tmp_path):
+    expected = write_folder(tmp_path, encode=lambda x: x.astype(np.uint16) * 150)
+    source, _ = opened(tmp_path)
+    np.testing.assert_array_equal(classes(source), 150 * np.array(expected, int))
+    assert len(source.class_names) == 301
+
+
+@pytest.mark.parametrize("white", [np.uint8(255), np.uint16(65535), np.True_], ids=str)
+def test_black_and_white_masks_are_two_classes(tmp_path, white, capsys):
+    expected = np.array(write_folder(tmp_path, encode=lambda x: (x > 0) * white)) > 0
+    save(np.full((24, 32), white), tmp_path / "masks/val/00.png")
+    train, validation = opened(tmp_path)
+    np.testing.assert_array_equal(classes(train), expected)
+    assert (classes(validation)[0] == 1).all()
+    assert train.class_names == ("background", "foreground")
+    assert "2 classes, stored as 0 and" in capsys.readouterr().err
+
+
+def test_255_beside_other_labels_is_ignored_aloud(tmp_path, capsys):
+    expected = write_folder(tmp_path)
+    save(np.full((24, 32), 255, np.uint8), tmp_path / "masks/train/00.png")
+    np.testing.assert_array_equal(
+        classes(opened(tmp_path)[0]), [np.full((24, 32), IGNORED), expected[1]]
+    )
+    assert "label 255 is ignored (25.0% of pixels)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_mask_in_the_alpha_channel(tmp_path, ink):
+    def stencil(x):
+        return np.dstack([np.full_like(x, ink)] * 3 + [(x > 0) * np.uint8(255)])
+
+    expected = np.array(write_folder(tmp_path, encode=stencil)) > 0
+    save(stencil(np.zeros((24, 32), np.uint8)), tmp_path / "masks/val/00.png")
+    train, validation = opened(tmp_path)
+    np.testing.assert_array_equal(classes(train), expected)
+    assert not classes(validation)[0].any()
+
+
+@pytest.mark.parametrize(
+    ("levels", "odd_levels"),
+    [
+        pytest.param((0, 0, 255), (0, 1, 255), id="a stray value"),
+        pytest.param((0, 0, 255), (0, 0, 1), id="two conventions"),
+        pytest.param((0, 128, 255), (0, 128, 255), id="grey levels"),
+    ],
+)
+def test_white_that_looks_like_a_class_is_not_ignored_unasked(tmp_path, levels, odd_levels):
+    first, _ = write_folder(tmp_path, encode=lambda x: np.uint8(levels)[x])
+    save(np.uint8(odd_levels)[first], tmp_path / "masks/val/00.png")
+    assert "00.png has the label" in (line := refusal(tmp_path))
+    assert "so 255 would be ignored" in line
+    assert IGNORED in classes(opened(tmp_path, num_classes=129)[0])[0]
+
+
+def test_palettes_that_disagree(tmp_path):
+    first, _ = write_folder(tmp_path, encode=with_palette)
+    save(with_palette(2 - first, COLOURS[::-1]), path := tmp_path / "masks/val/00.png")
+    assert f"has the index 0 in the mask {path}, but 2 in" in refusal(tmp_path)
+    np.testing.assert_array_equal(classes(opened(tmp_path, colours=TABLE)[1])[0], first)
+    save(with_palette(first, COLOURS + 1), path)
+    with pytest.warns(UserWarning, match="has one colour in"):
+        np.testing.assert_array_equal(classes(opened(tmp_path)[1])[0], first)
+
+
+@pytest.mark.parametrize(
+    ("mask", "labelling", "cause"),
+    [
+        (COLOURS[blocks(24, 32, 0)[1]], {}, "is colour-coded. Give the colour of each class"),
+        (np.full((24, 32), 7, np.uint8), {"num_classes": 3}, "the label 7, but the 3 classes are"),
+        (np.full((24, 32), 65535, np.uint16), {}, "data.ignore_label=65535"),
+        (np.full((24, 32), 9, np.uint8), {"colours": (0, 1, 2)}, "colour 9, which is not in"),
+        (np.zeros((32, 24), np.uint8), {}, "has the size 24×32, but its image"),
+        (None, {}, "has no mask"),
+        (b"\x89PNG", {}, "not an image"),
+    ],
+)
+def test_bad_mask_is_named_with_its_cause(tmp_path, mask, labelling, cause):
+    write_folder(tmp_path)
+    (path := tmp_path / "masks/val/01.png").unlink()
+    if mask is not None:
+        path.write_bytes(mask) if isinstance(mask, bytes) else save(mask, path)
+    line = refusal(tmp_path, **labelling)
+    assert str(path) in line
+    assert cause in line
+
+
+def test_other_mistakes_are_refused(tmp_path):
+    assert "needs the folders images and masks" in refusal(tmp_path)
+    assert "Nor is there a folder" in refusal(tmp_path / "absent")
+    write_folder(tmp_path, encode=np.zeros_like)
+    assert "only the label 0" in refusal(tmp_path)
+    assert "Every pixel" in refusal(tmp_path, ignore_label=0)
+    assert "at least 2 classes" in refusal(tmp_path, num_classes=1)
+    assert "counts differ" in refusal(tmp_path, num_classes=3, class_names=("a", "b"))
+    save(np.zeros((24, 32), np.uint8), tmp_path / "masks/val/00.jpg")
+    assert "two masks" in refusal(tmp_path)
+    (tmp_path / "masks/val/00.png").unlink()
+    assert "00.jpg is a JPEG" in refusal(tmp_path)
+
+
+def test_ignored_label_0_still_counts_as_a_class(tmp_path):
+    write_folder(tmp_path)
+    assert "count the ignored 0 as a class" in refusal(tmp_path, ignore_label=0, num_classes=2)
+
+
+def test_images_are_checked_too(tmp_path):
+    write_folder(tmp_path)
+    for path in tmp_path.glob("images/*/*.png"):
+        save(np.full((24, 32), 4095, np.uint16), path)
+    with pytest.warns(UserWarning, match="nearly black"):
+        opened(tmp_path)
+    path.write_bytes(path.read_bytes()[:-30])
+    assert f"Cannot read the image {path}" in refusal(tmp_path)
+    path.unlink()
+    with pytest.warns(UserWarning, match="nearly black"), pytest.warns(match="have no image"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits", "message"),
+    [
+        (("train2017", "val2017"), ("train", "test"), "Did you mean 'train2017'"),
+        (("north", "south"), ("north", "test"), "would share"),
+    ],
+)
+def test_splits_of_other_names_are_never_mixed(tmp_path, folders, splits, message):
+    write_folder(tmp_path, splits=folders)
+    assert message in refusal(tmp_path, splits=splits)
+    assert [len(source.records) for source in opened(tmp_path, folders)] == [2, 2]
+
+
+@pytest.mark.parametrize("layout", ["{kind}/{split}", "{split}/{kind}"])
+def test_splits_are_found_by_their_usual_names_and_sliced(tmp_path, layout):
+    expected = write_folder(tmp_path, [(24, 32)] * 4, layout=layout, splits=("training", "Valid"))
+    train, held_out = opened(tmp_path, ("train[:75%]", "test[-1:]"))
+    assert (train.split, held_out.split) == ("training[:75%]", "Valid[-1:]")
+    np.testing.assert_array_equal(classes(train) + classes(held_out), expected)
+
+
+def test_folder_without_splits_holds_out_every_tenth(tmp_path):
+    expected = write_folder(tmp_path, [(24, 32)] * 12, layout="{kind}")
+    train, held_out = opened(tmp_path, ("train", "test"))
+    np.testing.assert_array_equal(classes(held_out), expected[::10])
+    np.testing.assert_array_equal(classes(train), expected[1:10] + expected[11:])
+
+
+@pytest.mark.parametrize("name", ["00.JPG", "00.tif"])
+def test_camera_files_and_clutter(tmp_path, name):
+    expected = write_folder(tmp_path)
+    folder, exif = tmp_path / "images/train", Image.Exif()
+    (folder / "00.png").unlink()
+    exif[ExifTags.Base.Orientation] = 6
+    options = {"quality": 100, "subsampling": 0} if "JPG" in name else {}
+    save(np.rot90(COLOURS[expected[0]]), folder / name, exif=exif, **options)
+    (tmp_path / "masks/train/00.png").rename(tmp_path / "masks/train/00_mask.png")
+    for clutter in ("._01.png", "Thumbs.db", ".DS_Store"):
+        (folder / clutter).write_bytes(b"0")
+    first, _ = opened(tmp_path)[0].records
+    np.testing.assert_allclose(first.read_image(), COLOURS[first.read_classes()], atol=4)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_ade20k_ignores_label_0_and_counts_from_1(tmp_path, by_name):
+    root = tmp_path / "ADEChallengeData2016"
+    write_folder(root, encode=lambda x: 75 * x, splits=("training", "validation"))
+    (root / "masks").rename(root / "annotations")
+    rows = [f"{i}\t0.01\t5\t2\tthing {i}, item" for i in range(1, 151)]
+    (root / "objectInfo150.txt").write_text("\r\n".join(["Idx\tRatio\tTrain\tVal\tName", *rows]))
+    place = ("ade20k", str(tmp_path)) if by_name else (str(root), None)
+    (source,) = datasets.open_sources(place[0], ["validation"], place[1], Labelling())
+    assert np.unique(classes(source)).tolist() == [IGNORED, 74, 149]
+    assert (len(source.class_names), source.class_names[74]) == (150, "thing 75, item")
+
+
+def test_bundled_scenes_label_just_their_garments():
+    train, test = datasets.open_sources(
+        datasets.BUNDLED, ("train[:30]", "test[:30]"), None, Labelling()
+    )
+    images = np.array([record.read_image() for record in train.records + test.records])
+    masks = np.array(classes(train) + classes(test))
+    np.testing.assert_array_equal(images > 0, masks > 0)
+    assert np.unique(masks).tolist() == list(range(11))
+    assert len(np.unique(images, axis=0)) == 60
+
+
+def augmented(count, **changes):
+    image, mask = blocks(40, 56, 0)
+    record = datasets.Record((40, 56), lambda: Image.fromarray(image), lambda: mask)
+    plain = DensePreprocessing(image_size=None, tile=(32, 32), mean=(0,) * 3, std=(1 / 255,) * 3)
+    settings = {"crop_size": (40, 56), "scale": (1, 1), "colour": 0, "max_shift": 0, "flip": False}
+    rng, settings = np.random.default_rng(0), settings | changes
+    examples = [
+        augmentation.augment(record, rng, preprocessing=plain, **settings) for _ in range(count)
+    ]
+    return (np.array([x[key] for x in examples]) for key in ("image", "label"))
+
+
+def test_image_and_mask_are_scaled_cropped_and_flipped_together():
+    images, labels = augmented(40, crop_size=(32, 32), scale=(0.5, 2), max_shift=2, flip=True)
+    np.testing.assert_array_equal(images.any(axis=-1), labels != IGNORED)
+    assert 0 < (labels == IGNORED).mean() < 0.3
+
+    def agreement(labels):
+        nearest = np.abs(images[..., None, :] - COLOURS).sum(axis=-1).argmin(axis=-1)
+        return (nearest == labels)[labels != IGNORED].mean()
+
+    assert agreement(labels) > 0.98 > 0.94 > agreement(np.roll(labels, 1, axis=2))
+
+
+@pytest.mark.parametrize(
+    ("change", "moves"),
+    [
+        ({"flip": True}, True),
+        ({"scale": (1, 2)}, True),
+        ({"max_shift": 1}, True),
+        ({"colour": 0.3}, False),
+    ],
+)
+def test_each_augmentation_does_something(change, moves):
+    assert [len(np.unique(x, axis=0)) for x in augmented(8)] == [1, 1]
+    assert [len(np.unique(x, axis=0)) > 1 for x in augmented(8, **change)] == [True, moves]

@@ -1,0 +1,110 @@
+"""Blending tiles, and laying them from the content."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from shiftjax.cli import main
+from shiftjax.inference import tiling
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.weights.description import Description, Metadata, Saved
+from shiftjax.weights.exports import write_export
+from tests.inference.test_inputs import photo, save
+from tests.support.arrays import random_variables
+
+TINY = {"width": 8, "depths": (1, 1), "num_heads": (1, 2), "num_classes": 5, "decoder_width": 8}
+
+
+def export(folder, image_size=None):
+    preprocess = DensePreprocessing(
+        image_size=image_size, tile=(24, 24), mean=(0.4,) * 3, std=(0.02,) * 3
+    )
+    description = Description.of("swin_micro_upernet", TINY, Metadata(tuple("abcde"), preprocess))
+    variables = random_variables(description.model, np.zeros((1, 24, 24, 3), np.float32))
+    # Or one class would win everywhere.
+    logits = jax.jit(description.model.apply)(
+        variables, preprocess(photo(170, 220))[None, :24, :24]
+    )
+    variables["params"]["head"]["bias"] -= logits.mean(axis=(0, 1, 2))
+    write_export(folder, Saved(description, lambda: variables))
+    return folder
+
+
+@pytest.mark.parametrize("point", [None, np.array([0, 31]), np.array([47, 5])])
+@pytest.mark.parametrize("overlap", [0, 1 / 3, 0.9])
+def test_weights_add_up_to_one_and_tiles_lie_inside(point, overlap):
+    total = np.zeros((50, 37))
+    for (top, left), weights in tiling.Lattice.over(
+        (50, 37), (12, 9), (overlap,) * 2, point
+    ).tiles():
+        assert 0 <= top <= 38
+        assert 0 <= left <= 28
+        total[top : top + 12, left : left + 9] += weights
+    np.testing.assert_allclose(total, 1, rtol=1e-5)
+
+
+def test_tiles_that_disagree_leave_no_step():
+    """Each tile answers with its own start, so even weights would step by half of 32."""
+    image = np.arange(144, dtype=np.float32).reshape(1, 144, 1)
+    (logits,) = tiling.tiled_logits(lambda x: x * 0 + x[:, :, :1], [image], (1, 48), 1)
+    steps = np.diff(logits.ravel())
+    assert (logits.min(), logits.max()) == (0, 96)
+    assert -1e-4 < steps.min() <= steps.max() < 4
+    assert steps[[31, 47, 63, 79]].max() < 0.1
+
+
+@pytest.mark.parametrize("image_size", [None, pytest.param(80, marks=pytest.mark.slow)])
+def test_two_cuts_of_a_scene_get_one_mask_under_whole_tiles(image_size, shell, tmp_path):
+    source, scene = export(tmp_path / "model", image_size), photo(200, 260, blob=(90, 130))
+    save(tmp_path / "cuts/a.png", scene[:170, :220])
+    save(tmp_path / "cuts/deep/a.png", scene[13:183, 29:249])
+    border = 24 if image_size is None else 56  # a tile, in the file's pixels
+    for frame, is_same in [("crop", True), ("none", False)]:
+        flags = [f"--frame={frame}", f"--output={tmp_path / frame}", "--json"]
+        answers = json.loads(shell("predict", source, tmp_path / "cuts", *flags))
+        first, second = (np.asarray(Image.open(x["mask"])) for x in answers)
+        assert first.shape == (170, 220)
+        inner = np.s_[border:-border, border:-border]
+        assert len(np.unique(first[13:, 29:][inner])) > 1
+        assert np.array_equal(first[13:, 29:][inner], second[:-13, :-29][inner]) == is_same
+        assert [x.get("point") for x in answers] == (
+            [[90, 130], [77, 101]] if is_same else [None] * 2
+        )
+        assert answers[1]["mask"] == str(tmp_path / frame / "deep/a_mask.png")
+
+
+def test_flags_lay_the_tiles(shell, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    export(tmp_path / "model")
+    save(tmp_path / "photo.png", photo(40, 70))
+    lattices = []
+
+    def blend(_, scenes, batch_size):
+        ((pixels, lattice),) = scenes
+        lattices.append(
+            (lattice.tile, [x for x, _ in lattice.rows], [x for x, _ in lattice.columns])
+        )
+        yield np.zeros((*pixels.shape[:2], 5), np.float32)
+
+    monkeypatch.setattr(tiling, "blended_logits", blend)
+    for flags in ([], ["--tile=20,40", "--overlap=0.5"], ["--tile=32", "--overlap=2"]):
+        shell("predict", "model", "photo.png", "--overwrite", *flags)
+    assert lattices == [
+        ((24, 24), [0, 16], [0, 16, 32, 46]),
+        ((20, 40), [0, 10, 20], [0, 20, 30]),
+        ((32, 32), [0, 8], [0, 30, 38]),
+    ]
+    assert main(["predict", "model", "photo.png", "--overwrite", "--tile=80", "--frame=crop"]) == 0
+    assert "no margin to spend" in capsys.readouterr().err
+
+    for flags, message in [
+        (["--tile=4"], "at least 8"),
+        (["--tile=big"], "HEIGHT,WIDTH"),
+        *(([f"--overlap={x}"], "--overlap must be") for x in (-0.1, 24, 2.5, "nan")),
+        (["--whole", "--tile=32"], "lays no tiles"),
+        (["--whole", "--frame=crop"], "--frame=none"),
+    ]:
+        assert message in shell("predict", "model", "photo.png", *flags, status=2)

@@ -1,0 +1,149 @@
+"""The manual and the demo, run as a reader would run them."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+from flax import nnx
+from PIL import Image
+
+import shiftjax
+from scripts.random_weights import random_photo
+from shiftjax.cli import main
+from shiftjax.evaluation import plots
+from shiftjax.training import loop
+from shiftjax.training.config import complete, default_config, flatten
+from shiftjax.training.distributed import hosts
+from tests.support.checkpoints import write_checkpoint
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+]
+
+SHELL = "".join(re.findall(r"```sh\n(.*?)```", "".join(x.read_text("utf-8") for x in PAGES), re.S))
+COMMANDS = sorted(set(re.findall(r"^ *shiftjax (.*)", SHELL.replace("\\\n", ""), re.M)))
+
+
+def run_example(code):
+    names = {"__name__": "example"}
+    exec(code, names)
+    return names
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
+    """Works in a folder where small checkpoints stand in for those that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    write_checkpoint("transformers_vit", tmp_path / "google/vit-base-patch16-224")
+    write_checkpoint("transformers_cvt", tmp_path / "microsoft/cvt-13")
+    write_checkpoint("transformers_swin", tmp_path / "microsoft/swin-tiny-patch4-window7-224")
+    write_checkpoint("transformers_dinov2_bare", tmp_path / "facebook/dinov2-small")
+    random_photo().save(tmp_path / "photo.jpg")
+
+
+@pytest.mark.usefixtures("downloads")
+@pytest.mark.parametrize("code", [x for x in EXAMPLES if "nnx" not in x.values[0]])
+def test_example_runs(code):
+    if get_config := run_example(code).get("get_config"):
+        complete(get_config())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("downloads")
+def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
+    (code,) = (x.values[0] for x in EXAMPLES if "nnx" in x.values[0])
+    names = run_example(code)
+    classifier, images = names["classifier"], names["images"]
+    loaded = shiftjax.load("microsoft/cvt-13", num_classes=None)[1]
+
+    def changes(kind, collection):
+        now = nnx.to_pure_dict(nnx.state(classifier.backbone, kind))
+        return jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), now, loaded[collection]))
+
+    assert 5e-5 < max(changes(nnx.Param, "params")) < 2e-4  # one step of AdamW
+    assert min(changes(nnx.BatchStat, "batch_stats")) > 1e-3
+    classify = nnx.jit(lambda module, train: module(images, train), static_argnums=1)
+    assert (classify(classifier, False) == classify(classifier, False)).all()
+    assert len({classify(classifier, True).tobytes() for _ in range(4)}) > 1
+
+
+@pytest.mark.usefixtures("downloads")
+@pytest.mark.parametrize(
+    "command",
+    [
+        x if x.startswith(("train", "prepare")) else pytest.param(x, marks=pytest.mark.slow)
+        for x in COMMANDS
+    ],
+)
+def test_command_runs(command, finished_run, tmp_path, monkeypatch):
+    """Training and preparing stop once their flags and configs have been checked."""
+    for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
+        monkeypatch.setattr(owner, name, lambda *_: None)
+    monkeypatch.setattr("shiftjax.data.classification.prepare.prepare", lambda *_, **__: "")
+    for run in ("fashion", "mine"):
+        shutil.copytree(finished_run, tmp_path / "runs" / run)
+    (tmp_path / "photos").mkdir()
+    for name in ("cat.jpg", "dog.png", "photos/one.jpg"):
+        random_photo().save(tmp_path / name)
+    (tmp_path / "mine.py").write_text("from shiftjax.training import default_config as get_config")
+    arguments = shlex.split(
+        command.removesuffix("'") if "gs://" in command else command, comments=True
+    )
+    assert main(arguments) == 0
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {"", *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles)}
+
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_table_of_config_keys_is_true():
+    page = "".join((ROOT / f"docs/{x}.md").read_text("utf-8") for x in ("training", "segmentation"))
+    page = re.sub(r"\| Option \| Default.*?\n\n", "", page, flags=re.S)
+    documented = dict(re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.M))
+    assert documented == {key: repr(value) for key, value in flatten(default_config()).items()}
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/library.md").read_text("utf-8")
+    names = [*shiftjax.__all__, *shiftjax.layers.__all__, *shiftjax.ops.__all__]
+    names += [*shiftjax.testing.__all__, *plots.__all__]
+    names += [name.removesuffix("_upernet") for name in shiftjax.list_models()] + ["_upernet"]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
+
+
+def test_demo_prints_what_it_measured_and_draws(tiny_overrides, tmp_path, capsys):
+    config = tmp_path / "tiny.py"
+    config.write_text(
+        "from shiftjax.training.config_files import load_config\n"
+        f"get_config = lambda: load_config(overrides={tiny_overrides})\n"
+    )
+    runpy.run_path(str(ROOT / "examples/demo.py"))["run"](tmp_path, str(config))
+
+    printed = capsys.readouterr().out
+    for name in ("swin_micro", "a_swin_micro"):
+        results = json.loads((tmp_path / name / "results.json").read_text())
+        (row,) = re.findall(rf"^{name} +(.*)$", printed, re.M)
+        keys = ("top1", "c_cons", "c_cons_without_anchor", "s_cons")
+        assert row.split() == [f"{results[key]:.2f}" for key in keys]
+    assert "nearly circular" in printed
+    with Image.open(tmp_path / "shifts.png") as picture:
+        assert len(picture.convert("RGB").getcolors(2**24)) > 100

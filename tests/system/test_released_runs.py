@@ -1,0 +1,84 @@
+"""Files that earlier releases wrote.
+
+`recorded/format_1.tar.xz` comes from commit 6a17706. It has the checkpoint of step 2 of the run
+below, the run's results, and an export of its end. That release wrote no `progress` item.
+
+`recorded/format_1_runs.tar.xz` is what `scripts/record_runs.py` wrote with commit a09227c.
+"""
+
+import shutil
+import tarfile
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import shiftjax
+from scripts.record_runs import RUNS
+from shiftjax.training.config_files import load_config
+from shiftjax.training.loop import train
+from tests.support.runs import ROOT, read_results
+
+RUN = {
+    **{"model.name": "a_cvt_micro", "model.widths": (4, 4), "model.depths": (1, 1)},
+    **{"model.num_heads": (1, 1), "data.train_split": "train[:32]", "data.eval_split": "test[:8]"},
+    **{"batch_size": 8, "total_steps": 4},
+}
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    for path in ROOT.glob("tests/recorded/*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def assert_same_weights(ours, theirs):
+    # Vectors whose whole gradient is rounding noise may go either way.
+    for actual, wanted in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4 if actual.ndim > 1 else 5e-3)
+
+
+def test_run_and_export_load(released):
+    (model, earlier), (same, later) = (shiftjax.load(released / x) for x in ("run", "export"))
+    assert model == same
+    assert set(earlier) == {"params", "batch_stats"}
+    chex.assert_trees_all_equal_shapes(earlier, later)
+    assert shiftjax.metadata(released / "run").class_names[-1] == "Ankle boot"
+
+
+@pytest.mark.slow
+def test_run_resumes_to_where_its_release_took_it(released, data_dir):
+    expected = read_results(released / "run")
+    assert (
+        train(load_config(overrides={**RUN, "data.data_dir": data_dir}), released / "run")
+        == expected
+    )
+    assert_same_weights(*(shiftjax.load(released / x)[1] for x in ("run", "export")))
+
+
+@pytest.mark.parametrize("name", [*RUNS, "ema/best"])
+def test_recorded_run_loads_whole(name, released):
+    (model, variables), metadata = shiftjax.load(name), shiftjax.metadata(name)
+    images = np.zeros((1, *metadata.preprocessing.shape), np.float32)
+    chex.assert_trees_all_equal_shapes(
+        variables, jax.eval_shape(model.init, jax.random.key(0), images)
+    )
+    assert metadata.class_names == ("0", "1", "2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_recorded_run_resumes_to_its_releases_result(name, released):
+    expected, weights = read_results(released / name), shiftjax.load(name)[1]
+    shutil.rmtree(released / name / "steps/64")
+    results = train(load_config(*RUNS[name]), name)
+
+    assert results.keys() == expected.keys()
+    for key, value in expected.items():
+        # Another processor may round a few of a segmenter's pixels to another class.
+        assert results[key] == pytest.approx(value, abs=0.05 if name == "segmenter" else 0), key
+    assert_same_weights(shiftjax.load(name)[1], weights)
