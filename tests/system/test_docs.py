@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from flax import nnx
 from PIL import Image
@@ -113,6 +114,47 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
+
+
+def table_rows(page, heading):
+    """The cells of each row of the first table under a heading."""
+    section = (ROOT / page).read_text("utf-8").partition(f"# {heading}\n")[2]
+    lines = re.search(r"(^\|.*\n)+", section, re.M)[0].splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
+
+
+def prose(page):
+    return " ".join((ROOT / page).read_text("utf-8").split())
+
+
+def test_readme_has_the_manuals_results():
+    rows = table_rows("docs/results.md", "CIFAR-10")
+    means = [[cell.partition(" ±")[0] for cell in row[2:6]] for row in rows]
+    assert [row[2:] for row in table_rows("README.md", "Figures")[2:]] == means[:4]
+
+    baseline, filtered, adaptive = (np.array([float(x[0]) for x in means[i::4]]) for i in range(3))
+    gaps, wider = baseline - adaptive, filtered - adaptive
+    for page in ("README.md", "docs/results.md"):
+        assert f"{gaps.min():.1f} to {gaps.max():.1f} points" in prose(page)
+        assert f" {wider.min():.0f} to {wider.max():.1f} " in prose(page)
+
+
+def test_readme_has_the_manuals_speeds():
+    inference, training = (
+        [100 * float(row[3].split()[0]) - 100 for row in table_rows("docs/speed.md", heading)]
+        for heading in ("Inference", "Training")
+    )
+    for page in ("README.md", "docs/speed.md"):
+        assert f"{min(inference):.0f} to {max(inference):.0f}%" in prose(page)
+        assert f"at most {np.ceil(max(training)):.0f}%" in prose(page)
+
+
+def test_readme_has_the_manuals_gains_of_the_crop_frame():
+    swin, dinov2, vit = (x.split()[0] for x in table_rows("docs/frames.md", "Real shifts")[0][1:])
+    gains = f"{swin} of its usual size for Swin-T, {dinov2} for DINOv2-S and {vit} for ViT-B/16"
+    assert gains in prose("README.md")
+    share = re.search(r"Identical outputs, up to 7 [^|]*\| ([\d.]+)%", prose("docs/frames.md"))[1]
+    assert f"identical outputs on {float(share):.0f}% of pairs" in prose("README.md")
 
 
 def test_table_of_config_keys_is_true():
