@@ -47,14 +47,14 @@ def synthesise(folder: Path, count: int = 256) -> None:
 def our_batches(paths: list[str], workers: int) -> Any:
     # Imported here, as timm is below, because each worker imports this file again.
     from shiftjax.data.augment import on_host
-    from shiftjax.data.classification import datasets
-    from shiftjax.data.pipeline import loader
+    from shiftjax.data.classification.batches import augmented_batches
+    from shiftjax.data.source import Source
     from shiftjax.preprocessing import Preprocessing
 
     repeated = itertools.islice(itertools.cycle(paths), max(len(paths), LENGTH))
     records = [{"image": path, "label": i % CLASSES} for i, path in enumerate(repeated)]
-    return loader.augmented_batches(
-        datasets.Source(records, tuple(map(str, range(CLASSES))), 3),
+    return augmented_batches(
+        Source(records, tuple(map(str, range(CLASSES))), 3),
         Preprocessing(image_size=SIDE, enlarge=True, mean=MEAN, std=STD),
         on_host.Augmentation(flip=True, crop_area=(0.08, 1.0), rand_augment=9),
         batch_size=BATCH,

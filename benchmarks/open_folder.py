@@ -11,6 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from shiftjax.data.classification import datasets
+from shiftjax.data.classification.survey import check_images
 
 _CLASSES = 1000
 _TARGET_SECONDS = 30
@@ -39,7 +40,7 @@ def main() -> None:
         found = datasets.open_sources(root, ["train", "test"])
         opened = time.perf_counter()
         for source in found:
-            datasets.check_images(source)
+            check_images(source)
         checked = time.perf_counter()
     print(f"Opened {count:,} files in {opened - start:.1f} s (target: {_TARGET_SECONDS} s).")
     print(f"Checked a sample of them in {checked - opened:.1f} s.")

@@ -5,18 +5,21 @@ python examples/demo.py --workdir=runs/demo
 
 import argparse
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 import shiftjax
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import plots, shifts
+from shiftjax.evaluation.measures import Function
+from shiftjax.evaluation.shifts import shifted
 from shiftjax.training.config_files import DEFAULT, load_config
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.tasks.classification import Classification
 
@@ -29,6 +32,7 @@ COLUMNS = {
 }
 SHIFTS = np.arange(-6, 7)
 PICTURED = 4
+KINDS = {"circular": "circular shift", "open": "real shift"}
 
 LEGEND = """\
 Percent of {examples} held-out images. Both models had the same recipe and shift augmentation.
@@ -46,16 +50,59 @@ def table(outcomes: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def probabilities(classify: shifts.Classifier, images: np.ndarray, boundary: str) -> np.ndarray:
+def probabilities(classify: Function, images: np.ndarray, boundary: str) -> np.ndarray:
     """Class probabilities `(images, shifts, classes)` as the images move down and to the right."""
-    views = (shifts.shifted(images, np.array([[-step, -step]]), boundary) for step in SHIFTS)
+    views = (shifted(images, np.array([[-step, -step]]), boundary) for step in SHIFTS)
     return np.stack([jax.nn.softmax(classify(view)) for view in views], axis=1)
 
 
+def plot_shift_responses(
+    images: np.ndarray,
+    titles: Sequence[str],
+    shifts: np.ndarray,
+    probabilities: Mapping[str, Mapping[str, np.ndarray]],
+    *,
+    trained_shift: int,
+) -> Figure:
+    """Draws images, and under each its true class's probability against the shift.
+
+    Args:
+        images: `(count, height, width, channels)`, on any scale.
+        titles: The true class of each image.
+        shifts: The shifts in pixels, `(steps,)`.
+        probabilities: By boundary and then by model, arrays `(count, steps)`.
+        trained_shift: The largest shift seen in training. That range is shaded.
+    """
+    rows = 1 + len(probabilities)
+    figure = Figure(figsize=(2.6 * len(images), 1.9 * rows), dpi=120, layout="constrained")
+    axes = figure.subplots(rows, len(images), squeeze=False, height_ratios=[2] + [3] * (rows - 1))
+    for axis, image, title in zip(axes[0], images, titles, strict=True):
+        axis.imshow(np.squeeze(image - image.min()) / (np.ptp(image) or 1), cmap="gray")
+        axis.set_title(title)
+        axis.set_axis_off()
+    for row, (boundary, models) in zip(axes[1:], probabilities.items(), strict=True):
+        for index, axis in enumerate(row):
+            for name, curves in models.items():
+                axis.plot(shifts, curves[index], marker=".", label=name)
+            axis.axvspan(
+                -trained_shift, trained_shift, color="0.93", label="shifts seen in training"
+            )
+            axis.set(ylim=(-0.03, 1.03), xlabel=f"{KINDS[boundary]} (pixels)")
+            axis.spines[["top", "right"]].set_visible(False)
+        row[0].set_ylabel("P(true class)")
+    legend = axes[1, 0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=len(legend[1]), frameon=False)
+    return figure
+
+
 def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
-    experiment = Classification(config)
+    experiment = create_experiment(config)
+    assert isinstance(experiment, Classification)
     batch = next(iter(experiment.evaluation_batches()))
-    classifiers = {name: experiment.forward(*shiftjax.load(workdir / name)) for name in MODELS}
+    loaded = {name: shiftjax.load(workdir / name) for name in MODELS}
+    classifiers = {
+        name: experiment.bind(x)(model, "__call__") for name, (model, x) in loaded.items()
+    }
     curves = {
         boundary: {
             name: probabilities(f, batch["image"], boundary) for name, f in classifiers.items()
@@ -69,7 +116,7 @@ def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
     shown = np.argsort(steady, kind="stable")[:PICTURED]
     truth = batch["label"][shown]
 
-    figure = plots.plot_shift_responses(
+    figure = plot_shift_responses(
         batch["image"][shown],
         [experiment.train_source.class_names[label] for label in truth],
         SHIFTS,

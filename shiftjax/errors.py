@@ -1,8 +1,10 @@
 """The error for mistakes that the caller can fix, and help in wording it."""
 
+import contextlib
 import difflib
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 
 
@@ -29,6 +31,16 @@ def unknown(
     else:
         hint = f"Choose from: {', '.join(listed or valid)}."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+@contextlib.contextmanager
+def settings_spelled(spellings: Mapping[str, str]) -> Iterator[None]:
+    """Words the errors inside for a caller's users: a `setting` becomes its flag or config key."""
+    try:
+        yield
+    except UsageError as error:
+        error.args = (re.sub(r"`(\w+)`", lambda x: spellings.get(x[1], x[0]), str(error)),)
+        raise
 
 
 def one_line(error: BaseException) -> str:

@@ -8,9 +8,10 @@ import jax
 import pytest
 
 from shiftjax.cli import main
-from shiftjax.data.classification import datasets
+from shiftjax.data.source import BUNDLED
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
+from tests.support.sources import open_source
 
 TINY_RUN = {
     "model.width": 8,
@@ -55,7 +56,7 @@ def data_dir(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket.socket, "connect", refuse)
         patch.setattr(socket, "getaddrinfo", refuse)
-        datasets.open_source(datasets.BUNDLED, "train", folder)
+        open_source(BUNDLED, "train", folder)
     assert attempts == []
     return folder
 

@@ -23,7 +23,7 @@ import shiftjax
 from experiments.frames import tables, views
 from experiments.frames.views import MARGIN, SIDE
 from shiftjax.evaluation.audit.intervals import bootstrapped
-from shiftjax.inference.tiling import each_logits
+from shiftjax.inference.batches import each_logits
 from shiftjax.preprocessing import normalised
 
 BATCH_SIZE, ROLLED_PHOTOS, PROBE_IMAGES = 5, 50, 1000

@@ -12,7 +12,7 @@ _COMMANDS = {
     "predict": "Print the likeliest classes of images, or write their masks.",
     "embed": "Write the embeddings of images to a file that NumPy opens.",
     "export": "Write a model to a folder that needs nothing else.",
-    "prepare": "Build a TFDS data set, or convert TFRecords, for training.",
+    "prepare": "Build a TFDS data set, or index TFRecords, for training.",
 }
 
 

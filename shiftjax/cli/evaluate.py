@@ -8,15 +8,26 @@ from typing import Any
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.data.segmentation.labels import Labelling
-from shiftjax.errors import UsageError, check_integer
-from shiftjax.evaluation.audit.of_saved import Data, audit_saved
-from shiftjax.evaluation.audit.result import SHIFTS, Settings, output_paths
+from shiftjax.errors import UsageError, check_integer, settings_spelled
+from shiftjax.evaluation.audit.of_saved import audit_saved
+from shiftjax.evaluation.audit.plan import Data
+from shiftjax.evaluation.audit.result import output_paths
+from shiftjax.evaluation.measures import SHIFTS, Settings
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights import runs
 from shiftjax.weights.description import Saved
 
+# The flags behind the settings that errors in the data name. The last ones only a run can give.
+_SPELLINGS = {
+    **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
+    **dict.fromkeys(("splits", "eval_split"), "--split"),
+    **{name: f"the run's data.{name}" for name in ("class_names", "colours")},
+    "num_classes": "the model's num_classes",
+}
 
+
+@settings_spelled(_SPELLINGS)
 def run(arguments: Sequence[str]) -> None:
     flags, options = _parser().parse_with_options(arguments)
     refuse_new_head(options)

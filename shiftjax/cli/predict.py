@@ -5,7 +5,6 @@ import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -13,13 +12,8 @@ from tqdm.auto import tqdm
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.inputs import ImageFiles
-from shiftjax.inference.labels import top_classes
-from shiftjax.inference.masks import Tiles, write_masks
-from shiftjax.inference.tiling import USUAL_OVERLAP
-from shiftjax.ops.arrays import Pair
+from shiftjax.tasks import TASKS, task_named
 from shiftjax.weights.description import Saved
-
-_FOR_SEGMENTERS = ("output", "overwrite", "whole", "tile", "overlap")
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -69,42 +63,15 @@ def _parser() -> SourceParser:
 
 
 def _answers(saved: Saved, flags: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    is_dense = saved.description.task == "segmentation"
-    given = [
-        x for x in _FOR_SEGMENTERS if vars(flags)[x] is not None and vars(flags)[x] is not False
-    ]
-    if given and not is_dense:
-        raise UsageError(f"--{given[0]} is for segmenters, not classifiers.")
-    tiles = _tiles(saved, flags) if is_dense else None
+    task, values = task_named(saved.description.task), vars(flags)
+    for owner in TASKS.values():
+        for name in set(owner.predict_flags) - set(task.predict_flags):
+            if values[name] is not None and values[name] is not False:
+                raise UsageError(
+                    f"--{name} is for {owner.name}, and this model is for {task.name}."
+                )
     images = ImageFiles(flags.images, skip_unreadable=flags.skip_unreadable)
-    if not is_dense:
-        return top_classes(saved, images, count=flags.top, batch_size=flags.batch_size)
-    folder = Path(flags.output or "predictions").expanduser()
-    return write_masks(saved, images, folder, tiles, count=flags.top, overwrite=flags.overwrite)
-
-
-def _tiles(saved: Saved, flags: argparse.Namespace) -> Tiles | None:
-    description = saved.description
-    if flags.whole:
-        if flags.tile or flags.overlap is not None:
-            raise UsageError("--whole lays no tiles. Leave out either it, or --tile and --overlap.")
-        if description.frame == "crop":
-            raise UsageError("--whole leaves the crop frame no margin to spend. Add --frame=none.")
-        return None
-    size = description.metadata.preprocessing.shape[:2] if flags.tile is None else _size(flags.tile)
-    if min(size) < (stride := description.model.stride):
-        raise UsageError(f"This model needs a --tile of at least {stride}, got {flags.tile}.")
-    overlap = USUAL_OVERLAP if flags.overlap is None else flags.overlap
-    if not 0 <= overlap < min(size) or (overlap > 1 and overlap % 1):
-        raise UsageError(
-            f"--overlap must be a share below 1 or whole pixels below {min(size)}, not {overlap:g}."
-        )
-    rows, columns = (overlap if overlap < 1 else overlap / side for side in size)
-    return Tiles(size, (rows, columns), flags.batch_size)
-
-
-def _size(text: str) -> Pair:
-    sides = text.strip("()[] ").lower().replace("x", ",").split(",")
-    if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
-        raise UsageError(f"--tile must be a side or HEIGHT,WIDTH in pixels, got {text!r}.")
-    return int(sides[0]), int(sides[-1])
+    own = {name: values[name] for name in task.predict_flags}
+    return iter(
+        task.load("predict")(saved, images, count=flags.top, batch_size=flags.batch_size, **own)
+    )

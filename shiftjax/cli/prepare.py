@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shiftjax.cli.flags import Parser
+from shiftjax.errors import settings_spelled
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -24,4 +25,5 @@ def run(arguments: Sequence[str]) -> None:
         prepare,  # slow to import, so mistakes are reported first
     )
 
-    print(f"{flags.name} is ready in {prepare(flags.name, flags.data_dir, flags.manual_dir)}")
+    with settings_spelled({"manual_dir": "--manual_dir"}):
+        print(f"{flags.name} is ready in {prepare(flags.name, flags.data_dir, flags.manual_dir)}")

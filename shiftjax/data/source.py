@@ -1,34 +1,18 @@
-"""Labelled images in random access. Workers unpickle these, so they are small and need no TFDS."""
+"""One split of a data set, in random access. Workers unpickle it, so it is small."""
 
 import dataclasses
-import functools
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from shiftjax.errors import UsageError, one_line
+BUNDLED = "fashion_mnist_small"
 
-Record = dict[str, Any]
-
-# What is needed of tf.train.Example's schema, which otherwise comes only with TFDS or TensorFlow.
-_EXAMPLE_SCHEMA = """
-name: "example.proto"
-message_type {name: "Bytes" field {name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES}}
-message_type {name: "Ints" field {name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64}}
-message_type {name: "Feature"
-  field {name: "bytes" number: 1 type_name: "Bytes"}
-  field {name: "ints" number: 3 type_name: "Ints"}}
-message_type {name: "Entry"
-  field {name: "key" number: 1 type: TYPE_STRING}
-  field {name: "value" number: 2 type_name: "Feature"}}
-message_type {name: "Features"
-  field {name: "entries" number: 1 label: LABEL_REPEATED type_name: "Entry"}}
-message_type {name: "Example" field {name: "features" number: 1 type_name: "Features"}}
-"""
+# The arrays of one example, by name, as they are stacked into a batch.
+Example = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,23 +20,26 @@ class Source:
     """One split of a data set.
 
     Attributes:
-        records: Dictionaries with a `label` and an `image`, which is a path or a file's bytes.
+        records: What the task reads an example from. For classification each is a dictionary with
+            a `label` and an `image`, which is a path or a file's bytes.
         class_names: The name of each label.
         channels: 1 for grey images and 3 for colour.
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
+        paths: Each record's file, where the records do not know it themselves.
     """
 
-    records: Sequence[Record]
+    records: Sequence[Any]
     class_names: tuple[str, ...]
     channels: int
     split: str = ""
     fingerprint: str = ""
+    paths: Sequence[str] = ()
 
     @property
     def file_names(self) -> Iterable[str]:
         """Those of the images, within their split's folder, if they are files."""
-        return self.records.names() if isinstance(self.records, FileRecords) else ()
+        return self.records.names() if isinstance(self.records, FileRecords) else self.paths
 
 
 class FileRecords(Sequence[Any]):
@@ -75,51 +62,6 @@ class FileRecords(Sequence[Any]):
 
     def _name(self, index: int) -> str:
         return os.fsdecode(self._names[self._starts[index] : self._starts[index + 1]])
-
-
-@dataclasses.dataclass(frozen=True)
-class ExampleRecords(Sequence[Any]):
-    """Serialised `tf.train.Example`s. `classes` takes stored labels to ours, if they differ."""
-
-    examples: Any
-    where: str
-    image_key: str
-    label_key: str
-    classes: Mapping[int, int] | None = None
-
-    def __len__(self) -> int:
-        return len(self.examples)
-
-    def __getitem__(self, index: Any) -> Any:
-        index = range(len(self))[index]
-        try:
-            features = parse_example(self.examples[index])
-            image, label = features[self.image_key][0], features[self.label_key][0]
-        except (RuntimeError, ValueError, LookupError) as error:
-            raise UsageError(
-                f"Cannot read example {index} of {self.where}: {one_line(error).rstrip('.')}. "
-                "Copy or prepare the set again."
-            ) from None
-        return {"image": image, "label": self.classes[label] if self.classes else label}
-
-
-def parse_example(serialised: bytes) -> dict[str, Sequence[Any]]:
-    """Returns the bytes or the integers of each feature."""
-    from google.protobuf.message import DecodeError
-
-    try:
-        entries = _example_class().FromString(serialised).features.entries
-    except DecodeError:
-        raise ValueError("It is no tf.train.Example") from None
-    return {x.key: x.value.bytes.value or x.value.ints.value for x in entries}
-
-
-@functools.cache
-def _example_class() -> Any:
-    from google.protobuf import descriptor_pb2, message_factory, text_format
-
-    schema = text_format.Parse(_EXAMPLE_SCHEMA, descriptor_pb2.FileDescriptorProto())
-    return message_factory.GetMessages([schema])["Example"]
 
 
 def composed(name: str) -> str:

@@ -74,10 +74,8 @@ def choose(
     choices = []
     for split in splits:
         if not (name := stand_in(name_of(split), pools)):
-            raise UsageError(
-                f"{where}: {unknown('split', name_of(split), sorted(pools))} The keys are "
-                "config.data.train_split and config.data.eval_split."
-            )
+            mistake = unknown("split", name_of(split), sorted(pools))
+            raise UsageError(f"{where}: {mistake} Check `splits`.")
         origin, indices = pools[name]
         found = name + split.removeprefix(name_of(split))
         choices.append(Choice(found, origin, indices[slice_of(split, len(indices))]))

@@ -8,7 +8,7 @@ import einops
 import numpy as np
 from PIL import Image
 
-from shiftjax.evaluation.audit.result import Settings
+from shiftjax.evaluation.measures import Settings
 from shiftjax.images import cut
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing, in_channels, normalised
 

@@ -1,4 +1,4 @@
-"""Shifting each image past a classifier, with its head or without."""
+"""Measuring a classifier under shifts, with its head or without."""
 
 import dataclasses
 import functools
@@ -11,23 +11,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import Case, Example, Function, Settings
-from shiftjax.evaluation.audit.summary import (
+from shiftjax.evaluation.camera import Camera
+from shiftjax.evaluation.measures import (
+    Case,
+    Example,
     Finding,
-    class_name,
-    moved_probability,
-    root_mean_square,
+    Function,
+    Outcomes,
+    Settings,
     with_certificate,
 )
-from shiftjax.evaluation.camera import Camera
+from shiftjax.evaluation.metrics import moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import draw_shifts, shifted
+from shiftjax.evaluation.sides import Bind, Side
+from shiftjax.inference.batches import each_output, finite
 from shiftjax.inference.pictures import as_pixels
 from shiftjax.preprocessing import Preprocessing
 
 
 @dataclasses.dataclass(frozen=True)
-class LabelAudit:
-    """Measures a classifier with the shifts that the trainer's evaluation draws.
+class ClassifierMeasure:
+    """Measures a classifier for the trainer and for the audit.
 
     Attributes:
         classify: From a batch of images to logits.
@@ -48,10 +52,29 @@ class LabelAudit:
     colours: Preprocessing | None = None
     crop: int | None = None
 
+    @staticmethod
+    def of(side: Side, bind: Bind, settings: Settings) -> "ClassifierMeasure":
+        """Chooses the functions and the margin for one of our models."""
+        names, preprocess = side.description.metadata.class_names, side.preprocessing
+        (classify, bare), margin = side.functions(bind), margin_for(preprocess, settings)
+        crop = preprocess.image_size if side.frame == "crop" else None
+        kind = ClassifierMeasure if names else EmbeddingMeasure
+        return kind(classify, settings, names, margin, bare, preprocess, crop)
+
+    def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
+        """Yields only `top1`, at one pass, for examples without a margin."""
+        for batch in self._batches(examples):
+            logits = self._logits(self.classify, np.stack([x.image for x in batch]), batch)
+            yield from ({"top1": x} for x in _is_right(logits[None], batch)[0])
+
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
+        for batch in self._batches(examples):
+            yield from self._measure(batch)
+
+    def _batches(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
         examples = iter(examples)
         while batch := list(itertools.islice(examples, self.settings.batch_size)):
-            yield from self._measure(batch)
+            yield batch
 
     def _measure(self, batch: Sequence[Example]) -> Iterator[Finding]:
         settings, camera = self.settings, Camera(self.settings, self.colours)
@@ -110,13 +133,8 @@ class LabelAudit:
         return np.moveaxis(sliding_window_view(images, size, axis=(1, 2)), 3, -1)  # type: ignore[call-overload]
 
     def _logits(self, classify: Function, images: np.ndarray, batch: Sequence[Example]) -> Any:
-        # The last batch keeps its shape, and so needs no second compilation.
-        full = images[np.minimum(np.arange(self.settings.batch_size), len(images) - 1)]
-        logits = np.asarray(classify(full), np.float32)[: len(images)]
-        # The argmax of NaNs is always zero, which would look consistent.
-        for i in np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
-            raise UsageError(f"The logits for {batch[i].name} are not finite. Check the weights.")
-        return logits
+        outputs = zip(each_output(classify, images, self.settings.batch_size), batch, strict=True)
+        return np.stack([finite(np.asarray(x, np.float32), example.name) for x, example in outputs])
 
     def _outcomes(
         self, batch: Sequence[Example], real: np.ndarray, circular: np.ndarray, bare: Any
@@ -132,7 +150,7 @@ class LabelAudit:
         if bare is not None:
             outcomes["c_cons_without_anchor"] = _agree(bare)
         if batch[0].label is not None:
-            is_right = np.argmax(real[2:], axis=-1) == _labels(batch, real.shape[-1])[None]
+            is_right = _is_right(real[2:], batch)
             outcomes["top1"] = is_right[len(is_right) // 2]
             outcomes |= {"worst_top1": is_right.all(axis=0)} if self.settings.worst_shift else {}
         return outcomes
@@ -151,11 +169,11 @@ class LabelAudit:
         followed = grid[side // 2, side // 2].argmax() if example.label is None else example.label
         return dataclasses.replace(
             case,
-            truth=None if example.label is None else class_name(self.class_names, example.label),
+            truth=None if example.label is None else _class_name(self.class_names, example.label),
             views=[
                 {
                     **view,
-                    "label": class_name(self.class_names, shares[end].argmax()),
+                    "label": _class_name(self.class_names, shares[end].argmax()),
                     "probability": float(shares[end].max()),
                 }
                 for view, end in zip(case.views, ends, strict=True)
@@ -164,7 +182,7 @@ class LabelAudit:
         )
 
 
-class EmbeddingAudit(LabelAudit):
+class EmbeddingMeasure(ClassifierMeasure):
     """Takes the same views for a model without a head, and measures how its embeddings turn."""
 
     def _outcomes(
@@ -193,13 +211,21 @@ class EmbeddingAudit(LabelAudit):
         return case
 
 
-def _labels(batch: Sequence[Example], count: int) -> np.ndarray:
+def margin_for(preprocess: Any, settings: Settings) -> int:
+    """Where the preprocessing crops, a real shift brings in more of the photo."""
+    crops = isinstance(preprocess, Preprocessing) and preprocess.crop_fraction < 1
+    return settings.reach if crops else 0
+
+
+def _is_right(logits: np.ndarray, batch: Sequence[Example]) -> np.ndarray:
+    """Takes logits `(views, batch, classes)`."""
+    count = logits.shape[-1]
     for example in batch:
         if not 0 <= example.label < count:
             raise UsageError(
                 f"The label of {example.name} is {example.label}, but there are {count} logits."
             )
-    return np.array([example.label for example in batch])
+    return np.argmax(logits, axis=-1) == np.array([[example.label for example in batch]])
 
 
 def _unit(embeddings: np.ndarray) -> np.ndarray:
@@ -213,3 +239,7 @@ def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _agree(logits: np.ndarray) -> np.ndarray:
     return np.argmax(logits[0], axis=-1) == np.argmax(logits[1], axis=-1)
+
+
+def _class_name(names: Sequence[str] | None, index: Any) -> str:
+    return str(int(index) if names is None else names[index])

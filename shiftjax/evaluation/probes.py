@@ -13,9 +13,9 @@ import numpy as np
 from flax import traverse_util
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import Function
+from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.shifts import every_shift, shifted
-from shiftjax.inference import tiling
+from shiftjax.inference.batches import each_logits
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import Model
@@ -52,7 +52,7 @@ def class_probabilities(
     """The probability of a class at every shift of a range, `(down, right)`."""
     side, shifts = 2 * max_shift + 1, every_shift(max_shift)
     views = (moved(image, shift[None], boundary)[0] for shift in shifts)
-    logits = np.stack(list(tiling.each_logits(classify, views, min(_BATCH_SIZE, side))))
+    logits = np.stack(list(each_logits(classify, views, min(_BATCH_SIZE, side))))
     if logits.ndim != 2 or not 0 <= label < logits.shape[1]:
         raise UsageError(f"The label {label} is not among logits of shape {logits.shape[1:]}.")
     return np.asarray(jax.nn.softmax(logits))[:, label].reshape(side, side)
@@ -111,7 +111,7 @@ def grids(model: Model, variables: Any, views: np.ndarray) -> tuple[Grid, Grid |
 def masks(segment: Function, image: Any, shift: Pair, boundary: Boundary) -> Sequence[np.ndarray]:
     """The mask of an image, and that of its shifted copy moved back, with -1 where it has none."""
     views = moved(image, [(0, 0), shift], boundary)
-    logits = np.stack(list(tiling.each_logits(segment, views, 2)))
+    logits = np.stack(list(each_logits(segment, views, 2)))
     if logits.shape[:-1] != views.shape[:-1]:
         raise UsageError(f"Expected logits for each pixel of {views.shape}, got {logits.shape}.")
     first, second = np.argmax(logits, axis=-1)

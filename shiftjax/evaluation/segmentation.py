@@ -1,33 +1,47 @@
-"""Shifting each image past a segmenter."""
+"""Measuring a segmenter under shifts."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import Case, Example, Function, Settings
-from shiftjax.evaluation.audit.summary import (
+from shiftjax.evaluation.camera import Camera
+from shiftjax.evaluation.measures import (
+    Case,
+    Example,
     Finding,
-    moved_probability,
-    root_mean_square,
+    Function,
+    Outcomes,
+    Settings,
     with_certificate,
 )
-from shiftjax.evaluation.camera import Camera
-from shiftjax.evaluation.mask_metrics import common_pixels, confusion_matrix, overlaps, view
-from shiftjax.evaluation.shifts import draw_shifts
+from shiftjax.evaluation.metrics import moved_probability, root_mean_square
+from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view, view_size
+from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference import pictures, tiling
+from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing
 
 
+class _Views(NamedTuple):
+    """Two views of an image: their masks, their logits at the pixels that both see, and the flat
+    indices of the pixels that they label differently."""
+
+    masks: list[np.ndarray]
+    first: np.ndarray
+    second: np.ndarray
+    changed: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True)
-class MaskAudit:
-    """Measures a segmenter with the views that the trainer's evaluation takes.
+class SegmenterMeasure:
+    """Measures a segmenter for the trainer and for the audit. Several images share a batch.
 
     Attributes:
         segment: From a batch of images to logits for each pixel.
@@ -50,61 +64,94 @@ class MaskAudit:
     segment_tile: Function | None = None
     follow: bool = False
 
-    def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
-        return map(self._measure, examples)
-
-    def _measure(self, example: Example) -> Finding:
-        settings, image = self.settings, example.image
-        indices = np.array([example.index])
-        shifts = draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
-
-        def compare(segment: Function, size: Pair, boundary: str) -> tuple[float, Any, Any]:
-            logits = list(self._logits(segment, example, shifts, size, boundary))
-            pixels, first, second = common_pixels(image, logits, shifts, boundary)
-            if not np.isfinite(logits).all():
-                raise UsageError(f"The logits for {example.name} are not finite.")
-            changed = pixels[np.argmax(first, axis=-1) != np.argmax(second, axis=-1)]
-            alike = 100 * (1 - len(changed) / len(pixels))
-            classes = [np.argmax(x, axis=-1) for x in logits]
-            return alike, (first, second), (classes, changed)
-
-        outcomes: dict[str, Any] = {}
-        outcomes["mascc"], circular, _ = compare(self.segment, self.tile, "circular")
-        outcomes["massc"], real, seen = compare(self.segment, self.real_size, "open")
-        for kind, (first, second) in {"circular": circular, "real": real}.items():
-            outcomes[f"{kind}_logit_change"] = root_mean_square(first - second)
-            outcomes[f"{kind}_identical"] = (first == second).all()
-        outcomes["change"] = moved_probability(*real).mean()
-        if self.unanchored is not None:
-            outcomes["mascc_without_anchor"] = compare(*self.unanchored, "circular")[0]
-        if example.label is not None and (example.label >= 0).any():
-            outcomes |= self._accuracies(example)
-        instability = 1 - outcomes["massc"] / 100
-        case = functools.partial(self._case, example, instability, shifts, *seen)
-        finding = Finding(outcomes, instability, case)
-        if not self.follow:
-            return finding
-        return with_certificate(finding, view(image, 0 * shifts[0], self.real_size, "open"), None)
-
-    def _accuracies(self, example: Example) -> dict[str, Any]:
-        image, truth, settings = example.image, example.label, self.settings
-        (logits,) = tiling.tiled_logits(
-            self.segment_tile or self.segment,
-            [image],
-            self.tile,
-            settings.batch_size,
-            follow=self.follow,
+    @staticmethod
+    def of(side: Side, bind: Bind, settings: Settings) -> "SegmenterMeasure":
+        """Chooses the functions and the views for one of our models."""
+        preprocess, stride = side.preprocessing, side.description.model.stride
+        tile, (segment, bare) = preprocess.tile, side.functions(bind)
+        return SegmenterMeasure(
+            segment,
+            settings,
+            tile,
+            real_size=view_size(tile, stride, settings.max_shift),
+            # At other sizes the model centres its input, which would stand in for the anchor.
+            unanchored=(bare, view_size(tile, stride, 0)),
+            colours=preprocess,
+            segment_tile=side.tile_function(bind),
+            follow=side.frame == "crop",
         )
-        if truth.max() >= (count := logits.shape[-1]):
-            raise UsageError(
-                f"The mask of {example.name} has the label {truth.max()}, but there are {count} "
-                "logits. Give ignored pixels a negative label."
-            )
-        confusion = confusion_matrix(truth, tiling.classes_at(logits, truth.shape), count)
-        outcomes: dict[str, Any] = {"miou": np.stack(overlaps(confusion))}
-        if not settings.worst_shift:
-            return outcomes
 
+    def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
+        """Yields each class's intersection and union as `miou`, and the `labelled` pixels."""
+        examples, ahead = itertools.tee(examples)
+        images = (example.image for example in ahead if _is_labelled(example))
+        segment, batch_size = self.segment_tile or self.segment, self.settings.batch_size
+        outputs = tiling.tiled_logits(segment, images, self.tile, batch_size, follow=self.follow)
+        for example in examples:
+            if not _is_labelled(example):
+                yield {}
+                continue
+            truth, logits = example.label, next(outputs)
+            if truth.max() >= (count := logits.shape[-1]):
+                raise UsageError(
+                    f"The mask of {example.name} has the label {truth.max()}, but there are "
+                    f"{count} logits. Give ignored pixels a negative label."
+                )
+            predicted = tiling.classes_at(logits, truth.shape)
+            yield {"miou": overlaps(truth, predicted, count), "labelled": np.sum(truth >= 0)}
+
+    def outcomes(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
+        """Yields the accuracies, mASCC and mASSC, without what only an audit reports."""
+        return (outcomes for _, outcomes, _, _ in self._measured(examples))
+
+    def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
+        for example, outcomes, circular, real in self._measured(examples):
+            if "massc" not in outcomes:
+                raise UsageError(f"{example.name} is too small for these shifts. Lower max_shift.")
+            for kind, (_, first, second, _) in {"circular": circular, "real": real}.items():
+                outcomes[f"{kind}_logit_change"] = root_mean_square(first - second)
+                outcomes[f"{kind}_identical"] = (first == second).all()
+            outcomes["change"] = moved_probability(real.first, real.second).mean()
+            if self.settings.worst_shift and _is_labelled(example):
+                outcomes |= self._view_accuracies(example)
+            instability = 1 - outcomes["massc"] / 100
+            case = functools.partial(self._case, example, instability, real)
+            finding = Finding(outcomes, instability, case)
+            central = view(example.image, np.zeros(2, int), self.real_size, "open")
+            yield with_certificate(finding, central, None) if self.follow else finding
+
+    def _measured(
+        self, examples: Iterable[Example]
+    ) -> Iterator[tuple[Example, Outcomes, _Views, _Views]]:
+        plans = {
+            "mascc": (self.segment, self.tile, "circular"),
+            "massc": (self.segment, self.real_size, "open"),
+            **({"mascc_without_anchor": (*self.unanchored, "circular")} if self.unanchored else {}),
+        }
+        distinct = dict.fromkeys(plans.values())  # without an anchor, two of them may be one
+        examples, labelled, *copies = itertools.tee(examples, 2 + len(distinct))
+        streams = {x: self._compared(own, *x) for x, own in zip(distinct, copies, strict=True)}
+        for example, outcomes in zip(examples, self.accuracies(labelled), strict=True):
+            compared = {plan: next(stream) for plan, stream in streams.items()}
+            for key, plan in plans.items():
+                if common := len(compared[plan].first):
+                    outcomes[key] = 100 * (1 - len(compared[plan].changed) / common)
+            yield example, outcomes, compared[plans["mascc"]], compared[plans["massc"]]
+
+    def _compared(
+        self, examples: Iterable[Example], segment: Function, size: Pair, boundary: str
+    ) -> Iterator[_Views]:
+        examples, ahead = itertools.tee(examples)
+        views = (x for own in ahead for x in self._views(own, self._shifts(own), size, boundary))
+        outputs = each_logits(segment, views, self.settings.batch_size)
+        for example in examples:
+            logits, shifts = [next(outputs), next(outputs)], self._shifts(example)
+            pixels, first, second = common_pixels(example.image, logits, shifts, boundary)
+            changed = pixels[np.argmax(first, axis=-1) != np.argmax(second, axis=-1)]
+            yield _Views([np.argmax(x, axis=-1) for x in logits], first, second, changed)
+
+    def _view_accuracies(self, example: Example) -> Outcomes:
+        image, truth, settings = example.image, example.label, self.settings
         # Every shift is scored on the same pixels: those that all of them see.
         fitted = Image.fromarray(truth.astype(np.int32) + 1)
         fitted = fitted.resize(image.shape[1::-1], Image.Resampling.NEAREST)
@@ -112,49 +159,59 @@ class MaskAudit:
         inner = view(np.asarray(fitted), np.zeros(2, int), self.real_size, "open") - 1
         inner = inner[reach:-reach, reach:-reach]
         if not (labelled := inner >= 0).any():
-            return outcomes
+            return {}
         shares = []
-        outputs = self._logits(self.segment, example, offsets, self.real_size, "open", first=2)
+        views = self._views(example, offsets, self.real_size, "open", first=2)
+        outputs = each_logits(self.segment, views, settings.batch_size)
         for (top, left), logits in zip(reach - offsets, outputs, strict=True):
             part = logits[top : top + inner.shape[0], left : left + inner.shape[1]]
             shares.append(100 * np.mean((np.argmax(part, axis=-1) == inner)[labelled]))
         central = shares[len(shares) // 2]
-        return {**outcomes, "view_accuracy": central, "worst_view_accuracy": min(shares)}
+        return {"view_accuracy": central, "worst_view_accuracy": min(shares)}
 
-    def _logits(
-        self,
-        segment: Function,
-        example: Example,
-        shifts: np.ndarray,
-        size: Pair,
-        boundary: str,
-        first: int = 0,
+    def _shifts(self, example: Example) -> np.ndarray:
+        indices, settings = np.array([example.index]), self.settings
+        return draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
+
+    def _views(
+        self, example: Example, shifts: np.ndarray, size: Pair, boundary: str, first: int = 0
     ) -> Iterator[np.ndarray]:
         """`first` is the number that the camera knows the first view by."""
         camera = Camera(self.settings, self.colours)
-
-        def taken(number: int, shift: np.ndarray) -> np.ndarray:
+        for number, shift in enumerate(shifts, first):
             part = view(example.image, shift, size, boundary, self.settings.background)
-            return camera.take(part, example.index, number, shift) if boundary == "open" else part
+            yield camera.take(part, example.index, number, shift) if boundary == "open" else part
 
-        views = itertools.starmap(taken, enumerate(shifts, first))
-        return tiling.each_logits(segment, views, self.settings.batch_size)
-
-    def _case(
-        self,
-        example: Example,
-        instability: float,
-        shifts: np.ndarray,
-        classes: Sequence[np.ndarray],
-        changed: np.ndarray,
-    ) -> Case:
-        pixels = pictures.as_pixels(example.image)
+    def _case(self, example: Example, instability: float, real: _Views) -> Case:
+        pixels, shifts = pictures.as_pixels(example.image), self._shifts(example)
         is_changed = np.zeros(pixels.shape[:2], bool)
-        is_changed.flat[changed] = True
+        is_changed.flat[real.changed] = True
         tinted = [
             pictures.painted(view(pixels, shift, self.real_size, "open"), mask)
-            for shift, mask in zip(shifts, classes, strict=True)
+            for shift, mask in zip(shifts, real.masks, strict=True)
         ]
         views = [{"shift": (-shift).tolist()} for shift in shifts]
         shown = [*tinted, pictures.marked(pixels, is_changed)]
         return Case(example.index, example.name, instability, None, views, shown)
+
+
+def example_at(
+    source: Any, preprocess: DensePreprocessing, index: int, has_mask: bool = True
+) -> Example:
+    """Reads one example of a segmentation source."""
+    record, name = source.records[index], source.paths[index] if source.paths else f"image {index}"
+    mask = record.read_classes() if has_mask else None
+    return Example(index, name, preprocess(record.read_image()), mask)
+
+
+def overlaps(truth: np.ndarray, predicted: np.ndarray, count: int) -> np.ndarray:
+    """Each class's intersection and union in pixels, `(2, count)`. A negative truth is ignored."""
+    truth, predicted = truth[truth >= 0].astype(np.int64), predicted[truth >= 0]
+    hits, true, found = (
+        np.bincount(x, minlength=count) for x in (truth[truth == predicted], truth, predicted)
+    )
+    return np.stack([hits, true + found - hits])
+
+
+def _is_labelled(example: Example) -> bool:
+    return example.label is not None and bool((example.label >= 0).any())

@@ -1,69 +1,17 @@
-"""Accuracy and shift consistency of any classifier."""
+"""The shifts that are measured, and the views that they give."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from shiftjax import ops
-from shiftjax.errors import UsageError
+from shiftjax.images import cut
+from shiftjax.ops.arrays import Pair
 from shiftjax.ops.boundaries import Boundary
 
-Classifier = Callable[[np.ndarray], jax.Array]
-Batches = Iterable[Mapping[str, np.ndarray]]
-# Adds counts up over the processes that share a set.
-Pool = Callable[[np.ndarray], np.ndarray]
-
 _shift = jax.jit(ops.shift, static_argnames="boundary")
-
-
-def top1(classify: Classifier, batches: Batches, *, pool: Pool = np.asarray) -> float:
-    """The percentage of unshifted images that get their true label.
-
-    Args:
-        classify: From normalised images to logits.
-        batches: As from `data.loader.evaluation_batches`.
-        pool: Adds the counts of other processes, if they have the rest of the set.
-    """
-    hits = ((_labels(classify, x["image"]) == x["label"])[x["counts"]] for x in batches)
-    return _percent(hits, pool)
-
-
-def consistency(
-    classify: Classifier,
-    batches: Batches,
-    *,
-    boundary: str,
-    max_shift: int,
-    seed: int,
-    margin: int = 0,
-    pool: Pool = np.asarray,
-) -> float:
-    """The percentage of images whose two randomly shifted copies get the same label.
-
-    Args:
-        classify: From normalised images to logits.
-        batches: As from `data.loader.evaluation_batches`.
-        boundary: `"circular"` gives C-Cons. `"open"` gives S-Cons: the background, which
-            normalises to zero, enters at the border.
-        max_shift: Shifts are drawn evenly from minus this to this, along each axis.
-        seed: With an example's index, it decides the shifts.
-        margin: The pixels round each image that only a real shift brings into view.
-        pool: As for `top1`.
-    """
-
-    def view(images: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        return shifted(images, offset, boundary)[
-            :, margin : -margin or None, margin : -margin or None
-        ]
-
-    def agreements() -> Iterator[np.ndarray]:
-        for batch in batches:
-            shifts = draw_shifts(batch["index"], max_shift=max_shift, seed=seed)
-            first, second = (_labels(classify, view(batch["image"], offset)) for offset in shifts)
-            yield (first == second)[batch["counts"]]
-
-    return _percent(agreements(), pool)
 
 
 def every_shift(reach: int) -> np.ndarray:
@@ -82,16 +30,31 @@ def shifted(images: np.ndarray, offset: np.ndarray, boundary: Boundary) -> np.nd
     return np.asarray(_shift(images, offset, boundary=boundary))
 
 
-def _labels(classify: Classifier, images: np.ndarray) -> np.ndarray:
-    logits = np.asarray(classify(images), np.float32)
-    if np.isnan(logits).any():  # their argmax is always zero, which would look consistent
-        raise UsageError("The model's logits are NaN, so it cannot be evaluated.")
-    return np.argmax(logits, axis=-1)
+def view(x: np.ndarray, shift: np.ndarray, size: Pair, boundary: str, fill: Any = 0) -> np.ndarray:
+    """Moves a view over the middle of one image if `boundary` is open, and otherwise rolls it."""
+    corner = np.subtract(x.shape[:2], size) // 2
+    if boundary == "open":
+        return cut(x, corner + shift, size, fill)
+    return np.roll(cut(x, corner, size, fill), -shift, axis=(0, 1))
 
 
-def _percent(outcomes: Iterable[np.ndarray], pool: Pool) -> float:
-    joined = np.concatenate(list(outcomes))
-    passed, count = pool(np.array([joined.sum(), len(joined)])).tolist()
-    if not count:
-        raise UsageError("No image of the split could be read, so there is nothing to evaluate.")
-    return float(100 * passed / count)
+def view_size(tile: Pair, stride: int, margin: int) -> Pair:
+    """The largest size that a model's stride divides, within a tile less its margins."""
+    rows, columns = ((n - 2 * margin) // stride * stride for n in tile)
+    return rows, columns
+
+
+def common_pixels(
+    image: np.ndarray, outputs: Sequence[np.ndarray], shifts: np.ndarray, boundary: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the flat indices of the pixels that two views see, and each view's outputs there."""
+    # The pixels' numbers go through the same views, and tell which are which. Zero is outside.
+    numbers = 1 + np.arange(image.shape[0] * image.shape[1]).reshape(image.shape[:2])
+    size = outputs[0].shape[0], outputs[0].shape[1]
+    seen = [view(numbers, shift, size, boundary) for shift in shifts]
+    pixels, *places = np.intersect1d(seen[0], seen[1], return_indices=True)
+    first, second = (
+        x.reshape(-1, *x.shape[2:])[place[pixels > 0]]
+        for x, place in zip(outputs, places, strict=True)
+    )
+    return pixels[pixels > 0] - 1, first, second

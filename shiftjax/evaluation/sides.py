@@ -1,21 +1,22 @@
-"""A saved model as the functions that an audit calls, and the baseline to put beside it."""
+"""A saved model as the functions that are measured, and the baseline to put beside it."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import Function
+from shiftjax.evaluation.measures import Function
 from shiftjax.layers.policy import MODULES
-from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import POLICY_OPTIONS
 from shiftjax.models.upernet import UperNet
 from shiftjax.ops.arrays import extent
 from shiftjax.weights.adapting import adapt
-from shiftjax.weights.description import Description, Saved, Variables
+from shiftjax.weights.description import Description, Saved
+
+# Makes a function of images of a model's method, with the weights that are being measured.
+Bind = Callable[[Any, str], Function]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,34 +38,44 @@ class Side:
         return self.description.frame if self.chooses else None
 
     @property
+    def preprocessing(self) -> Any:
+        return self.description.metadata.preprocessing
+
+    @property
     def circumstances(self) -> dict[str, Any]:
         options = {**self.description.options, "frame": self.frame}
         return {"model": self.description.name, "options": options}
 
-    def functions(self, variables: Variables) -> tuple[Function, Function]:
+    def functions(self, bind: Bind) -> tuple[Function, Function]:
         """The model, and the same without whatever would make any network pass circular shifts."""
         description = self.description
-        function = self._bound(description.model, variables)
+        function = self._bound(description.model, bind)
         if self.chooses and description.anchored:
-            return function, self._bound(description.unanchored_model, variables)
+            return function, self._bound(description.unanchored_model, bind)
         if description.model.policy.anchored:
             bare = dataclasses.replace(
                 description, options={**description.options, "anchor": False}
             )
-            return function, self._bound(bare.model, variables)
+            return function, self._bound(bare.model, bind)
         return function, function
 
-    def tile_function(self, variables: Variables) -> Function | None:
+    def tile_function(self, bind: Bind) -> Function | None:
         """The model for tiles, where it is another: their lattice makes the crop frame's choice."""
-        if self.description.frame != "crop":
-            return None
-        model, method = self.description.model, self.description.placed_method
-        apply = functools.partial(model.apply, method=method)
-        return functools.partial(jax.jit(apply), variables)
+        return bind(self.description.model, "placed") if self.description.frame == "crop" else None
 
-    def _bound(self, model: Any, variables: Variables) -> Function:
-        apply = model.apply if self.chooses else functools.partial(_centred, model)
-        return functools.partial(jax.jit(apply), variables)
+    def _bound(self, model: Any, bind: Bind) -> Function:
+        if self.chooses:
+            return bind(model, "__call__")
+        placed = bind(model, "placed")
+        if isinstance(model.network, UperNet):  # without a frame it labels all that it is given
+            return placed
+
+        def centred(images: np.ndarray) -> Any:
+            size = model.frame.inner_size(extent(images))
+            top, left = (np.subtract(extent(images), size) // 2).tolist()
+            return placed(images[:, top : top + size[0], left : left + size[1]])
+
+        return centred
 
 
 def baseline_of(saved: Saved, original: Description) -> Side:
@@ -96,11 +107,3 @@ def contrast(side: Side, baseline: Side) -> str:
 def _is_adaptive(description: Description) -> bool:
     policy = description.model.policy
     return policy.anchored or any(getattr(policy, name) for name in (*MODULES, "landmark"))
-
-
-def _centred(model: FramedModel, variables: Variables, images: jax.Array) -> Any:
-    if not isinstance(model.network, UperNet):  # a segmenter without a frame labels all it is given
-        size = model.frame.inner_size(extent(images))
-        top, left = (np.subtract(extent(images), size) // 2).tolist()
-        images = images[:, top : top + size[0], left : left + size[1]]
-    return model.apply(variables, images, method="placed")

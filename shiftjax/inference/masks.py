@@ -19,7 +19,7 @@ from shiftjax.inference.inputs import ImageFile, ImageFiles, remark
 from shiftjax.inference.pictures import palette
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
-from shiftjax.weights.description import Saved
+from shiftjax.weights.description import Description, Saved
 
 _KINDS = ("mask", "overlay")
 # A scale is rounded to a fraction of at most this denominator: by a percent or two at most.
@@ -53,28 +53,25 @@ class _Scene(NamedTuple):
 def write_masks(
     saved: Saved,
     images: ImageFiles,
-    folder: Path,
-    tiles: Tiles | None,
     *,
     count: int,
+    batch_size: int,
+    output: str | None,
     overwrite: bool,
+    whole: bool,
+    tile: str | None,
+    overlap: float | None,
 ) -> Iterator[dict[str, Any]]:
     """Yields for each `image` the paths of its `mask` and `overlay`, and its largest `classes`.
 
-    The crop frame adds the `point` that the tiles were laid from.
-
-    Args:
-        saved: A segmenter.
-        images: The images.
-        folder: Where to write.
-        tiles: None runs each image at its own size, neither scaled nor in tiles.
-        count: How many classes to list, by `index`, `name` and `share` of the pixels.
-        overwrite: Whether files that exist may be replaced.
+    The crop frame adds the `point` that the tiles were laid from. `count` classes are listed, by
+    `index`, `name` and `share` of the pixels. The other keywords are flags of `shiftjax predict`.
     """
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
-    if tiles is None:
+    folder = Path(output or "predictions").expanduser()
+    if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
     outputs = _output_paths(images.files, folder, overwrite)
 
@@ -175,3 +172,31 @@ def _output_paths(
         if file.exists() and not overwrite:
             raise UsageError(f"{file} exists. Choose another --output, or add --overwrite.")
     return outputs
+
+
+def _tiles(
+    description: Description, whole: bool, tile: str | None, overlap: float | None, batch_size: int
+) -> Tiles | None:
+    if whole:
+        if tile or overlap is not None:
+            raise UsageError("--whole lays no tiles. Leave out either it, or --tile and --overlap.")
+        if description.frame == "crop":
+            raise UsageError("--whole leaves the crop frame no margin to spend. Add --frame=none.")
+        return None
+    size = description.metadata.preprocessing.shape[:2] if tile is None else _size(tile)
+    if min(size) < (stride := description.model.stride):
+        raise UsageError(f"This model needs a --tile of at least {stride}, got {tile}.")
+    overlap = tiling.USUAL_OVERLAP if overlap is None else overlap
+    if not 0 <= overlap < min(size) or (overlap > 1 and overlap % 1):
+        raise UsageError(
+            f"--overlap must be a share below 1 or whole pixels below {min(size)}, not {overlap:g}."
+        )
+    rows, columns = (overlap if overlap < 1 else overlap / side for side in size)
+    return Tiles(size, (rows, columns), batch_size)
+
+
+def _size(text: str) -> Pair:
+    sides = text.strip("()[] ").lower().replace("x", ",").split(",")
+    if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
+        raise UsageError(f"--tile must be a side or HEIGHT,WIDTH in pixels, got {text!r}.")
+    return int(sides[0]), int(sides[-1])

@@ -1,7 +1,6 @@
 """Segmenting images of any size with a model that is compiled for one."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ import jax
 import numpy as np
 from PIL import Image
 
-from shiftjax.errors import UsageError
 from shiftjax.images import cut
+from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.crops import SMALLEST_SIDE, select_point
 
@@ -23,27 +22,6 @@ USUAL_OVERLAP = 1 / 3
 
 def tiles_per_device(tile: Pair, at_most: int) -> int:
     return max(min(PIXELS_PER_DEVICE // (tile[0] * tile[1]), at_most), 1)
-
-
-def each_output(
-    function: Callable[[np.ndarray], Any], views: Iterable[np.ndarray], batch_size: int
-) -> Iterator[Any]:
-    """Yields the output for each of these views of one size. All batches have one shape."""
-    views = iter(views)
-    while group := list(itertools.islice(views, batch_size)):
-        batch = np.stack(group + group[-1:] * (batch_size - len(group)))
-        outputs = jax.tree.map(np.asarray, function(batch))
-        yield from (jax.tree.map(operator.itemgetter(i), outputs) for i in range(len(group)))
-
-
-def each_logits(
-    segment: Segmenter, views: Iterable[np.ndarray], batch_size: int
-) -> Iterator[np.ndarray]:
-    """Yields `each_output` as float32 logits."""
-    for logits in each_output(lambda x: np.asarray(segment(x), np.float32), views, batch_size):
-        if np.isnan(logits).any():  # their argmax is always zero, which would look consistent
-            raise UsageError("The model's logits are NaN. Check the weights.")
-        yield logits
 
 
 def tiled_logits(

@@ -5,15 +5,14 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, cut, read_image
+from shiftjax.inference.batches import each_output, finite
 from shiftjax.inference.crops import choose_crop
 from shiftjax.inference.inputs import ImageFiles, remark
-from shiftjax.inference.tiling import each_output
 from shiftjax.preprocessing import Preprocessing, in_channels, normalised
 
 
@@ -50,14 +49,12 @@ def outputs(
     loaded, ahead = itertools.tee(images.read(lambda path: read(path, preprocess), batch_size))
     results = each_output(function, (view.pixels for _, view in ahead), batch_size)
     for output, (file, view) in zip(results, loaded, strict=True):
-        if not all(np.isfinite(x).all() for x in jax.tree.leaves(output)):
-            raise UsageError(f"The outputs for {file.path} are not finite. Check the weights.")
         if not has_remarked and (has_remarked := view.lacks_margin):
             remark(
                 f"{file.path} has no margin to spend, so the crop frame steadies it little. "
                 f"Give images of at least {preprocess.side} pixels a side."
             )
-        yield file.path, view, output
+        yield file.path, view, finite(output, file.path)
 
 
 def _usual_view(path: str, preprocess: Preprocessing, located: bool) -> View:

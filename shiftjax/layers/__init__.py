@@ -5,12 +5,12 @@ ordinary layer with the same parameters.
 """
 
 from shiftjax.layers.attention import CosineWindowAttention, WindowAttention, WindowGrid
+from shiftjax.layers.choices import smallest_margin
 from shiftjax.layers.convolution import StridedConv
 from shiftjax.layers.merging import PatchMerging
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.pooled_attention import PooledAttention
 from shiftjax.layers.positions import RelativePositionBias
-from shiftjax.layers.records import smallest_margin
 from shiftjax.layers.tokenizer import Tokenizer
 
 __all__ = [

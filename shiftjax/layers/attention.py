@@ -10,9 +10,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from shiftjax import ops
+from shiftjax.layers.choices import record
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import ContinuousPositionBias, RelativePositionBias
-from shiftjax.layers.records import record
 from shiftjax.layers.standard import Initializer, attend, check_heads, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
 

@@ -7,9 +7,9 @@ from jaxtyping import Array, Float
 
 from shiftjax import ops
 from shiftjax.errors import check_integer
+from shiftjax.layers.choices import choose_offset, per_example
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.standard import fan_in_init
-from shiftjax.layers.strided import choose_offset, per_example
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
 
 

@@ -9,8 +9,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from shiftjax import ops
+from shiftjax.layers.choices import record
 from shiftjax.layers.policy import GridPolicy
-from shiftjax.layers.records import record
 from shiftjax.layers.standard import BatchNorm, fan_in_init
 from shiftjax.ops.arrays import Map, Offset, extent, widen
 from shiftjax.ops.boundaries import circular_axes

@@ -9,11 +9,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from shiftjax.errors import UsageError, check_integer
+from shiftjax.layers.choices import per_example
 from shiftjax.layers.convolution import Pooling
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import DecomposedPositionBias
 from shiftjax.layers.standard import BatchNorm, Initializer, attend, check_heads, weight_init
-from shiftjax.layers.strided import per_example
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
 
 

@@ -12,10 +12,9 @@ from jaxtyping import Array, Float
 
 from shiftjax import ops
 from shiftjax.errors import UsageError, check_integer
+from shiftjax.layers.choices import choose_offset, per_example, record
 from shiftjax.layers.policy import GridPolicy
-from shiftjax.layers.records import record
 from shiftjax.layers.standard import fan_in_init
-from shiftjax.layers.strided import choose_offset, per_example
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
 

@@ -16,8 +16,8 @@ from jaxtyping import Array
 from shiftjax import ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
 from shiftjax.layers import GridPolicy
+from shiftjax.layers.choices import record
 from shiftjax.layers.policy import MODULES
-from shiftjax.layers.records import record
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, Pair, extent

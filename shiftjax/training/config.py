@@ -11,77 +11,64 @@ from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError, unknown
 from shiftjax.models import create_model, list_models
-from shiftjax.models.registry import SEGMENTER_SUFFIX, option_names
-from shiftjax.tasks import config_types
-from shiftjax.weights.description import TASKS, task_of
+from shiftjax.models.registry import option_names
+from shiftjax.tasks import TASKS, task_of
+from shiftjax.tasks import config_types as kinds
 
 # Every key with its default and its kind. `model` also takes any option of `create_model`, or of
 # `load` if its name is a source.
-_SHARED_KEYS: dict[str, tuple[Any, config_types.Kind]] = {
-    "task": (None, config_types.optional(config_types.one_of(*TASKS))),
-    "seed": (0, config_types.NATURAL),
+_SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
+    "task": (None, kinds.optional(kinds.one_of(*TASKS))),
+    "seed": (0, kinds.NATURAL),
     # None only makes way for total_epochs, so the message does not offer it.
     "total_steps": (
         1000,
-        config_types.optional(config_types.COUNT)._replace(expected=config_types.COUNT.expected),
+        kinds.optional(kinds.COUNT)._replace(expected=kinds.COUNT.expected),
     ),
-    "total_epochs": (None, config_types.optional(config_types.POSITIVE)),
-    "batch_size": (64, config_types.COUNT),
-    "microbatches": (1, config_types.COUNT),
-    "fsdp": (1, config_types.COUNT),
-    "log_every": (20, config_types.COUNT),
-    "eval_every": (0, config_types.NATURAL),
-    "checkpoint_every": (500, config_types.COUNT),
-    "keep_checkpoints": (3, config_types.COUNT),
-    "profile_steps": (None, config_types.optional(config_types.STEPS)),
-    "compilation_cache": (None, config_types.optional(config_types.TEXT)),
-    "model.name": ("a_swin_micro", config_types.TEXT),
-    "data.name": ("fashion_mnist_small", config_types.TEXT),
-    "data.data_dir": (None, config_types.optional(config_types.TEXT)),
-    "data.train_split": ("train", config_types.TEXT),
-    "data.eval_split": ("test", config_types.TEXT),
-    "data.validation_split": (None, config_types.optional(config_types.TEXT)),
-    "data.workers": (0, config_types.NATURAL),
-    "data.image_size": (None, config_types.optional(config_types.COUNT)),
-    "data.mean": (None, config_types.optional(config_types.per_channel(config_types.FRACTION))),
-    "data.std": (None, config_types.optional(config_types.per_channel(config_types.POSITIVE))),
-    "augment.max_shift": (3, config_types.NATURAL),
-    "augment.flip": (True, config_types.FLAG),
-    "optimizer.name": ("adamw", config_types.one_of("adamw", "muon")),
-    "optimizer.learning_rate": (1e-3, config_types.POSITIVE),
-    "optimizer.final_learning_rate": (0.0, config_types.AMOUNT),
-    "optimizer.warmup_fraction": (0.1, config_types.FRACTION),
-    "optimizer.schedule": ("cosine", config_types.one_of("cosine", "polynomial")),
-    "optimizer.power": (1.0, config_types.POSITIVE),
-    "optimizer.weight_decay": (0.05, config_types.AMOUNT),
-    "optimizer.clip_norm": (1.0, config_types.optional(config_types.POSITIVE)),
-    "optimizer.ema_decay": (None, config_types.optional(config_types.FRACTION)),
-    "evaluation.max_shift": (3, config_types.COUNT),
+    "total_epochs": (None, kinds.optional(kinds.POSITIVE)),
+    "batch_size": (64, kinds.COUNT),
+    "microbatches": (1, kinds.COUNT),
+    "fsdp": (1, kinds.COUNT),
+    "log_every": (20, kinds.COUNT),
+    "eval_every": (0, kinds.NATURAL),
+    "checkpoint_every": (500, kinds.COUNT),
+    "keep_checkpoints": (3, kinds.COUNT),
+    "profile_steps": (None, kinds.optional(kinds.STEPS)),
+    "compilation_cache": (None, kinds.optional(kinds.TEXT)),
+    "model.name": ("a_swin_micro", kinds.TEXT),
+    "data.name": ("fashion_mnist_small", kinds.TEXT),
+    "data.data_dir": (None, kinds.optional(kinds.TEXT)),
+    "data.train_split": ("train", kinds.TEXT),
+    "data.eval_split": ("test", kinds.TEXT),
+    "data.validation_split": (None, kinds.optional(kinds.TEXT)),
+    "data.workers": (0, kinds.NATURAL),
+    "data.image_size": (None, kinds.optional(kinds.COUNT)),
+    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
+    "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
+    "augment.max_shift": (3, kinds.NATURAL),
+    "augment.flip": (True, kinds.FLAG),
+    "optimizer.name": ("adamw", kinds.one_of("adamw", "muon")),
+    "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
+    "optimizer.final_learning_rate": (0.0, kinds.AMOUNT),
+    "optimizer.warmup_fraction": (0.1, kinds.FRACTION),
+    "optimizer.schedule": ("cosine", kinds.one_of("cosine", "polynomial")),
+    "optimizer.power": (1.0, kinds.POSITIVE),
+    "optimizer.weight_decay": (0.05, kinds.AMOUNT),
+    "optimizer.clip_norm": (1.0, kinds.optional(kinds.POSITIVE)),
+    "optimizer.ema_decay": (None, kinds.optional(kinds.FRACTION)),
+    "evaluation.max_shift": (3, kinds.COUNT),
 }
-_TASK_KEYS: dict[str, dict[str, tuple[Any, config_types.Kind]]] = {
-    "classification": {
-        "label_smoothing": (0.0, config_types.FRACTION),
-        "data.skip_unreadable": (False, config_types.FLAG),
-        "data.enlarge": (None, config_types.optional(config_types.FLAG)),
-        "data.crop_fraction": (None, config_types.optional(config_types.POSITIVE)),
-        "augment.crop_area": (None, config_types.optional(config_types.SHARES)),
-        "augment.rand_augment": (None, config_types.optional(config_types.up_to(10))),
-        "augment.mixup": (0.0, config_types.AMOUNT),
-        "augment.cutmix": (0.0, config_types.AMOUNT),
-        "augment.erase": (0.0, config_types.up_to(1)),
+_KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
+
+# The keys behind the settings that errors in the data name.
+SPELLINGS = {
+    **{
+        x: f"data.{x}" for x in ("data_dir", "eval_split", "class_names", "ignore_label", "colours")
     },
-    "segmentation": {
-        "auxiliary_weight": (0.4, config_types.AMOUNT),
-        "data.class_names": (None, config_types.optional(config_types.NAMES)),
-        "data.ignore_label": (255, config_types.optional(config_types.INTEGER)),
-        "data.colours": (None, config_types.optional(config_types.COLOURS)),
-        "augment.crop_size": (None, config_types.optional(config_types.SIZE)),
-        "augment.scale": ((0.5, 2.0), config_types.RANGE),
-        "augment.colour": (0.3, config_types.FRACTION),
-        "evaluation.tile": (None, config_types.optional(config_types.SIZE)),
-    },
+    "splits": "config.data.train_split and config.data.eval_split",
+    "skip_unreadable": "--config.data.skip_unreadable=True",
+    "num_classes": "model.num_classes",
 }
-_KEYS = _SHARED_KEYS | _TASK_KEYS["classification"] | _TASK_KEYS["segmentation"]
 
 
 def default_config() -> ConfigDict:
@@ -139,18 +126,18 @@ def _check_together(config: ConfigDict) -> None:
 
 
 def _check_task(values: Mapping[str, Any]) -> None:
-    """Raises if the model, or a key that has been set, belongs to the other task."""
+    """Raises if the model, or a key that has been set, belongs to another task."""
     name, task = values["model.name"], values["task"]
     if not is_source(name):
-        if task not in (None, task_of(name)):
-            plain = name.removesuffix(SEGMENTER_SUFFIX)
-            other = plain + SEGMENTER_SUFFIX if plain == name else plain
+        own = task_of(name)
+        if task not in (None, own.name):
+            other = name.removesuffix(own.suffix) + TASKS[task].suffix
             raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
-        task = task_of(name)
-    for owner, keys in _TASK_KEYS.items():
-        for key, (default, _) in keys.items():
-            if task not in (None, owner) and values[key] != default:
-                raise UsageError(f"config.{key} is for {owner}, and this run is for {task}.")
+        task = own.name
+    for owner in TASKS.values() if task else ():
+        for key, (default, _) in owner.keys.items():
+            if key not in TASKS[task].keys and values[key] != default:
+                raise UsageError(f"config.{key} is for {owner.name}, and this run is for {task}.")
 
 
 def is_source(name: Any) -> bool:

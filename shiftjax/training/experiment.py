@@ -1,61 +1,64 @@
-"""What the loop needs from a task, and what the tasks have in common."""
+"""Everything that a run needs, built from its config and checked without compiling anything."""
 
 import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 import optax
 from ml_collections import ConfigDict
 
 from shiftjax.data.pipeline.loader import Batches, Host
-from shiftjax.errors import UsageError
-from shiftjax.models.registry import Model, option_names
-from shiftjax.training.config import is_source
+from shiftjax.data.source import Source
+from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.evaluation.measures import Outcomes, Settings
+from shiftjax.evaluation.metrics import METRICS, summed
+from shiftjax.evaluation.sides import Bind
+from shiftjax.models.registry import Model
+from shiftjax.tasks import task_named, task_of
+from shiftjax.training.config import SPELLINGS, complete, is_source
+from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
-from shiftjax.weights.adapting import adapt
-from shiftjax.weights.description import Description, Metadata, Saved
+from shiftjax.weights.description import Description, Saved
 from shiftjax.weights.loading import open_saved
 
 # Any count serves for a step that is only compiled.
 STAND_IN_EXAMPLES = 100_000
 
-Forward = Callable[[np.ndarray], jax.Array]
 
-
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Experiment(abc.ABC):
-    """Everything that a run needs, built and checked without compiling anything.
-
-    A task calls `_take_splits`, `_open_source` and `_describe`, in that order.
+    """A run's parts. Each task's subclass brings its data, its loss and its evaluation.
 
     Attributes:
-        score: The figure of `accuracy` by which the best weights are chosen.
         validation_source: What is measured during training: `eval_source`, or a split of its own.
         description: The model to train, with its classes and preprocessing.
         pretrained: The weights to start from, or None to draw them.
     """
 
-    task: ClassVar[str]
-    score: ClassVar[str]
+    config: ConfigDict
+    layout: Layout
     optimizer: optax.GradientTransformation
+    train_source: Source
+    eval_source: Source
+    validation_source: Source
     description: Description
     pretrained: Saved | None
 
-    def __init__(self, config: ConfigDict, devices: Sequence[Any] | None = None) -> None:
-        self.config = config
-        self.host = Host(jax.process_index(), jax.process_count())
-        self.layout = Layout(config.fsdp, devices)
-        self.layout.check_batch(config.batch_size, config.microbatches)
+    @staticmethod
+    @abc.abstractmethod
+    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
+        """Opens the config's data, or returns stand-ins that suffice to compile a step."""
 
-    @property
-    def model(self) -> Model:
-        return self.description.model
+    @staticmethod
+    @abc.abstractmethod
+    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+        """Returns the model for this training split, and the weights that it starts from."""
 
     @abc.abstractmethod
     def training_batches(self, steps: range) -> Batches:
@@ -73,18 +76,26 @@ class Experiment(abc.ABC):
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """Returns the loss of a bound model in training, and other figures to log."""
+        """Returns the loss of a bound model in training, and other metrics to log."""
 
     @abc.abstractmethod
-    def accuracy(self, variables: Any, source: Any = None) -> dict[str, Any]:
-        """Measures a split unshifted, by default the evaluation's. All processes must call it."""
+    def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
+        """Returns a split's metrics, unshifted or under shifts too. All processes must call it."""
 
-    @abc.abstractmethod
-    def consistency(self, variables: Any) -> dict[str, float]:
-        """Measures how alike the answers to shifted copies of the evaluation split are."""
+    @property
+    def model(self) -> Model:
+        return self.description.model
+
+    @property
+    def preprocessing(self) -> Any:
+        return self.description.metadata.preprocessing
+
+    @property
+    def host(self) -> Host:
+        return Host(jax.process_index(), jax.process_count())
 
     def circumstances(self) -> dict[str, Any]:
-        """Returns what a reader needs to know beside the figures."""
+        """Returns what a reader needs to know beside the metrics."""
         config = self.config
         return {
             "model": config.model.name,
@@ -96,72 +107,60 @@ class Experiment(abc.ABC):
             "weights": "last" if config.optimizer.ema_decay is None else "ema",
         }
 
-    def forward(self, model: nn.Module, variables: Any, method: str = "__call__") -> Forward:
-        """Returns a model as a function of images, spread over this process's devices."""
-        sharding = self.layout.local.batch
-        return lambda x: _logits(model, method, variables, jax.device_put(x, sharding))
+    def bind(self, variables: Any) -> Bind:
+        """Returns what makes a function of images of a model, on this process's devices."""
+        place = functools.partial(jax.device_put, device=self.layout.local.batch)
+        return lambda model, method: lambda x: _logits(model, method, variables, place(x))
 
-    def _take_splits(self, open_splits: Callable[[Sequence[str]], Sequence[Any]]) -> None:
-        """Opens the data, whose length settles the number of steps and so the optimizer."""
-        config, data = self.config, self.config.data
-        apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
-        sources = open_splits([data.train_split, data.eval_split, *apart])
-        self.train_source, self.eval_source, self.validation_source = *sources[:2], sources[-1]
-        if config.total_epochs:
-            examples = config.total_epochs * len(self.train_source.records)
-            config.total_steps = math.ceil(examples / config.batch_size)
-        self.optimizer = create_optimizer(config)
+    def settings(self, batch_size: int) -> Settings:
+        """The audit's settings that give the trainer's metrics."""
+        shift, seed = self.config.evaluation.max_shift, self.config.seed
+        return Settings(max_shift=shift, worst_shift=0, batch_size=batch_size, seed=seed, cases=0)
 
-    def _open_source(self, class_names: Sequence[str]) -> Any:
-        """Fits a pretrained source to the task and classes. Returns its preprocessing, if any."""
-        config, self.pretrained = self.config, None
-        options = {"num_classes": len(class_names), **config.model}
-        if (stated := options["num_classes"]) != len(class_names):
-            raise UsageError(
-                f"model.num_classes is {stated}, but {config.data.name} has {len(class_names)} "
-                "classes. Leave it out to take the data's count."
-            )
-        if not is_source(name := options.pop("name")):
-            return None
-        if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
-            raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
-        self.pretrained = adapt(open_saved(name), {**options, "task": self.task}, seed=config.seed)
-        return self.pretrained.description.metadata.preprocessing
 
-    def _describe(self, metadata: Metadata, side: int) -> None:
-        """Settles the model. `side` is what new position tables are made for."""
-        if self.pretrained is not None:
-            self.description = dataclasses.replace(self.pretrained.description, metadata=metadata)
-            return
-        options = {"num_classes": len(metadata.class_names), **self.config.model}
-        if "image_size" in option_names(name := options.pop("name")):
-            options.setdefault("image_size", side)
-        self.description = Description.of(name, options, metadata)
+@settings_spelled(SPELLINGS)
+def create_experiment(
+    config: ConfigDict, *, devices: Sequence[Any] | None = None, without_data: bool = False
+) -> Experiment:
+    """Builds the experiment for the config's task. Without one, the model's own is meant.
 
-    def _usual_colours(self, channels: int) -> dict[str, Any]:
-        # The mean is also the background, which in the MNIST family is black.
-        mean, std = (0.0, 0.5) if "mnist" in self.config.data.name else (0.5, 0.25)
-        return {"mean": (mean,) * channels, "std": (std,) * channels}
+    `without_data` assumes colour images of `model.num_classes` classes, which is enough to compile.
+    """
+    config = complete(config)  # a copy, which is filled in below
+    if config.task is None:
+        name = config.model.name
+        config.task = open_saved(name).description.task if is_source(name) else task_of(name).name
+        config = complete(config)
+    kind: type[Experiment] = task_named(config.task).load("experiment")
+    layout, data = Layout(config.fsdp, devices), config.data
+    layout.check_batch(config.batch_size, config.microbatches)
 
-    def _with_settings(self, usual: Any) -> Any:
-        """Overrides the usual preprocessing with what the config sets."""
-        data, channels = self.config.data, len(usual.mean)
-        keys = ("image_size", "enlarge", "crop_fraction", "mean", "std")
-        settings = {key: data[key] for key in keys if data[key] is not None}
-        for key in settings.keys() & {"mean", "std"}:
-            if np.size(data[key]) not in (1, channels):
-                raise UsageError(
-                    f"data.{key} is {data[key]}, but the input has {channels} channel(s)."
-                )
-            settings[key] = tuple(np.broadcast_to(np.array(data[key], float), channels).tolist())
-        return dataclasses.replace(usual, **settings)
+    apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
+    sources = kind.open_splits(config, [data.train_split, data.eval_split, *apart], without_data)
+    if config.total_epochs:
+        examples = config.total_epochs * len(sources[0].records)
+        config.total_steps = math.ceil(examples / config.batch_size)
+    description, pretrained = kind.describe(config, sources[0])
+    return kind(
+        config=config,
+        layout=layout,
+        optimizer=create_optimizer(config),
+        train_source=sources[0],
+        eval_source=sources[1],
+        validation_source=sources[-1],
+        description=description,
+        pretrained=pretrained,
+    )
 
-    def _check_size(self, key: str, size: int | Sequence[int]) -> None:
-        if np.min(size) < self.model.stride:
-            raise UsageError(
-                f"{self.config.model.name} needs a {key} of at least {self.model.stride}, "
-                f"got {size}."
-            )
+
+def pooled(
+    outcomes: Iterable[Outcomes], shapes: Mapping[str, tuple[int, ...]]
+) -> tuple[dict[str, Any], dict[str, tuple[Any, int]]]:
+    """Returns the metrics of all hosts' outcomes, and the sums and counts that they come from."""
+    sums = summed(outcomes, shapes, hosts.total)
+    if not all(count for _, count in sums.values()):
+        raise UsageError("No image of the split could be read, so there is nothing to evaluate.")
+    return {key: float(METRICS[key].of_sum(*x)) for key, x in sums.items() if key in METRICS}, sums
 
 
 @functools.partial(jax.jit, static_argnames=("model", "method"))

@@ -11,23 +11,23 @@ from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
-from shiftjax.data.pipeline import loader
-from shiftjax.errors import Preempted, UsageError
+from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.errors import Preempted, UsageError, settings_spelled
 from shiftjax.training.checkpoints import file_list, identity
 from shiftjax.training.checkpoints.best import Best
 from shiftjax.training.checkpoints.latest import Checkpoints, restore
 from shiftjax.training.checkpoints.series import not_finite
+from shiftjax.training.config import SPELLINGS
 from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.preemption import Preemption
-from shiftjax.training.experiment import Experiment
+from shiftjax.training.experiment import Experiment, create_experiment
 from shiftjax.training.optimizer import learning_rate_schedule
-from shiftjax.training.profiling import Profile
 from shiftjax.training.program import Program
-from shiftjax.training.reporting import Reporter, Silence
-from shiftjax.training.tasks import create_experiment
+from shiftjax.training.reporting import Profile, Reporter, Silence
 from shiftjax.weights import runs
 
 
+@settings_spelled(SPELLINGS)
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Trains to the config's last step, resuming from `workdir` if it has a checkpoint.
 
@@ -103,7 +103,7 @@ class _Run:
         self._validate_if_due(steps.start)  # the run may have stopped between saving and this
 
         unreported = []
-        batches = loader.prefetched(experiment.training_batches(steps), experiment.layout.place)
+        batches = prefetched(experiment.training_batches(steps), experiment.layout.place)
         with contextlib.closing(batches):
             for step, batch in enumerate(batches, steps.start + 1):
                 self.profile.before(step, self.state)
@@ -130,13 +130,12 @@ class _Run:
     def evaluate(self) -> dict[str, Any]:
         experiment, step = self.experiment, self.steps.stop
         variables = experiment.layout.to_local(self.state.evaluated)
-        figures = experiment.accuracy(variables)
+        metrics = experiment.evaluate(variables, experiment.eval_source, shifts=True)
         if experiment.validation_source is experiment.eval_source:
-            self.best.offer(step, self.state.evaluated, figures)
-        figures |= experiment.consistency(variables)
-        self.reporter.scalars(step, "evaluation", figures)
+            self.best.offer(step, self.state.evaluated, metrics)
+        self.reporter.scalars(step, "evaluation", metrics)
         best = {"best": self.best.record} if self.best.record else {}
-        return {**figures, **experiment.circumstances(), **best}
+        return {**metrics, **experiment.circumstances(), **best}
 
     def _report(self, step: int, history: list[dict[str, jax.Array]]) -> None:
         averages = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(history))
@@ -149,9 +148,11 @@ class _Run:
     def _validate_if_due(self, step: int) -> None:
         experiment, every = self.experiment, self.config.eval_every
         is_apart = experiment.validation_source is not experiment.eval_source
-        # At the last step the final evaluation serves, if it has the same images.
-        if is_apart if step == self.steps.stop else step and every and step % every == 0:
+        is_due = bool(step and every and step % every == 0)
+        if step == self.steps.stop:  # the final evaluation serves, if it has the same images
+            is_due = is_apart
+        if is_due:
             variables = experiment.layout.to_local(self.state.evaluated)
-            figures = experiment.accuracy(variables, experiment.validation_source)
-            self.reporter.scalars(step, "validation" if is_apart else "evaluation", figures)
-            self.best.offer(step, self.state.evaluated, figures)
+            metrics = experiment.evaluate(variables, experiment.validation_source, shifts=False)
+            self.reporter.scalars(step, "validation" if is_apart else "evaluation", metrics)
+            self.best.offer(step, self.state.evaluated, metrics)

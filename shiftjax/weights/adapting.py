@@ -13,12 +13,12 @@ from flax import traverse_util
 from shiftjax.errors import UsageError, check_flag, unknown
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
-from shiftjax.models.registry import ADAPTIVE_PREFIX, SEGMENTER_SUFFIX, backbone_of, option_names
+from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.positions import resize_table
-from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks import task_named
 from shiftjax.weights.description import (
-    TASKS,
     Description,
     Metadata,
     Saved,
@@ -67,8 +67,7 @@ def _kept(
 
     def is_shared(module: str) -> bool:
         if own.task != other.task:
-            is_segmenter = own.task == "segmentation"
-            return module == "backbone" if is_segmenter else module not in ("norm", "head")
+            return task_named(own.task).in_backbone(module)
         same_classes = own.options["num_classes"] == other.options["num_classes"]
         return same_classes or module not in ("head", "auxiliary_head")
 
@@ -125,7 +124,7 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         if is_retasked or size != before.image_size or window != backbone.window:
             options["pretrained_windows"] = backbone.windows_at(trained_side)
 
-    new = Description.of(name, options | changes, old.metadata)
+    new = Description.of(name, options | changes, old.metadata, old.task)
     if (count := new.options["num_classes"]) != old.options["num_classes"]:
         return dataclasses.replace(new, metadata=Metadata(numbered_classes(count), preprocessing))
     metadata = dataclasses.replace(old.metadata, preprocessing=preprocessing)
@@ -133,22 +132,14 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
 
 
 def _retasked(old: Description, task: str) -> Description:
-    """The same backbone under the other task's usual head, with the same normalisation."""
-    if task not in TASKS:
-        raise unknown("task", task, TASKS)
-    before = old.metadata.preprocessing
-    side, name = before.trained_side, old.name.removesuffix(SEGMENTER_SUFFIX)
-    colours: dict[str, Any] = {"mean": before.mean, "std": before.std}
-    preprocessing: Preprocessing | DensePreprocessing
-    if task == "segmentation":
-        name += SEGMENTER_SUFFIX
-        preprocessing = DensePreprocessing(image_size=None, tile=(side, side), **colours)
-    else:
-        preprocessing = Preprocessing(image_size=side, enlarge=True, **colours)
+    """The same backbone under another task's usual head, with the same normalisation."""
+    before, new = old.metadata.preprocessing, task_named(task)
+    name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
+    preprocessing = new.new_preprocessing(before.trained_side, mean=before.mean, std=before.std)
     options = {key: old.options[key] for key in option_names(name) if key in old.options}
     del options["num_classes"]
     class_names = numbered_classes(create_model(name).num_classes)
-    return Description.of(name, options, Metadata(class_names, preprocessing))
+    return Description.of(name, options, Metadata(class_names, preprocessing), task)
 
 
 def _fitted(path: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:

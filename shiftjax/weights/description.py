@@ -11,11 +11,11 @@ from flax import traverse_util
 from shiftjax.errors import UsageError
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.frames import ROLLING_FRAMES
-from shiftjax.models.registry import SEGMENTER_SUFFIX, Model, create_model, network_of, options_of
+from shiftjax.models.registry import Model, create_model, network_of, options_of
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.tasks import task_named, task_of
 
 FORMAT_VERSION = 1
-TASKS = ("classification", "segmentation")
 
 Variables = dict[str, Any]
 
@@ -38,11 +38,12 @@ class Metadata:
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """A model's name with all its options, and its metadata."""
+    """A model's name with all its options, its metadata, and the name of its task."""
 
     name: str
     options: Mapping[str, Any]
     metadata: Metadata
+    task: str
 
     def __post_init__(self) -> None:
         # A classifier in the crop frame takes a view with a margin round what it was trained on.
@@ -52,9 +53,12 @@ class Description:
             object.__setattr__(self, "metadata", metadata)
 
     @classmethod
-    def of(cls, name: str, options: Mapping[str, Any], metadata: Metadata) -> Self:
-        """Checks the options and fills in those left out."""
-        return cls(name, options_of(name, create_model(name, **options)), metadata)
+    def of(
+        cls, name: str, options: Mapping[str, Any], metadata: Metadata, task: str | None = None
+    ) -> Self:
+        """Checks the options and fills in those left out. The task defaults to the name's."""
+        options = options_of(name, create_model(name, **options))
+        return cls(name, options, metadata, task or task_of(name).name)
 
     @property
     def model(self) -> Model:
@@ -86,10 +90,6 @@ class Description:
         options = {**self.options, "anchor": False, **unframed}
         return dataclasses.replace(self, options=options).model
 
-    @property
-    def task(self) -> str:
-        return task_of(self.name)
-
     def initialise(self, key: jax.Array) -> Variables:
         """Draws new variables."""
         images = jnp.zeros((1, *self.metadata.preprocessing.shape))
@@ -111,9 +111,9 @@ class Description:
                 f"reads version {FORMAT_VERSION}. Upgrade shiftjax."
             )
         fields = _with_tuples(stored["metadata"])
-        kind = DensePreprocessing if task_of(stored["name"]) == "segmentation" else Preprocessing
-        fields["preprocessing"] = kind(**_with_tuples(fields["preprocessing"]))
-        description = cls.of(stored["name"], stored["options"], Metadata(**fields))
+        task = task_named(stored["task"]) if "task" in stored else task_of(stored["name"])
+        fields["preprocessing"] = task.preprocessing(**_with_tuples(fields["preprocessing"]))
+        description = cls.of(stored["name"], stored["options"], Metadata(**fields), task.name)
         if (named := len(fields["class_names"])) != (description.options["num_classes"] or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
         return description
@@ -124,11 +124,6 @@ class Saved(NamedTuple):
 
     description: Description
     read: Callable[[], Variables]
-
-
-def task_of(name: str) -> str:
-    """Which of `TASKS` the model of this name is for."""
-    return "segmentation" if name.endswith(SEGMENTER_SUFFIX) else "classification"
 
 
 def numbered_classes(count: int | None) -> tuple[str, ...]:

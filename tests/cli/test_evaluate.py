@@ -45,8 +45,35 @@ def test_run_gives_the_figures_of_its_own_results(finished_run, evaluate, capsys
 
 
 @pytest.mark.slow
-def test_segmenter_gives_the_figures_of_its_own_results(tiny_overrides, evaluate, tmp_path):
-    changes = {"total_steps": 2, "batch_size": 4, "data.eval_split": "test[:6]"}
+@pytest.mark.parametrize("frame", [None, "crop"])
+def test_run_with_a_crop_margin_gives_the_figures_of_its_own_results(frame, tiny_config, evaluate):
+    changes = {"data.crop_fraction": 0.7, "data.enlarge": True, "evaluation.max_shift": 4}
+    results = train(
+        tiny_config(changes | {"model.name": "swin_micro", "model.frame": frame}), "run"
+    )
+    audit, keys = evaluate("run"), ("top1", "c_cons", "c_cons_without_anchor", "s_cons")
+    assert {key: audit[key] for key in keys} == {key: results[key] for key in keys}
+    assert (audit["border"], audit["s_cons"] < 100) == ("more of the photo", True)
+
+
+def test_errors_in_the_data_name_the_commands_own_flags(finished_run, tiny_flags, shell, tmp_path):
+    write_garments(tmp_path / "all/train", [0, 1])
+    data, output = tmp_path / "all", f"--output={tmp_path}"
+    line = shell("evaluate", finished_run, f"--data={data}", "--split=tets", output, status=2)
+    assert line.endswith("Check --split.\n")
+    flags = *tiny_flags, f"--config.data.name={data}", "--config.data.eval_split=tets"
+    assert "config.data.eval_split" in shell("train", f"--workdir={tmp_path}", *flags, status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frame", [None, "crop"])
+def test_segmenter_gives_the_figures_of_its_own_results(frame, tiny_overrides, evaluate, tmp_path):
+    changes = {
+        "total_steps": 2,
+        "batch_size": 4,
+        "data.eval_split": "test[:6]",
+        "model.frame": frame,
+    }
     changes["optimizer.learning_rate"] = 1e-6  # or it would call every pixel background
     changes["model.name"] = "swin_micro_upernet"
     results = train(load_config("segmentation", tiny_overrides | changes), tmp_path / "run")

@@ -10,9 +10,9 @@ from PIL import Image
 from shiftjax.data.augment import rand_augment
 from shiftjax.data.augment.on_host import Augmentation
 from shiftjax.data.augment.random_crop import RandomCrop
-from shiftjax.data.classification import reader
-from shiftjax.data.classification.datasets import Source
-from shiftjax.data.pipeline import loader
+from shiftjax.data.classification import batches
+from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
+from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
 from shiftjax.preprocessing import Preprocessing
@@ -34,7 +34,7 @@ def source_of(pixels, kind="PNG"):
 def augmented(pixels, count, preprocessing=GREY, **settings):
     options = {"batch_size": count, "seed": 0, "steps": range(1)}
     source, augmentation = source_of(pixels), Augmentation(**settings)
-    return next(loader.augmented_batches(source, preprocessing, augmentation, **options))["image"]
+    return next(augmented_batches(source, preprocessing, augmentation, **options))["image"]
 
 
 def crops(count, area=(0.08, 1.0)):
@@ -70,11 +70,11 @@ def test_large_photo_is_reduced_while_decoding_and_looks_the_same(monkeypatch):
         heights.append(image.height)
         return image
 
-    monkeypatch.setattr(reader, "read_image", noting)
-    (batch,) = loader.evaluation_batches(source, GREY, batch_size=1)
+    monkeypatch.setattr(batches, "read_image", noting)
+    (batch,) = evaluation_batches(source, GREY, batch_size=1)
     np.testing.assert_allclose(batch["image"][0], GREY(pixels), atol=0.03)
     for share in (0.5, 0.01):
-        reader.Reader(source, GREY).cropped(0, np.random.default_rng(0), (share, share))
+        batches.Reader(source, GREY).cropped(0, np.random.default_rng(0), (share, share))
     assert heights == [60, 60, 240]
 
 

@@ -7,11 +7,13 @@ from etils import epath
 
 from shiftjax.data.classification import datasets, tfds_build
 from shiftjax.data.classification.prepare import prepare
+from shiftjax.data.classification.survey import check_images
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, read_image
 from tests.support.bucket import bucket  # noqa: F401
 from tests.support.folders import blocks, save
 from tests.support.record_files import write_set
+from tests.support.sources import open_source
 
 # ruff: noqa: F811
 
@@ -31,11 +33,11 @@ def test_folder_in_a_bucket_is_the_folder_on_disk(bucket, tmp_path):
         (contents(x), x.fingerprint) for x in local
     ]
     for source in remote:
-        datasets.check_images(source)
+        check_images(source)
     with pytest.raises(UnreadableImage, match=f"{bucket.url}/absent.png: No such file"):
         read_image(f"{bucket.url}/absent.png")
     with pytest.raises(UsageError, match=f"no folder {bucket.url}/sets/phot"):
-        datasets.open_source(f"{bucket.url}/sets/phot", "train")
+        open_source(f"{bucket.url}/sets/phot", "train")
 
 
 def test_network_failure_is_not_an_unreadable_image(bucket, monkeypatch):
@@ -50,12 +52,12 @@ def test_network_failure_is_not_an_unreadable_image(bucket, monkeypatch):
 def test_set_is_prepared_into_a_bucket_and_read_there(bucket, tmp_path, monkeypatch):
     monkeypatch.setattr(tfds_build, "_has_tensorflow", lambda: True)
     with pytest.raises(UsageError, match=f"shiftjax prepare like_imagenet --data_dir={bucket.url}"):
-        datasets.open_source("like_imagenet", "train", bucket.url)
+        open_source("like_imagenet", "train", bucket.url)
     prepare("like_imagenet", bucket.url)
     assert max(bucket.objects, key=lambda x: bucket.objects[x].generation).endswith("features.json")
     write_set(tmp_path)
     remote, local = (
-        datasets.open_source("like_imagenet", "train[2:]", x) for x in (bucket.url, str(tmp_path))
+        open_source("like_imagenet", "train[2:]", x) for x in (bucket.url, str(tmp_path))
     )
     assert (contents(remote), remote.fingerprint) == (contents(local), local.fingerprint)
 
@@ -69,11 +71,9 @@ def test_tfrecords_in_a_bucket_work_once_indexed(bucket, tmp_path):
     write_set(tmp_path, "tfrecord")
     data_dir = bucket.upload(tmp_path, "tfds")
     with pytest.raises(UsageError, match=f"`shiftjax prepare {data_dir}/like_imagenet/1.0.0`"):
-        datasets.open_source("like_imagenet", "train", data_dir)
+        open_source("like_imagenet", "train", data_dir)
     prepare(f"{data_dir}/like_imagenet/1.0.0")
-    remote, local = (
-        datasets.open_source("like_imagenet", "train", x) for x in (data_dir, str(tmp_path))
-    )
+    remote, local = (open_source("like_imagenet", "train", x) for x in (data_dir, str(tmp_path)))
     assert contents(remote) == contents(local)
 
 

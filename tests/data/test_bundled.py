@@ -9,19 +9,21 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from shiftjax.data.augment import on_host
-from shiftjax.data.classification import datasets
+from shiftjax.data.classification.batches import evaluation_batches
 from shiftjax.data.fashion_mnist import read_split
 from shiftjax.data.pipeline import loader
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.tasks import create_experiment
+from shiftjax.training.experiment import create_experiment
+from tests.support.sources import decode, open_source
 
 GREY = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(1.0,))
 
 
 @pytest.fixture
 def source(data_dir):
-    return datasets.open_source(datasets.BUNDLED, "train[:10]", data_dir)
+    return open_source(BUNDLED, "train[:10]", data_dir)
 
 
 def test_bundle_is_balanced_and_its_splits_are_disjoint():
@@ -32,7 +34,7 @@ def test_bundle_is_balanced_and_its_splits_are_disjoint():
 
 
 def test_builder_stores_every_image_with_its_label(data_dir):
-    records = datasets.open_source(datasets.BUNDLED, "test", data_dir).records
+    records = open_source(BUNDLED, "test", data_dir).records
     stored = [(Image.open(io.BytesIO(r["image"])).tobytes(), r["label"]) for r in records]
     bundled = [(image.tobytes(), label) for image, label in zip(*read_split("test"), strict=True)]
     assert sorted(stored) == sorted(bundled)
@@ -43,7 +45,7 @@ def test_training_batches_depend_only_on_seed_and_step(source):
 
     def images(seed, steps):
         batches = loader.training_batches(
-            loader.decoded(source, GREY), augment, batch_size=4, seed=seed, steps=steps
+            [decode(x, GREY) for x in source.records], augment, batch_size=4, seed=seed, steps=steps
         )
         return np.stack([batch["image"] for batch in batches])
 
@@ -55,7 +57,7 @@ def test_training_batches_depend_only_on_seed_and_step(source):
 
 
 def test_evaluation_counts_each_example_once(source):
-    batches = list(loader.evaluation_batches(source, GREY, batch_size=4))
+    batches = list(evaluation_batches(source, GREY, batch_size=4))
     assert [batch["image"].shape for batch in batches] == [(4, 32, 32, 1)] * 3
     labels = np.concatenate([batch["label"][batch["counts"]] for batch in batches])
     assert labels.tolist() == [record["label"] for record in source.records]

@@ -13,10 +13,13 @@ from PIL import Image
 
 from shiftjax.data import listing
 from shiftjax.data.classification import datasets, survey
+from shiftjax.data.classification.survey import check_images
 from shiftjax.data.segmentation import datasets as mask_sources
 from shiftjax.data.segmentation.labels import Labelling
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from tests.support.folders import blocks, save, write_folder
+from tests.support.sources import open_source
 
 
 def touch(root, counts):
@@ -50,7 +53,7 @@ def test_evaluation_split_is_found_and_an_absent_class_slides_no_ids(tmp_path, n
         capsys.readouterr().err
         == f"Found 6 train and 2 {name} images of 3 classes in {tmp_path}.\n"
     )
-    assert list(datasets.open_source(str(tmp_path), "test").records) == list(held.records)
+    assert list(open_source(str(tmp_path), "test").records) == list(held.records)
 
 
 @pytest.mark.parametrize("inside", ["", "train/", "archive/photos/", "archive/train/"])
@@ -123,7 +126,7 @@ def test_folder_is_found_in_data_dir_here_and_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     expected = paths(opened(root)[0])
     for name, data_dir in [("cifar10", "~/sets"), ("sets/cifar10/", "x"), ("~/sets/cifar10", "x")]:
-        assert paths(datasets.open_source(name, "train", data_dir)) == expected
+        assert paths(open_source(name, "train", data_dir)) == expected
 
 
 PAIR = {"train/cat": 2, "train/dog": 2}
@@ -174,21 +177,21 @@ def test_early_check_names_a_cut_file_but_allows_a_trailer(tmp_path, kind):
         save(blocks(128, 128, 0)[0], path := tmp_path / f"{name}.{kind}")
     source, whole = opened(tmp_path, "train", "train")[0], path.read_bytes()
     path.write_bytes(whole + b"from the phone's maker")
-    datasets.check_images(source)
+    check_images(source)
     path.write_bytes(whole[: len(whole) * 3 // 4])
-    with pytest.raises(UsageError, match=f"b/0.{kind}.*--config.data.skip_unreadable=True"):
-        datasets.check_images(source)
+    with pytest.raises(UsageError, match=f"b/0.{kind}.*`skip_unreadable`"):
+        check_images(source)
 
 
 def test_early_check_is_bounded_and_decodes_no_whole_jpeg(tmp_path, monkeypatch):
     source = opened(touch(tmp_path, {"a": 20, "b": 20}))[0]
     monkeypatch.setattr(survey, "_MOST_LOCAL", 5)
     with pytest.raises(UsageError, match=" 4 more cannot be read"):
-        datasets.check_images(source)
+        check_images(source)
     for path in paths(source):
         Image.new("RGB", (8, 8)).save(path)
     monkeypatch.delattr(survey, "read_image")
-    datasets.check_images(source)
+    check_images(source)
 
 
 def test_segmentation_shares_the_litter_and_has_a_fingerprint(tmp_path):
@@ -207,7 +210,7 @@ def test_segmentation_shares_the_litter_and_has_a_fingerprint(tmp_path):
 def test_workers_read_records_without_tfds(tmp_path, data_dir):
     both = [
         opened(touch(tmp_path, PAIR))[0],
-        datasets.open_source(datasets.BUNDLED, "test", data_dir),
+        open_source(BUNDLED, "test", data_dir),
     ]
     code = (
         "import pickle, sys; from shiftjax.data.classification import datasets;"
@@ -220,7 +223,7 @@ def test_workers_read_records_without_tfds(tmp_path, data_dir):
 
 def test_splits_with_a_prefix_are_no_classes_and_may_be_wrapped_twice(tmp_path):
     touch(tmp_path, {f"{x}/{x}/{name}": 2 for x in ("seg_train", "seg_test") for name in "abc"})
-    with pytest.raises(UsageError, match=r"'seg_train'.*config.data.train_split"):
+    with pytest.raises(UsageError, match=r"'seg_train'.*`splits`"):
         opened(tmp_path)
     for source in opened(tmp_path, "seg_train", "seg_test"):
         assert census(source) == {"a": 2, "b": 2, "c": 2}

@@ -17,10 +17,13 @@ import pytest
 from PIL import Image
 
 from shiftjax.data.augment import on_host
-from shiftjax.data.classification.datasets import Source
+from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
 from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
+from tests.support.sources import decode
 
 COLOUR = Preprocessing(image_size=16, enlarge=True, mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))
 FULL = on_host.Augmentation(max_shift=1, flip=True, crop_area=(0.1, 1.0), rand_augment=9)
@@ -40,7 +43,7 @@ def photos(count, damaged=()):
 
 def training(source, augmentation=FULL, **options):
     options = {"batch_size": 6, "seed": 3, "steps": range(4), **options}
-    return loader.augmented_batches(source, COLOUR, augmentation, **options)
+    return augmented_batches(source, COLOUR, augmentation, **options)
 
 
 def whole(batches):
@@ -55,7 +58,7 @@ def over_hosts(batches_of, count):
 
 def test_stream_is_grains_shuffle_of_the_examples():
     source = photos(7)
-    examples = [on_host.decode(record, COLOUR) for record in source.records]
+    examples = [decode(record, COLOUR) for record in source.records]
     augment = functools.partial(on_host.augment, max_shift=2, flip=True)
     stream = grain.MapDataset.source(examples).seed(3).shuffle().repeat().random_map(augment)
     batches = training(source, on_host.Augmentation(2, True), batch_size=20, steps=range(1, 3))
@@ -104,31 +107,31 @@ def test_mistakes_are_refused_before_any_reading(count, options, message):
     with pytest.raises(UsageError, match=message):
         training(photos(count), **options)
     with pytest.raises(UsageError, match=message):
-        loader.evaluation_batches(photos(count), COLOUR, batch_size=6, **options)
+        evaluation_batches(photos(count), COLOUR, batch_size=6, **options)
 
 
 @pytest.mark.parametrize(("size", "batch_size", "hosts"), [(13, 6, 3), (2, 8, 4), (40, 40, 2)])
 def test_evaluation_counts_each_example_once_over_the_hosts(size, batch_size, hosts):
     source = photos(size)
     batches_of = functools.partial(
-        loader.evaluation_batches, source, COLOUR, batch_size=batch_size, workers=3, margin=2
+        evaluation_batches, source, COLOUR, batch_size=batch_size, workers=3, margin=2
     )
     seen = over_hosts(batches_of, hosts)
     assert seen["index"].ravel().tolist() == list(range(size + -size % batch_size))
     assert seen["label"][seen["counts"]].tolist() == list(range(size))
     np.testing.assert_array_equal(
         seen["image"][seen["counts"]][:, 2:-2, 2:-2],
-        [on_host.decode(record, COLOUR)["image"] for record in source.records],
+        [decode(record, COLOUR)["image"] for record in source.records],
     )
 
 
 def test_unreadable_image_is_named_with_the_remedy(tmp_path):
-    remedy = "[^\n]*--config.data.skip_unreadable=True"
+    remedy = "[^\n]*`skip_unreadable`"
     with pytest.raises(UsageError, match="record 2 of the split 'train'" + remedy):
         list(training(photos(4, damaged=[2])))
     missing = Source([{"image": str(tmp_path / "gone.jpg"), "label": 0}], ("a",), 3)
     with pytest.raises(UsageError, match="gone.jpg" + remedy):
-        list(loader.evaluation_batches(missing, COLOUR, batch_size=2))
+        list(evaluation_batches(missing, COLOUR, batch_size=2))
 
 
 def test_training_replaces_only_the_skipped_image_and_warns_once():
@@ -148,13 +151,13 @@ def test_training_replaces_only_the_skipped_image_and_warns_once():
 def test_evaluation_does_not_count_a_skipped_image():
     source = photos(5, damaged=[0, 3])
     with pytest.warns(UserWarning, match="record [03] "):
-        seen = whole(loader.evaluation_batches(source, COLOUR, batch_size=4, skip_unreadable=True))
+        seen = whole(evaluation_batches(source, COLOUR, batch_size=4, skip_unreadable=True))
     assert seen["index"][seen["counts"]].tolist() == [1, 2, 4]
 
 
 def test_nothing_readable_is_an_error():
     source = photos(3, damaged=range(3))
-    evaluation = loader.evaluation_batches(source, COLOUR, batch_size=4, skip_unreadable=True)
+    evaluation = evaluation_batches(source, COLOUR, batch_size=4, skip_unreadable=True)
     for batches in (training(source, skip_unreadable=True), evaluation):
         with pytest.raises(UsageError, match="None of the 3 images"):
             next(batches)
@@ -169,7 +172,7 @@ def test_prefetching_runs_ahead_by_its_depth_and_closes_its_input():
             is_ahead.set()
         return -number - 1
 
-    batches = loader.prefetched(numbers, place, depth=2)
+    batches = prefetched(numbers, place, depth=2)
     assert next(batches) == -1
     assert is_ahead.wait(60)
     batches.close()
@@ -178,9 +181,9 @@ def test_prefetching_runs_ahead_by_its_depth_and_closes_its_input():
 
 
 def test_prefetching_ends_with_its_input_or_raises_in_turn():
-    assert list(loader.prefetched([1, 2, 3], str)) == ["1", "2", "3"]
+    assert list(prefetched([1, 2, 3], str)) == ["1", "2", "3"]
     numbers = (n for n in [1, 0, *range(1, 50)])
-    batches = loader.prefetched(numbers, lambda n: 1 / n)
+    batches = prefetched(numbers, lambda n: 1 / n)
     assert next(batches) == 1
     with pytest.raises(ZeroDivisionError):
         next(batches)
@@ -213,7 +216,8 @@ def test_error_in_the_first_worker_is_one_line_and_ends_them_all():
 TRAINER = """
 import multiprocessing, signal, sys, threading, time
 import jax
-from shiftjax.data import loader
+from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline.prefetch import prefetched
 
 def report():
     while len(workers := multiprocessing.active_children()) < 2:
@@ -228,7 +232,7 @@ for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, lambda *_: None)
 threading.Thread(target=report).start()
 options = dict(batch_size=4, seed=0, steps=range(10**6), workers=2)
-batches = loader.prefetched(loader.training_batches(range(9), example, **options), dict)
+batches = prefetched(loader.training_batches(range(9), example, **options), dict)
 while True:
     print(*{str(next(batches)["platforms"][0]) for _ in range(30)}, flush=True)
     if not sys.stdin.readline():

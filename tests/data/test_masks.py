@@ -6,6 +6,7 @@ from PIL import ExifTags, Image
 
 from shiftjax.data.segmentation import augmentation, datasets
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import DensePreprocessing
 from tests.support.folders import COLOURS, blocks, save, write_folder
@@ -127,7 +128,7 @@ def test_palettes_that_disagree(tmp_path):
     [
         (COLOURS[blocks(24, 32, 0)[1]], {}, "is colour-coded. Give the colour of each class"),
         (np.full((24, 32), 7, np.uint8), {"num_classes": 3}, "the label 7, but the 3 classes are"),
-        (np.full((24, 32), 65535, np.uint16), {}, "data.ignore_label=65535"),
+        (np.full((24, 32), 65535, np.uint16), {}, "`ignore_label`=65535"),
         (np.full((24, 32), 9, np.uint8), {"colours": (0, 1, 2)}, "colour 9, which is not in"),
         (np.zeros((32, 24), np.uint8), {}, "has the size 24×32, but its image"),
         (None, {}, "has no mask"),
@@ -233,9 +234,7 @@ def test_ade20k_ignores_label_0_and_counts_from_1(tmp_path, by_name):
 
 
 def test_bundled_scenes_label_just_their_garments():
-    train, test = datasets.open_sources(
-        datasets.BUNDLED, ("train[:30]", "test[:30]"), None, Labelling()
-    )
+    train, test = datasets.open_sources(BUNDLED, ("train[:30]", "test[:30]"), None, Labelling())
     images = np.array([record.read_image() for record in train.records + test.records])
     masks = np.array(classes(train) + classes(test))
     np.testing.assert_array_equal(images > 0, masks > 0)

@@ -12,9 +12,11 @@ import pytest
 
 from shiftjax.cli import prepare
 from shiftjax.data.classification import datasets, tfds_build, tfrecord_index
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
 from tests.support.record_files import write_set, write_shard
+from tests.support.sources import open_source
 
 NAME = "like_imagenet"
 
@@ -37,7 +39,7 @@ def reds_and_labels(source):
 
 def run_the_named_command(*arguments):
     with pytest.raises(UsageError) as caught:
-        datasets.open_source(*arguments)
+        open_source(*arguments)
     prepare.run(shlex.split(re.search("`shiftjax prepare (.*?)`", str(caught.value))[1]))
 
 
@@ -59,23 +61,21 @@ def test_splits_that_would_silently_share_images_are_refused(prepared):
 def test_parquet_is_refused(tmp_path):
     write_set(tmp_path, "parquet")
     with pytest.raises(UsageError, match="stored as parquet"):
-        datasets.open_source(NAME, "train[:5]", str(tmp_path))
+        open_source(NAME, "train[:5]", str(tmp_path))
 
 
 def test_tfrecord_files_give_the_same_examples(prepared, tmp_path):
     folder = write_set(tmp_path, "tfrecord")
     for name, split in [(NAME, "train[3:10]"), (str(folder), "train[-2:]+train[:5]")]:
-        found = datasets.open_source(name, split, str(tmp_path))
-        assert reds_and_labels(found) == reds_and_labels(
-            datasets.open_source(NAME, split, prepared)
-        )
+        found = open_source(name, split, str(tmp_path))
+        assert reds_and_labels(found) == reds_and_labels(open_source(NAME, split, prepared))
 
 
 @pytest.mark.parametrize("is_writable", [True, False])
 def test_large_tfrecord_set_works_after_the_named_command(tmp_path, monkeypatch, is_writable):
     folder, write = write_set(tmp_path / "my data", "tfrecord"), tfrecord_index._write
     arguments = NAME, "train", str(tmp_path / "my data")
-    expected = reds_and_labels(datasets.open_source(*arguments))
+    expected = reds_and_labels(open_source(*arguments))
     before = {path: path.read_bytes() for path in folder.iterdir()}
 
     def write_if_allowed(path, data):  # permissions do not bind root
@@ -86,7 +86,7 @@ def test_large_tfrecord_set_works_after_the_named_command(tmp_path, monkeypatch,
     monkeypatch.setattr(tfrecord_index, "_write", write_if_allowed)
     monkeypatch.setattr(tfrecord_index, "_QUICK_BYTES", 0)
     run_the_named_command(*arguments)
-    assert reds_and_labels(datasets.open_source(*arguments)) == expected
+    assert reds_and_labels(open_source(*arguments)) == expected
     assert {path: path.read_bytes() for path in before} == before
     assert len(list(folder.iterdir())) == len(before) + is_writable
 
@@ -101,7 +101,7 @@ def test_plain_shards_count_from_zero_and_notice_a_stale_index(tmp_path):
     assert reds_and_labels(train) == [(1, 0), (2, 1), (3, 2)]
     assert reds_and_labels(held) == [(1, 0), (3, 2)]
     write_shard(tmp_path / "validation-00000-of-00001", [2])
-    changed = datasets.open_source(str(tmp_path), "test")
+    changed = open_source(str(tmp_path), "test")
     assert reds_and_labels(changed) == [(2, 1)]
     assert changed.fingerprint != held.fingerprint
 
@@ -121,7 +121,7 @@ def test_bad_shard_is_named(tmp_path, damage, message):
         write_shard(path := tmp_path / f"train-0000{i}-of-00002", [1, 2])
     damage(path)
     with pytest.raises(UsageError, match=message):
-        datasets.open_source(str(tmp_path), "train")
+        open_source(str(tmp_path), "train")
 
 
 def test_damaged_tfds_set_is_named(prepared, tmp_path):
@@ -129,17 +129,17 @@ def test_damaged_tfds_set_is_named(prepared, tmp_path):
     (shard,) = copy.glob("*/*/*train*00001-of-*")
     shard.write_bytes(shard.read_bytes()[:100])
     with pytest.raises(UsageError, match="Cannot read example 4 of the split 'train'"):
-        list(datasets.open_source(NAME, "train", str(copy)).records)
+        list(open_source(NAME, "train", str(copy)).records)
     shard.unlink()
     with pytest.raises(UsageError, match=f"lacks 1 file.*{shard.name}"):
-        datasets.open_source(NAME, "train", str(copy))
+        open_source(NAME, "train", str(copy))
 
 
 def test_set_that_is_not_prepared_is_built_by_the_named_command(tmp_path, monkeypatch):
     monkeypatch.setattr(tfds_build, "_has_tensorflow", lambda: True)
     run_the_named_command(NAME, "train", str(tmp_path / "my data"))
     assert list(tmp_path.glob("my data/like_imagenet/1.0.0/*train.array_record*"))
-    assert len(datasets.open_source(NAME, "train", str(tmp_path / "my data")).records) == 12
+    assert len(open_source(NAME, "train", str(tmp_path / "my data")).records) == 12
 
 
 @pytest.mark.parametrize(
@@ -161,10 +161,11 @@ def test_two_processes_unpack_the_bundled_set_at_once(tmp_path):
     # Each says when it has found the set missing, and waits until the other has too.
     code = (
         "import os, sys; from shiftjax.data.classification import datasets, tfds_build;"
+        "from shiftjax.data.source import BUNDLED;"
         "builder = tfds_build.FashionMnistSmall; generators = builder._split_generators;"
         "builder._split_generators = lambda self, dl_manager: ("
         " os.write(1, b'building\\n'), sys.stdin.readline(), generators(self, dl_manager))[-1];"
-        "print(len(list(datasets.open_source(datasets.BUNDLED, 'test', sys.argv[1]).records)))"
+        "print(len(list(datasets.open_sources(BUNDLED, ['test'], sys.argv[1])[0].records)))"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     pair = [subprocess.Popen([sys.executable, "-c", code, tmp_path], **pipes) for _ in range(2)]
@@ -172,7 +173,7 @@ def test_two_processes_unpack_the_bundled_set_at_once(tmp_path):
     for process in pair:
         print(file=process.stdin, flush=True)
     assert [x.communicate()[0] for x in pair] == ["2000\n"] * 2
-    assert [x.name for x in (tmp_path / datasets.BUNDLED).iterdir()] == ["1.0.0"]
+    assert [x.name for x in (tmp_path / BUNDLED).iterdir()] == ["1.0.0"]
 
 
 @pytest.mark.slow
@@ -181,6 +182,7 @@ def test_more_shards_than_the_limit_of_open_files(tmp_path):
     code = (
         "import resource as r, sys; from shiftjax.data.classification import datasets;"
         "r.setrlimit(r.RLIMIT_NOFILE, (64, r.getrlimit(r.RLIMIT_NOFILE)[1]));"
-        "print(len(list(datasets.open_source('like_imagenet', 'train', sys.argv[1]).records)))"
+        "(source,) = datasets.open_sources('like_imagenet', ['train'], sys.argv[1]);"
+        "print(len(list(source.records)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path]) == b"100\n"

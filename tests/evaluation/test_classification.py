@@ -1,26 +1,23 @@
 """The metrics, on classifiers whose scores are known."""
 
-import functools
-
 import numpy as np
 import pytest
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import shifts
+from shiftjax.evaluation.classification import ClassifierMeasure
+from shiftjax.evaluation.measures import Example, Settings
+from shiftjax.training.experiment import pooled
 
-consistency = functools.partial(shifts.consistency, max_shift=1, seed=0)
 
-
-def batches(images, labels, size):
-    for start in range(0, len(images), size):
-        index = np.arange(start, start + size)
-        rows = index % len(images)
-        yield {
-            "image": images[rows],
-            "label": labels[rows],
-            "index": index,
-            "counts": index == rows,
-        }
+def measured(classify, images, labels=None, size=4, seed=0):
+    """The metrics as the trainer has them."""
+    labels = np.zeros(len(images), int) if labels is None else labels
+    settings = Settings(max_shift=1, worst_shift=0, batch_size=size, seed=seed, cases=0)
+    examples = [Example(i, str(i), *x) for i, x in enumerate(zip(images, labels, strict=True))]
+    measure, keys = ClassifierMeasure(classify, settings), ("top1", "c_cons", "s_cons")
+    metrics, _ = pooled((x.outcomes for x in measure.findings(examples)), dict.fromkeys(keys, ()))
+    assert pooled(measure.accuracies(examples), {"top1": ()})[0] == {"top1": metrics["top1"]}
+    return metrics
 
 
 def dots(count, row, column):
@@ -40,27 +37,24 @@ def brightest_pixel(images):
 
 def test_top1_ignores_the_filling():
     labels = np.array([1, 1, 1, 0, 0])
-    assert shifts.top1(is_lit, batches(dots(5, 0, 0), labels, 4)) == 60
+    assert measured(is_lit, dots(5, 0, 0), labels)["top1"] == 60
 
 
 def test_nan_logits_do_not_pass_for_consistent():
     with pytest.raises(UsageError, match="NaN"):
-        consistency(
-            lambda x: np.nan * is_lit(x), batches(dots(4, 0, 0), np.zeros(4), 4), boundary="open"
-        )
+        measured(lambda x: np.nan * is_lit(x), dots(4, 0, 0))
 
 
 def test_circular_shifts_keep_what_real_shifts_push_out():
-    data = list(batches(dots(900, 0, 2), np.zeros(900), 300))
-    assert consistency(is_lit, data, boundary="circular") == 100
+    metrics = measured(is_lit, dots(900, 0, 2), size=300)
+    assert metrics["c_cons"] == 100
     # A third of the shifts lose the dot, so two shifts agree with probability 1/9 + 4/9.
-    assert consistency(is_lit, data, boundary="open") == pytest.approx(500 / 9, abs=5)
+    assert metrics["s_cons"] == pytest.approx(500 / 9, abs=5)
 
 
 def test_two_shifts_are_drawn_evenly_and_whatever_the_batch_size():
     def score(size, **options):
-        data = batches(dots(900, 2, 2), np.zeros(900), size)
-        return consistency(brightest_pixel, data, boundary="circular", **options)
+        return measured(brightest_pixel, dots(900, 2, 2), size=size, **options)["c_cons"]
 
     assert score(300) == pytest.approx(100 / 9, abs=3)
     assert score(300) == score(128)

@@ -11,8 +11,7 @@ from scipy.special import softmax
 import shiftjax
 from shiftjax.cli import main
 from shiftjax.evaluation.audit.comparison import compare
-from shiftjax.evaluation.audit.result import Settings
-from shiftjax.evaluation.audit.summary import Finding
+from shiftjax.evaluation.measures import Finding, Settings
 from shiftjax.evaluation.shifts import draw_shifts
 from shiftjax.evaluation.sides import Side, baseline_of, contrast
 from shiftjax.training.config_files import load_config

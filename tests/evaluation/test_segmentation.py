@@ -1,38 +1,52 @@
-"""The metrics of segmentation and the sliding window, on cases whose answers are known."""
+"""The metrics of segmentation, on cases whose answers are known."""
 
 import numpy as np
 import pytest
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import mask_metrics, shifts
-from shiftjax.inference import tiling
+from shiftjax.evaluation import shifts
+from shiftjax.evaluation.measures import Example, Settings
+from shiftjax.evaluation.segmentation import SegmenterMeasure, overlaps
+from shiftjax.tasks.segmentation import class_ious
+from shiftjax.training.experiment import pooled
+
+
+def miou(counts):
+    return pooled([{"miou": x} for x in counts], {"miou": counts[0].shape})[0]["miou"]
 
 
 def test_iou_worked_out_on_paper():
     truth = np.array([0, 0, 0, 1, 1, 2, -1, -1])
     predicted = np.array([0, 0, 1, 1, 3, 1, 4, 0])
-    figures = mask_metrics.accuracy(mask_metrics.confusion_matrix(truth, predicted, 5))
+    counts = overlaps(truth, predicted, 5)
     # Class 3 is only predicted, and class 4 only where nothing counts.
-    assert figures.class_iou == pytest.approx([200 / 3, 25, 0, 0, None])
-    assert figures.miou == pytest.approx((200 / 3 + 25) / 4)
-    assert figures.pixel_accuracy == 50
+    assert class_ious(counts) == pytest.approx([200 / 3, 25, 0, 0, None])
+    assert miou([counts]) == pytest.approx((200 / 3 + 25) / 4)
+    image = np.eye(5)[predicted][None]
+    (outcomes,) = measure_of(lambda x: x, (1, 8)).accuracies([Example(0, "", image, truth[None])])
+    assert outcomes["miou"][0].sum() / outcomes["labelled"] == 0.5
 
 
 def test_miou_matches_sets_of_pixels():
     rng = np.random.default_rng(0)
     pairs = [(rng.integers(-1, 20, n).astype(np.int8), rng.integers(20, size=n)) for n in (50, 900)]
-    confusion = sum(mask_metrics.confusion_matrix(*pair, 20) for pair in pairs)
     pixels = list(enumerate(x for pair in pairs for x in zip(*pair, strict=True) if x[0] >= 0))
     ious = []
     for label in range(20):
         true, found = ({i for i, x in pixels if x[side] == label} for side in (0, 1))
         ious.append(len(true & found) / len(true | found))
-    assert mask_metrics.accuracy(confusion).miou == pytest.approx(100 * np.mean(ious))
+    assert miou([overlaps(*pair, 20) for pair in pairs]) == pytest.approx(100 * np.mean(ious))
 
 
-def consistency(segment, images, boundary, size=(8, 8)):
-    settings = {"size": size, "max_shift": 3, "seed": 5, "batch_size": 3}
-    return mask_metrics.consistency(segment, images, boundary=boundary, **settings)
+def measure_of(segment, size=(8, 8)):
+    settings = Settings(max_shift=3, worst_shift=0, batch_size=3, seed=5, cases=0)
+    return SegmenterMeasure(segment, settings, size, size)
+
+
+def consistency(segment, images, boundary):
+    examples = (Example(i, str(i), image, None) for i, image in enumerate(images))
+    key = "mascc" if boundary == "circular" else "massc"
+    return pooled(measure_of(segment).outcomes(examples), {key: ()})[0][key]
 
 
 def left_and_right(views):
@@ -59,23 +73,3 @@ def test_consistency_worked_out_on_paper():
 def test_nan_is_not_taken_for_consistency():
     with pytest.raises(UsageError, match="NaN"):
         consistency(lambda x: x * np.nan, [np.ones((8, 8, 2))], "circular")
-
-
-def test_tiles_of_one_shape_cover_images_of_any_size():
-    rng, shapes = np.random.default_rng(0), set()
-    images = [rng.random((*size, 2), np.float32) for size in [(9, 12), (3, 40), (31, 13), (1, 1)]]
-    outputs = tiling.tiled_logits(lambda x: shapes.add(x.shape) or x, iter(images), (9, 12), 4)
-    for image, logits in zip(images, outputs, strict=True):
-        np.testing.assert_allclose(logits, image, rtol=1e-6)
-    assert shapes == {(4, 9, 12, 2)}
-
-
-def test_overlapping_tiles_are_averaged():
-    image = np.arange(5, dtype=np.float32).reshape(1, 5, 1)
-    (logits,) = tiling.tiled_logits(lambda x: x * 0 + x[:, :, :1], [image], (1, 3), 1)
-    assert logits.ravel().tolist() == [0, 0, 1, 2, 2]
-
-
-def test_logits_are_resized_before_the_argmax():
-    logits = np.array([[[3, 0], [0, 1]]], np.float32)
-    assert tiling.classes_at(logits, (1, 8)).tolist() == [[0, 0, 0, 0, 0, 1, 1, 1]]

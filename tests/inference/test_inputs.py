@@ -218,4 +218,4 @@ def test_mistakes_get_one_line(shell, cuts, folder):
     ]:
         assert message in shell("embed", "vit", *arguments, status=2)
     assert (folder / "taken.npz").read_text() == "mine"
-    assert "--tile is for segmenters" in shell("predict", "vit", cuts, "--tile=8", status=2)
+    assert "--tile is for segmentation" in shell("predict", "vit", cuts, "--tile=8", status=2)

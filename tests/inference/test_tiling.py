@@ -108,3 +108,23 @@ def test_flags_lay_the_tiles(shell, tmp_path, monkeypatch, capsys):
         (["--whole", "--frame=crop"], "--frame=none"),
     ]:
         assert message in shell("predict", "model", "photo.png", *flags, status=2)
+
+
+def test_tiles_of_one_shape_cover_images_of_any_size():
+    rng, shapes = np.random.default_rng(0), set()
+    images = [rng.random((*size, 2), np.float32) for size in [(9, 12), (3, 40), (31, 13), (1, 1)]]
+    outputs = tiling.tiled_logits(lambda x: shapes.add(x.shape) or x, iter(images), (9, 12), 4)
+    for image, logits in zip(images, outputs, strict=True):
+        np.testing.assert_allclose(logits, image, rtol=1e-6)
+    assert shapes == {(4, 9, 12, 2)}
+
+
+def test_overlapping_tiles_are_averaged():
+    image = np.arange(5, dtype=np.float32).reshape(1, 5, 1)
+    (logits,) = tiling.tiled_logits(lambda x: x * 0 + x[:, :, :1], [image], (1, 3), 1)
+    assert logits.ravel().tolist() == [0, 0, 1, 2, 2]
+
+
+def test_logits_are_resized_before_the_argmax():
+    logits = np.array([[[3, 0], [0, 1]]], np.float32)
+    assert tiling.classes_at(logits, (1, 8)).tolist() == [[0, 0, 0, 0, 0, 1, 1, 1]]

@@ -10,9 +10,9 @@ import pytest
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.checkpoints.latest import restore
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.program import Program
-from shiftjax.training.tasks import create_experiment
 from tests.support.arrays import first_quick
 from tests.support.runs import Trainer, contents, finish, read_results, saved_steps
 

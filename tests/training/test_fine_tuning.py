@@ -14,8 +14,8 @@ import pytest
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
-from shiftjax.training.tasks import create_experiment
 from tests.support.checkpoints import write_checkpoint
 
 TWO_STAGES = {"model.depths": (1, 1), "model.num_heads": (1, 2)}

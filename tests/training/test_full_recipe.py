@@ -12,8 +12,8 @@ import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training import loop
 from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.program import Program
-from shiftjax.training.tasks import create_experiment
 from tests.support.bucket import bucket  # noqa: F401
 from tests.support.folders import COLOURS, save
 from tests.support.runs import (

@@ -15,13 +15,12 @@ import shiftjax
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training import experiment as experiments
 from shiftjax.training.config import complete
 from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.steps import TrainState, train_step
-from shiftjax.training.tasks import create_experiment
 from shiftjax.training.tasks.segmentation import cross_entropy
 from shiftjax.weights.description import Description, Metadata, Saved
 from tests.support import arrays
@@ -174,7 +173,9 @@ def test_segmenter_as_a_source_keeps_all_but_its_heads(config_of, tmp_path):
 def test_grey_source_warns_of_lost_colours(config_of, tmp_path, monkeypatch):
     grey = Preprocessing(image_size=32, enlarge=True, mean=(0.0,), std=(1.0,))
     description = Description.of("swin_micro", {"num_classes": 2}, Metadata(("a", "b"), grey))
-    monkeypatch.setattr(experiments, "open_saved", lambda _: Saved(description, dict))
+    monkeypatch.setattr(
+        "shiftjax.training.tasks.images.open_saved", lambda _: Saved(description, dict)
+    )
     with pytest.warns(UserWarning, match="colours are lost"):
         create_experiment(config_of({"model.name": tmp_path}))
 

@@ -11,16 +11,17 @@ import pytest
 from PIL import Image
 
 import shiftjax
-from shiftjax.data.classification import datasets
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.layers import GridPolicy
 from shiftjax.models.registry import option_names
+from tests.support.sources import open_source
 
 
 def test_loaded_model_gives_the_reported_accuracy(finished_run, data_dir):
     model, variables = shiftjax.load(finished_run)
     metadata = shiftjax.metadata(str(finished_run))
-    records = list(datasets.open_source(datasets.BUNDLED, "test[:50]", data_dir).records)
+    records = list(open_source(BUNDLED, "test[:50]", data_dir).records)
     images = np.stack([metadata.preprocessing(Image.open(io.BytesIO(r["image"]))) for r in records])
     labels = np.argmax(jax.jit(model.apply)(variables, images), axis=-1)
 

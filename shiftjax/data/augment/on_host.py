@@ -1,22 +1,19 @@
 """What happens to one example on its way into a batch."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from shiftjax.data.augment.rand_augment import rand_augment, translated
+from shiftjax.data.source import Example
 from shiftjax.errors import UsageError, check_flag, check_integer
-from shiftjax.images import read_image
 from shiftjax.preprocessing import Preprocessing
-
-Example = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The random changes that the host makes to a training image. See also `mixing`.
+    """The random changes that the host makes to a training image. See also `on_device`.
 
     Attributes:
         max_shift: How many pixels the image may move over its background, each way.
@@ -63,12 +60,6 @@ class Augmentation:
         return rand_augment(
             image, rng, magnitude=self.rand_augment, fill=fill, interpolation=method
         )
-
-
-def decode(record: Example, preprocessing: Preprocessing) -> Example:
-    """Turns a stored record into a normalised image and its label."""
-    image = read_image(record["image"], at_least=preprocessing.decode_side)
-    return {"image": preprocessing(image), "label": np.int32(record["label"])}
 
 
 def augment(example: Example, rng: np.random.Generator, *, max_shift: int, flip: bool) -> Example:

@@ -16,7 +16,7 @@ from shiftjax.data.source import FileRecords, Source, composed, fingerprint
 from shiftjax.errors import UsageError
 
 _LAYOUT = "Put each image in a folder named after its class"
-_WITHOUT_TRAINING = "Add some, or remove that folder, or choose another config.data.eval_split."
+_WITHOUT_TRAINING = "Add some, or remove that folder, or choose another `eval_split`."
 
 
 def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Source], list[str]]:

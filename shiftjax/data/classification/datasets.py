@@ -4,37 +4,20 @@ import sys
 from collections.abc import Sequence
 
 from shiftjax.data.classification import class_folders, lookup, tfrecord_sets
-from shiftjax.data.classification.lookup import BUNDLED
-from shiftjax.data.classification.survey import check_images
 from shiftjax.data.source import Source
 
-__all__ = [
-    "BUNDLED",
-    "Source",
-    "check_images",
-    "open_for_evaluation",
-    "open_source",
-    "open_sources",
-]
 
-
-def open_source(name: str, split: str, data_dir: str | None = None) -> Source:
-    """Opens one split, as `open_sources` does."""
-    return open_sources(name, [split], data_dir)[0]
-
-
-def open_sources(
-    name: str, splits: Sequence[str], data_dir: str | None = None, *, announce: bool = True
-) -> list[Source]:
+def open_sources(name: str, splits: Sequence[str], data_dir: str | None = None) -> list[Source]:
     """Opens splits together, so that they have the same classes and share no images unawares.
+
+    It says on stderr what was found, held out and left out.
 
     Args:
         name: A prepared TFDS set, or a folder. The bundled set is prepared on first use.
         splits: Names such as `train`, or slices such as `train[:90%]`.
         data_dir: Where TFDS sets lie, and where a relative folder is looked for first.
-        announce: Whether to say on stderr what was found, held out and left out.
     """
-    return _open(name, lookup.locate(name, data_dir), splits, announce)
+    return _open(name, lookup.locate(name, data_dir), splits)
 
 
 def open_for_evaluation(name: str, split: str | None, data_dir: str | None = None) -> Source:
@@ -48,26 +31,25 @@ def open_for_evaluation(name: str, split: str | None, data_dir: str | None = Non
         source, remarks = whole
         print(f"Found {len(source.records)} images in {name}.", *remarks, file=sys.stderr)
         return source
-    return _open(name, found, [split or "test"], announce=True)[0]
+    return _open(name, found, [split or "test"])[0]
 
 
 def _open(
     name: str,
     found: lookup.Prepared | lookup.Shards | lookup.Images,
     splits: Sequence[str],
-    announce: bool,
 ) -> list[Source]:
     if isinstance(found, lookup.Prepared):
         from shiftjax.data.classification import tfds_sets
 
         where, (sources, remarks) = name, tfds_sets.open_set(found.builder, splits)
-        announce &= bool(remarks)  # otherwise it is just what was asked for
+        if not remarks:  # it is just what was asked for
+            return sources
     elif isinstance(found, lookup.Shards):
         where, (sources, remarks) = found.root, tfrecord_sets.open_shards(*found, splits)
     else:
         where, (sources, remarks) = found.root, class_folders.open_folder(*found, splits)
-    if announce:
-        counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
-        summary = f"Found {counts} images of {len(sources[0].class_names)} classes in {where}."
-        print(summary, *dict.fromkeys(remarks), file=sys.stderr, flush=True)
+    counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
+    summary = f"Found {counts} images of {len(sources[0].class_names)} classes in {where}."
+    print(summary, *dict.fromkeys(remarks), file=sys.stderr, flush=True)
     return sources

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from shiftjax.data import listing
 from shiftjax.data.classification import tfrecord_sets
+from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError, unknown
-
-BUNDLED = "fashion_mnist_small"
 
 _TFDS_NAME = re.compile(r"(\w+)(/[\w.+-]+)?(:[\d.*]+)?", re.ASCII)
 
@@ -68,7 +67,7 @@ def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images:
             flag = f" --data_dir={shlex.quote(root)}" if data_dir else ""
             raise NotPrepared(
                 f"{name} is not prepared in {root}. Run `shiftjax prepare {name}{flag}`, or set "
-                "data.data_dir."
+                "`data_dir`."
             )
         if not folders:
             mistake = unknown("data set", name, [BUNDLED, *known], listed=[BUNDLED, "cifar10"])

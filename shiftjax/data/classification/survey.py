@@ -15,7 +15,7 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "
 _CHEAP_PIXELS = 2**18
 
 
-def check_images(source: Source, remedy: str | None = "--config.data.skip_unreadable=True") -> None:
+def check_images(source: Source, can_skip: bool = True) -> None:
     """Raises if a file is no image, too large or cut short. Large folders are only sampled."""
     records = source.records
     if not isinstance(records, FileRecords):
@@ -27,12 +27,12 @@ def check_images(source: Source, remedy: str | None = "--config.data.skip_unread
         faults = sorted(filter(None, tqdm(results, "Checking", len(indices), leave=False, delay=3)))
     if faults:
         others = f" {len(faults) - 1} more cannot be read." if len(faults) > 1 else ""
-        raise UnreadableImage(f"{faults[0]}{others} {advice(remedy)}")
+        raise UnreadableImage(f"{faults[0]}{others} {advice(can_skip)}")
 
 
-def advice(remedy: str | None) -> str:
-    """What to do about unreadable files, given the flag that skips them, if there is one."""
-    return "Replace or remove such files" + (f", or skip them with {remedy}." if remedy else ".")
+def advice(can_skip: bool) -> str:
+    """What to do about unreadable files."""
+    return f"Replace or remove such files{', or skip them with `skip_unreadable`' * can_skip}."
 
 
 def _fault(path: str) -> str | None:

@@ -38,7 +38,7 @@ def build(name: str, data_dir: str, manual_dir: str | None) -> None:
         if (needs := builder.MANUAL_DOWNLOAD_INSTRUCTIONS) and not _has_files(manual_dir):
             raise UsageError(
                 f"{name} is downloaded by hand, and there is nothing in {manual_dir}. Give its "
-                f"folder with --manual_dir. TFDS says: {' '.join(needs.split())}"
+                f"folder with `manual_dir`. TFDS says: {' '.join(needs.split())}"
             )
         return builder
 

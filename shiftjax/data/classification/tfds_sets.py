@@ -12,7 +12,8 @@ from tensorflow_datasets.core import read_only_builder
 
 from shiftjax.data import listing, splits
 from shiftjax.data.classification import tfrecord_index
-from shiftjax.data.source import ExampleRecords, Source
+from shiftjax.data.classification.tf_example import ExampleRecords
+from shiftjax.data.source import Source
 from shiftjax.errors import UsageError, one_line, unknown
 
 Builder: TypeAlias = tfds.core.DatasetBuilder
@@ -70,8 +71,8 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
             raise UsageError(f"The split {name!r} of {info.name} has no labels. Choose another.")
         if name in splits.STAND_INS and available == ["train"]:
             raise UsageError(
-                f"{info.name} has only the split 'train'. Divide it, as with "
-                "--config.data.train_split='train[:90%]' --config.data.eval_split='train[90%:]'."
+                f"{info.name} has only the split 'train'. Give `splits` parts of it, such as "
+                "'train[:90%]' and 'train[90%:]'."
             )
         return split
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from shiftjax.data import splits
 from shiftjax.data.classification import tfrecord_index
+from shiftjax.data.classification.tf_example import ExampleRecords
 from shiftjax.data.listing import Tree
-from shiftjax.data.source import ExampleRecords, Source, fingerprint
+from shiftjax.data.source import Source, fingerprint
 from shiftjax.errors import UsageError
 
 _SHARD = re.compile(r"([^.]*?)\d+-of-(\d+)(\.tfrec\w*)?|.*\.tfrec\w*(-\d+-of-\d+)?")

@@ -1,33 +1,24 @@
-"""Batches for training and for evaluation, of which each host reads its own rows."""
+"""Stacks examples into batches, in threads or worker processes. Each host reads its own rows."""
 
-import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+import contextlib
+import itertools
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
 
-from shiftjax.data.augment.on_host import Augmentation, Example
-from shiftjax.data.classification import reader as reading
-from shiftjax.data.pipeline.batching import Batch, Batches, stacked
-from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.pipeline.prefetch import closed_at_exit
+from shiftjax.data.pipeline.workers import in_processes
+from shiftjax.data.source import Example
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.preprocessing import Preprocessing
 
-if TYPE_CHECKING:  # a worker that reads folders need not load TFDS
-    from shiftjax.data.classification.datasets import Source
+Batch = dict[str, np.ndarray]
+Batches = Generator[Batch, None, None]
 
-__all__ = [
-    "ONLY_HOST",
-    "Batch",
-    "Batches",
-    "Host",
-    "augmented_batches",
-    "decoded",
-    "evaluation_batches",
-    "prefetched",
-    "training_batches",
-]
+# All workers share each batch, in pieces of this many rows. If each had whole batches in hand,
+# memory would grow with their number, and the first batch and a stop would be slow to come.
+_PIECE = 16
 
 
 class Host(NamedTuple):
@@ -56,94 +47,12 @@ def training_batches(
     a number of processes, which a script may start only under `if __name__ == "__main__":`.
     """
     check_integer("workers", workers, minimum=0)
-    _check_not_empty(examples)
+    check_not_empty(examples)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
-    return stacked(stream.__getitem__, *_rows(host, batch_size, steps), processes=workers)
+    return stacked(stream.__getitem__, *host_rows(host, batch_size, steps), processes=workers)
 
 
-def augmented_batches(
-    source: "Source",
-    preprocessing: Preprocessing,
-    augmentation: Augmentation,
-    *,
-    batch_size: int,
-    seed: int,
-    steps: range,
-    host: Host = ONLY_HOST,
-    workers: int = 0,
-    skip_unreadable: bool = False,
-) -> Batches:
-    """Returns `training_batches` of a classification source.
-
-    Randomly cropped images stay uint8, for `mixing.normalise`. The others are normalised. With
-    `skip_unreadable`, another example stands in for one that cannot be decoded.
-    """
-    reader = reading.Reader(source, preprocessing, skip_unreadable, copies=max(workers, 1))
-
-    def example_at(index: int, rng: np.random.Generator) -> Example:
-        if augmentation.crop_area:
-            image, label = reader.cropped(index, rng, augmentation.crop_area)
-        else:
-            image, label = reader.fitted(index)
-        return {"image": augmentation(image, rng, preprocessing), "label": label}
-
-    batches = training_batches(
-        range(len(source.records)),
-        functools.partial(reader.first_readable, example_at),
-        batch_size=batch_size,
-        seed=seed,
-        steps=steps,
-        host=host,
-        workers=workers,
-    )
-    return reading.warning_of_skipped(batches)
-
-
-def evaluation_batches(
-    source: "Source",
-    preprocessing: Preprocessing,
-    *,
-    batch_size: int,
-    host: Host = ONLY_HOST,
-    workers: int = 0,
-    skip_unreadable: bool = False,
-    margin: int = 0,
-) -> Batches:
-    """Returns a host's rows of batches that hold every example once, in order, with its `index`.
-
-    `counts` is false for the examples that fill up the last batch, and for those that stand in for
-    an unreadable one. Here `workers` are threads: they start at once, and most of their time is
-    spent in Pillow, outside the interpreter's lock.
-    """
-    check_integer("workers", workers, minimum=0)
-    check_integer("batch_size", batch_size)
-    _check_not_empty(source.records)
-    reader, size = reading.Reader(source, preprocessing, skip_unreadable), len(source.records)
-
-    def whole(index: int, _: np.random.Generator) -> Example:
-        return reader.whole(index, margin)
-
-    def example_at(index: int) -> Example:
-        example = reader.first_readable(whole, index % size, np.random.default_rng(index))
-        counts = index < size and not example[reading.SKIPPED]
-        return {**example, "index": index, "counts": counts}
-
-    rows = _rows(host, batch_size, range(-(-size // batch_size)))
-    return reading.warning_of_skipped(stacked(example_at, *rows, threads=max(workers, 1)))
-
-
-def decoded(source: "Source", preprocessing: Preprocessing) -> grain.MapDataset:
-    """Returns a classification source's examples, normalised."""
-    reader = reading.Reader(source, preprocessing)
-
-    def example_at(index: int) -> Example:
-        image, label = reader.fitted(index)
-        return {"image": preprocessing.centred(image), "label": label}
-
-    return grain.MapDataset.range(len(source.records)).map(example_at)
-
-
-def _rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
+def host_rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
     """Where in the stream of examples a host's part of each batch starts, and its length."""
     check_integer("batch_size", batch_size)
     if not 0 <= host.index < host.count:
@@ -155,6 +64,41 @@ def _rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
     return range(first, steps.stop * batch_size, batch_size), rows
 
 
-def _check_not_empty(examples: Any) -> None:
+def check_not_empty(examples: Any) -> None:
     if not len(examples):
         raise UsageError("There are no examples to make batches of.")
+
+
+@closed_at_exit
+def stacked(
+    example_at: Callable[[int], Example],
+    starts: range,
+    rows: int,
+    *,
+    threads: int = 1,
+    processes: int = 0,
+) -> Batches:
+    """Yields, for each of `starts`, the batch of the `rows` examples from that position on."""
+    if not starts:
+        return
+    per_batch = -(-rows // _PIECE)
+
+    def piece_at(number: int) -> Batch:
+        batch, part = divmod(number, per_batch)
+        positions = range(starts[batch], starts[batch] + rows)[part * _PIECE :][:_PIECE]
+        examples = [example_at(position) for position in positions]
+        return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+
+    wanted = grain.MapDataset.range(len(starts) * per_batch).map(piece_at)
+    if processes:
+        pieces = in_processes(wanted, processes, ahead=per_batch)
+    else:  # by default Grain would buffer 500, and its 16 threads would compete with XLA's
+        pieces = iter(wanted.to_iter_dataset(grain.ReadOptions(threads, 2 * per_batch + threads)))
+    with contextlib.closing(pieces):
+        for _ in starts:
+            yield _joined(list(itertools.islice(pieces, per_batch)))
+
+
+def _joined(pieces: list[Batch]) -> Batch:
+    # Always a copy, so that no batch holds on to a worker's shared memory.
+    return {key: np.concatenate([np.asarray(piece[key]) for piece in pieces]) for key in pieces[0]}

@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from shiftjax.data.augment.on_host import Example
 from shiftjax.data.segmentation.datasets import Record
 from shiftjax.data.segmentation.labels import IGNORED
+from shiftjax.data.source import Example
 from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised

@@ -1,6 +1,5 @@
 """The splits of a segmentation set: the bundled scenes, ADE20K or any folder."""
 
-import dataclasses
 import functools
 import itertools
 import sys
@@ -12,9 +11,8 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.data import fashion_mnist, listing
-from shiftjax.data.classification.datasets import BUNDLED
 from shiftjax.data.segmentation import folders, labels, masks, scenes, survey
-from shiftjax.data.source import fingerprint
+from shiftjax.data.source import BUNDLED, Source, fingerprint
 from shiftjax.data.splits import name_of, slice_of
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
@@ -35,26 +33,13 @@ class Record(NamedTuple):
     read_classes: Callable[[], np.ndarray]
 
 
-@dataclasses.dataclass(frozen=True)
-class Source:
-    """One split, under the name that it was found by.
-
-    `channels` is 1 if all images are grey. `fingerprint` changes with the names of the files and
-    with the labels that each mask holds, and not with where the folder lies.
-    """
-
-    split: str
-    records: Sequence[Record]
-    class_names: tuple[str, ...]
-    channels: int
-    fingerprint: str = ""
-    file_names: Sequence[str] = ()
-
-
 def open_sources(
     name: str, splits: Sequence[str], data_dir: str | None, labelling: labels.Labelling
 ) -> list[Source]:
-    """Opens splits together, so that they agree on what the labels mean, and checks every mask."""
+    """Opens splits together, so that they agree on what the labels mean, and checks every mask.
+
+    A fingerprint changes with the names of the files and with the labels that each mask holds.
+    """
     if name == BUNDLED:
         _refuse_labelling(name, labelling)
         return [_bundled(split) for split in splits]
@@ -90,7 +75,7 @@ def open_sources(
             for name, pair in zip(names, pairs, strict=True)
         )
         mark = fingerprint(len(pairs), lines)
-        sources.append(Source(split, records, reading.class_names, channels, mark, names))
+        sources.append(Source(records, reading.class_names, channels, split, mark, names))
     return sources
 
 
@@ -108,7 +93,7 @@ def open_images(name: str, split: str, data_dir: str | None) -> Source | None:
     unread: Any = None
     records = [Record(unread, functools.partial(read_image, image), unread) for image, _ in pairs]
     names = [image.relative_to(root).as_posix() for image, _ in pairs]
-    return Source(found, records, (), channels=3, file_names=names)
+    return Source(records, (), channels=3, split=found, paths=names)
 
 
 def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
@@ -117,7 +102,7 @@ def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
         if name_of(first) != name_of(second) and (shared := set(pairs) & set(others)):
             raise UsageError(
                 f"The splits {first!r} and {second!r} would share {min(shared)[0]}. Name a folder "
-                "in both data.train_split and data.eval_split."
+                "for each in `splits`."
             )
 
 
@@ -134,14 +119,13 @@ def _bundled(split: str) -> Source:
 
     found, records = _sliced(split, find)
     mark = f"{BUNDLED} scenes {found}, {len(records)} examples"
-    return Source(found, records, scenes.CLASS_NAMES, 1, mark)
+    return Source(records, scenes.CLASS_NAMES, 1, found, mark)
 
 
 def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
     if labelling != labels.Labelling(num_classes=labelling.num_classes):
         raise UsageError(
-            f"{name} has its own labels. Leave out data.class_names, data.ignore_label and "
-            "data.colours."
+            f"{name} has its own labels. Leave out `class_names`, `ignore_label` and `colours`."
         )
 
 
@@ -158,7 +142,7 @@ def _root(name: str, data_dir: str | None) -> Path:
             return root
         raise UsageError(
             f"Found no {_ADE_FOLDER} in {base.resolve()}. Unpack ADE20K's scene parsing benchmark, "
-            "and set data.data_dir to where it is."
+            "and set `data_dir` to where it is."
         )
     if (root := base / Path(name).expanduser()).is_dir():
         return root

@@ -10,7 +10,6 @@ import numpy as np
 
 from shiftjax.data.segmentation.masks import Colour
 from shiftjax.errors import UsageError
-from shiftjax.weights.description import numbered_classes
 
 IGNORED = -1
 
@@ -75,7 +74,7 @@ def interpret(labelling: Labelling, census: Census) -> Reading:
     if not labels:
         raise UsageError(
             f"Every pixel of {example} and the other masks has the ignored label {ignore}. "
-            "Change data.ignore_label."
+            "Change `ignore_label`."
         )
     _check_range(census, count or _MOST_CLASSES, labelling)
     if count is None:
@@ -87,17 +86,17 @@ def interpret(labelling: Labelling, census: Census) -> Reading:
     summary = f"{count} classes, of which {len(labels)} occur"
     if ignore is not None and ignore in totals:
         summary += f"; label {ignore} is ignored ({totals[ignore] / totals.total():.1%} of pixels)"
-    names = tuple(labelling.class_names or numbered_classes(count))
+    names = tuple(labelling.class_names or map(str, range(count)))
     return Reading(names, lambda mask: np.where(mask == ignore, IGNORED, mask - first), summary)
 
 
 def _stated_count(labelling: Labelling) -> int | None:
-    counts = {"model.num_classes": labelling.num_classes}
+    counts = {"`num_classes`": labelling.num_classes}
     if labelling.class_names is not None:
         counts["the class names"] = len(labelling.class_names)
     if (colours := labelling.colours) is not None:
         # An ignored colour at the end of the table needs no class.
-        counts["data.colours"] = len(colours) - (labelling.ignore_label == len(colours) - 1)
+        counts["`colours`"] = len(colours) - (labelling.ignore_label == len(colours) - 1)
     stated = {key: count for key, count in counts.items() if count is not None}
     if len(set(stated.values())) > 1:
         found = ", ".join(f"{count} by {key}" for key, count in stated.items())
@@ -111,7 +110,7 @@ def _check_range(census: Census, count: int, labelling: Labelling) -> None:
         for label in counts:
             if label == ignore or 0 <= label - first < count:
                 continue
-            advice = f"If it marks unlabelled pixels, set data.ignore_label={label}."
+            advice = f"If it marks unlabelled pixels, set `ignore_label`={label}."
             if ignore == first and label - first == count:
                 advice = f"Labels keep their numbers, so count the ignored {ignore} as a class too."
             raise UsageError(
@@ -131,6 +130,6 @@ def _check_white_is_no_class(census: Census, labels: set[int], white: int) -> No
         raise UsageError(
             f"The mask {stray} has the label {largest}, so {white} would be ignored, but it looks "
             f"like a class, as in {(binary or with_white)[0]}. Threshold the masks to 0 and "
-            f"{white}, or list their grey levels in data.colours. If {white} does mark unlabelled "
-            "pixels, set model.num_classes."
+            f"{white}, or list their grey levels in `colours`. If {white} does mark unlabelled "
+            "pixels, set `num_classes`."
         )

@@ -46,7 +46,7 @@ def read_mask(path: Path, colours: Sequence[Colour] | None) -> Mask:
         return Mask(_places_in(colours, pixels, path), {})
     if (pixels != pixels[..., :1]).any():
         raise UsageError(
-            f"The mask {path} is colour-coded. Give the colour of each class in data.colours, and "
+            f"The mask {path} is colour-coded. Give the colour of each class in `colours`, and "
             "make sure that the file is lossless."
         )
     return Mask(pixels[..., 0].astype(np.int32), dict(enumerate(map(tuple, palette))))
@@ -65,13 +65,14 @@ def check_palettes(palettes: Mapping[Path, Palette]) -> None:
             if first_index != index:
                 raise UsageError(
                     f"The colour {colour} has the index {index} in the mask {path}, but "
-                    f"{first_index} in {other}. Give the colour of each class in data.colours."
+                    f"{first_index} in {other}. Give the colour of each class in `colours`."
                 )
             first_colour, other = colour_of.setdefault(index, (colour, path))
             if first_colour != colour:
                 doubt = f"Index {index} has one colour in {path} and another in {other}."
     if doubt:
-        warnings.warn(f"{doubt} If the colours mean the classes, set data.colours.", stacklevel=2)
+        advice = "If the colours mean the classes, list them in the setting `colours`."
+        warnings.warn(f"{doubt} {advice}", stacklevel=2)
 
 
 def _is_stencil(mask: Image.Image) -> bool:
@@ -91,5 +92,5 @@ def _places_in(colours: Sequence[Colour], pixels: np.ndarray, path: Path) -> np.
     places = order[np.searchsorted(table, codes, sorter=order) % len(table)]
     if (strays := pixels[table[places] != codes]).size:
         colour = tuple(strays[0].tolist()) if strays.shape[1] > 1 else strays[0, 0]
-        raise UsageError(f"The mask {path} has the colour {colour}, which is not in data.colours.")
+        raise UsageError(f"The mask {path} has the colour {colour}, which is not in `colours`.")
     return places.astype(np.int32)

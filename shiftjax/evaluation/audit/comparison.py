@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from shiftjax.evaluation.audit.intervals import Estimate, bootstrapped
-from shiftjax.evaluation.audit.result import FIGURES, Audit, Settings, as_json, as_texts
-from shiftjax.evaluation.audit.summary import Finding, statistic, tallied
+from shiftjax.evaluation.audit.result import Audit, as_json, as_texts
+from shiftjax.evaluation.audit.summary import tallied
+from shiftjax.evaluation.measures import Finding, Settings
+from shiftjax.evaluation.metrics import METRICS, statistic
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +42,15 @@ class Comparison(Audit):
     def columns(self) -> tuple[str, ...]:
         return "Baseline", self.name, "Difference", "95% interval", "Ratio", "95% interval"
 
+    @property
+    def sides(self) -> Mapping[str, Audit]:
+        names = {self.name: self, "Baseline": self.baseline}.items()
+        return {f"{name}: the least stable images": audit for name, audit in names}
+
     def rows(self) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = []
-        for key in filter(self.figures.__contains__, FIGURES):
-            title, meaning = FIGURES[key]
+        for key in filter(self.figures.__contains__, METRICS):
+            title, meaning, _ = METRICS[key]
             own = as_texts(key, self.figures[key])[0]
             if key not in self.differences:
                 rows.append((title, "", own, "", "", "", "", meaning))
@@ -66,10 +73,10 @@ def compare(
     own, other = tallied(pairs, settings, total)
     differences: dict[str, Estimate] = {}
     ratios: dict[str, Estimate] = {}
-    for key in (key for key in FIGURES if key in own.outcomes and key in other.outcomes):
+    for key in (key for key in METRICS if key in own.outcomes and key in other.outcomes):
         # A resample takes both outcomes of an image, so what the two share drops out.
         paired = list(zip(own.outcomes[key], other.outcomes[key], strict=True))
-        figures = functools.partial(_figures, statistic(key, own.outcomes[key]))
+        figures = functools.partial(_figures, statistic(key))
         differences[key] = bootstrapped(paired, functools.partial(figures, np.subtract))
         if "change" in key:
             with np.errstate(divide="ignore", invalid="ignore"):

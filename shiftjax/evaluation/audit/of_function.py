@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import Audit, Example, Function, Settings
-from shiftjax.evaluation.audit.summary import check_class_names, gather
-from shiftjax.evaluation.classification import LabelAudit
-from shiftjax.evaluation.segmentation import MaskAudit
+from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.evaluation.audit.result import Audit
+from shiftjax.evaluation.audit.summary import gather
+from shiftjax.evaluation.classification import ClassifierMeasure
+from shiftjax.evaluation.measures import Example, Function, Settings
+from shiftjax.evaluation.segmentation import SegmenterMeasure
 from shiftjax.preprocessing import Preprocessing
 
 
+@settings_spelled({"splits": "split="})
 def evaluate(
     function: Function,
     data: Any,
@@ -57,6 +59,9 @@ def evaluate(
             view; by `"half"` pixels; or `"jpeg"`, by half pixels and through JPEG. All but the
             first are for a classifier on a folder or a set, with a `Preprocessing` as `preprocess`.
 
+    Returns:
+        An audit. Print it for a table, read its `figures`, or `save` it as JSON and HTML.
+
     Example:
         >>> images = np.random.default_rng(0).normal(size=(200, 16, 16, 3))
         >>> audit = evaluate(lambda x: x.max(axis=(1, 2)), images)
@@ -95,7 +100,8 @@ def evaluate(
     settings = Settings.for_size(size, max_shift=max_shift, worst_shift=worst_shift, **choices)
     shape = _output_shape(function, np.stack([first] * settings.batch_size))
     is_dense, margin = len(shape) == 4, 0
-    check_class_names(class_names, shape[-1])
+    if class_names is not None and len(class_names) != shape[-1]:
+        raise UsageError(f"There are {len(class_names)} class_names for {shape[-1]} logits.")
     colours = preprocess if isinstance(preprocess, Preprocessing) else None
     if shifts != "whole" and (is_dense or colours is None):
         raise UsageError(
@@ -107,15 +113,15 @@ def evaluate(
     if opened is not None:
         assert preprocess is not None
         if not is_dense:
-            margin = opened.margin(preprocess, settings.reach)
+            margin = opened.margin(preprocess, settings)
             opened.match_classes(class_names, shape[-1])
         examples = opened.examples(preprocess, margin, settings.steps_per_pixel)
         total, notes = len(opened), opened.notes
     examples = _checked(examples, is_dense)
     if is_dense:
-        findings = MaskAudit(function, settings, size, size).findings(examples)
+        findings = SegmenterMeasure(function, settings, size, size).findings(examples)
     else:
-        measure = LabelAudit(function, settings, class_names, margin, colours=colours)
+        measure = ClassifierMeasure(function, settings, class_names, margin, colours=colours)
         findings = measure.findings(examples)
     audit = gather(findings, settings, total)
     return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})

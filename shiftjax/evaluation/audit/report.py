@@ -8,15 +8,18 @@ import io
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from shiftjax.evaluation.audit.comparison import Comparison
-from shiftjax.evaluation.audit.result import Audit, Case, is_prose
+from shiftjax.evaluation.measures import Case
+from shiftjax.evaluation.metrics import PROSE_COLUMNS
+
+if TYPE_CHECKING:
+    from shiftjax.evaluation.audit.result import Audit
 
 _ONLY_ITSELF = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LARGEST_PICTURE = 448
@@ -38,7 +41,7 @@ _MASKS = (
 )
 
 
-def render(audit: Audit) -> str:
+def render(audit: "Audit") -> str:
     """Returns the page. It has no scripts and loads nothing."""
     page, title = Element("html", lang="en"), _title(audit)
     head, body = _add(page, "head"), _add(page, "body")
@@ -53,19 +56,17 @@ def render(audit: Audit) -> str:
     for remark in audit.circumstances.get("remarks", ()):
         _add(body, "p", remark, "remark")
     _add_figures(body, audit)
-    if isinstance(audit, Comparison):
-        _add_cases(body, audit, f"{audit.name}: the least stable images")
-        _add_cases(body, audit.baseline, "Baseline: the least stable images")
-        baseline = {f"baseline {x}": audit.baseline.circumstances[x] for x in ("model", "options")}
-    else:
-        _add_cases(body, audit, "The least stable images")
-        baseline = {}
+    baseline = {}
+    for heading, side in audit.sides.items():
+        _add_cases(body, side, heading)
+        if side is not audit:
+            baseline = {f"baseline {x}": side.circumstances[x] for x in ("model", "options")}
     _add(body, "h2", "Circumstances")
     _add_circumstances(body, {**audit.circumstances, **baseline})
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', 'html')}\n"
 
 
-def _title(audit: Audit) -> str:
+def _title(audit: "Audit") -> str:
     """Names the source, the options that set it apart, and the data."""
     known, title = audit.circumstances, "Shift audit"
     if source := known.get("source") or known.get("model"):
@@ -77,7 +78,7 @@ def _title(audit: Audit) -> str:
     options = {key: actual[key] for key in usual if actual.get(key, usual[key]) != usual[key]}
     if options := {**known.get("given_options", {}), **options}:
         title += f", with {_listed(options)}"
-    return title + ", against its baseline" * isinstance(audit, Comparison)
+    return title + ", against its baseline" * (len(audit.sides) > 1)
 
 
 def _short(name: str) -> str:
@@ -89,12 +90,12 @@ def _listed(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={x}" for name, x in options.items())
 
 
-def _add_figures(body: Element, audit: Audit) -> None:
+def _add_figures(body: Element, audit: "Audit") -> None:
     table, heads = _add(body, "table"), ("Figure", *audit.columns, "Meaning")
     for tag, texts in [("th", heads), *(("td", row) for row in audit.rows())]:
         row = _add(table, "tr")
         for head, text in zip(heads, texts, strict=True):
-            _add(row, tag, text, "" if is_prose(head) else "number")
+            _add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
     note = (
         "All but the radius and the changes in logits and embeddings are percentages. A circular "
         "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
@@ -102,7 +103,7 @@ def _add_figures(body: Element, audit: Audit) -> None:
     _add(body, "p", note, "note")
 
 
-def _add_cases(body: Element, audit: Audit, heading: str) -> None:
+def _add_cases(body: Element, audit: "Audit", heading: str) -> None:
     if not audit.least_stable:
         return
     _add(body, "h2", heading)

@@ -11,9 +11,10 @@ from PIL import Image
 
 from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
-from shiftjax.data.classification.survey import advice
-from shiftjax.evaluation.audit.result import Example
+from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.evaluation.camera import finer_scene
+from shiftjax.evaluation.classification import margin_for
+from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.preprocessing import Preprocessing
 
@@ -28,8 +29,8 @@ class StoredImages:
         split: None is the test or validation split, or else every image.
         data_dir: Where TFDS sets lie.
         limit: Takes only this many images, evenly spaced.
-        skip_unreadable: Whether an image that cannot be decoded is left out.
-        remedy: How the caller asks for that, if they can.
+        skip_unreadable: Whether an image that cannot be decoded is left out. None says that
+            the caller has no way to ask for that.
     """
 
     def __init__(
@@ -38,17 +39,15 @@ class StoredImages:
         split: str | None,
         data_dir: str | None,
         limit: int | None = None,
-        skip_unreadable: bool = False,
-        remedy: str | None = None,
+        skip_unreadable: bool | None = None,
     ) -> None:
         self._source = source = datasets.open_for_evaluation(name, split, data_dir)
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
-        self._remedy = remedy
         self._roots = [listing.absolute(name, data_dir), listing.absolute(name)]
         self._logit_of: Sequence[int] | None = None
         self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
         if not skip_unreadable:
-            datasets.check_images(source, remedy)
+            check_images(source, can_skip=skip_unreadable is not None)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -59,18 +58,18 @@ class StoredImages:
         if remark:
             self.remark(remark)
 
-    def margin(self, preprocess: Any, reach: int) -> int:
-        """Where the preprocessing crops, a real shift brings in more of the photo."""
-        crops = isinstance(preprocess, Preprocessing) and preprocess.crop_fraction < 1
-        self.notes["border"] = "more of the photo" if crops else "background"
-        if crops and preprocess.framed and preprocess.spare < reach:
+    def margin(self, preprocess: Any, settings: Settings) -> int:
+        """Returns `margin_for` the preprocessing, and notes what a real shift then brings in."""
+        margin = margin_for(preprocess, settings)
+        self.notes["border"] = "more of the photo" if margin else "background"
+        if margin and preprocess.framed and preprocess.spare < margin:
             self.notes["border"] = "more of the photo, and background beyond its edges"
             self.remark(
                 f"The crop frame's view leaves {preprocess.spare} pixels of a photo's short side "
-                f"to move into, so real shifts of ±{reach} also bring in background. A smaller "
+                f"to move into, so real shifts of ±{margin} also bring in background. A smaller "
                 "crop_fraction leaves more."
             )
-        return reach if crops else 0
+        return margin
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
         image = self._source.records[index]["image"]
@@ -88,7 +87,8 @@ class StoredImages:
                 image = self.read(index, at_least)
             except UnreadableImage as error:
                 if not self._skip_unreadable:
-                    raise UnreadableImage(f"{error} {advice(self._remedy)}") from error
+                    remedy = advice(can_skip=self._skip_unreadable is not None)
+                    raise UnreadableImage(f"{error} {remedy}") from error
                 self.remark(f"{error} It is skipped.")
                 return None
             if steps > 1:

@@ -5,6 +5,7 @@ from typing import Any
 
 from etils import epath
 
+from shiftjax.tasks import task_named
 from shiftjax.training.checkpoints.latest import read_checked, set_aside, texts_of
 from shiftjax.training.checkpoints.series import Series
 from shiftjax.training.distributed import hosts
@@ -36,15 +37,16 @@ class Best:
         self.record = stored and stored["best"]
         self._series = Series(workdir / "best", keep=1, name="best")
 
-    def offer(self, step: int, variables: Any, figures: dict[str, Any]) -> None:
+    def offer(self, step: int, variables: Any, metrics: dict[str, Any]) -> None:
         """Saves the weights if they beat the record. A step that is taken again never does."""
         experiment, record = self._experiment, self.record
-        name, source = experiment.score, experiment.validation_source
+        task, source = task_named(experiment.description.task), experiment.validation_source
+        name = task.score
         if not self._series or (
-            record and (step <= record["step"] or figures[name] <= record[name])
+            record and (step <= record["step"] or not task.beats(metrics[name], record[name]))
         ):
             return
-        self.record = {"step": step, "split": source.split, name: figures[name]}
+        self.record = {"step": step, "split": source.split, name: metrics[name]}
         texts = texts_of(experiment) | {
             "progress": {"best": self.record, "data": source.fingerprint}
         }

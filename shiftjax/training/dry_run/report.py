@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 from shiftjax.errors import UsageError, one_line
 from shiftjax.training.dry_run import topologies
 from shiftjax.training.dry_run.collectives import Collective, find_collectives
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.program import Program
-from shiftjax.training.tasks import create_experiment
 
 _GIB, _MIB = 2**30, 2**20
 

@@ -1,7 +1,9 @@
 """One label for each image."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,36 +14,43 @@ from ml_collections import ConfigDict
 
 from shiftjax.data.augment import on_device, on_host
 from shiftjax.data.classification import datasets
+from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
+from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
-from shiftjax.evaluation import shifts
+from shiftjax.data.source import Source
+from shiftjax.evaluation.classification import ClassifierMeasure
+from shiftjax.evaluation.measures import Example
+from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.distributed import hosts
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment
-from shiftjax.weights.description import Metadata, numbered_classes
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
+from shiftjax.training.tasks.images import check_size, described, open_pretrained, preprocessing_for
+from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
 
 
 class Classification(Experiment):
-    task = "classification"
-    score = "top1"
+    @staticmethod
+    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
+        if without_data:
+            names = numbered_classes(config.model.num_classes)
+            return [Source(range(STAND_IN_EXAMPLES), names, 3, split) for split in splits]
+        sources = datasets.open_sources(config.data.name, splits, config.data.data_dir)
+        for source in () if config.data.skip_unreadable else sources:
+            check_images(source)
+        return sources
 
-    def __init__(
-        self, config: ConfigDict, devices: Sequence[Any] | None = None, without_data: bool = False
-    ) -> None:
-        super().__init__(config, devices)
-        self._take_splits(self._stand_ins if without_data else self._open_splits)
-        class_names, channels = self.train_source.class_names, self.train_source.channels
-        preprocessing = self._with_settings(
-            self._open_source(class_names)
-            or Preprocessing(image_size=32, enlarge=False, **self._usual_colours(channels))
-        )
-        self._describe(Metadata(class_names, preprocessing), preprocessing.image_size)
-        # The description has added the margin of a crop frame.
-        self.preprocessing = cast(Preprocessing, self.description.metadata.preprocessing)
-        self._check_size("data.image_size", self.preprocessing.image_size)
+    @staticmethod
+    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+        pretrained = open_pretrained(config, source)
+        new = functools.partial(Preprocessing, image_size=32, enlarge=False)
+        preprocessing = preprocessing_for(config, source, pretrained, new)
+        metadata, side = Metadata(source.class_names, preprocessing), preprocessing.image_size
+        description = described(config, pretrained, metadata, side)
+        check_size(config, description.model.stride, "data.image_size", side)
+        return description, pretrained
 
     def training_batches(self, steps: range) -> loader.Batches:
         config, augment = self.config, self.config.augment
-        return loader.augmented_batches(
+        return augmented_batches(
             self.train_source,
             self.preprocessing,
             on_host.Augmentation(
@@ -53,8 +62,8 @@ class Classification(Experiment):
             **self._reading,
         )
 
-    def evaluation_batches(self, source: Any = None, margin: int = 0) -> loader.Batches:
-        return loader.evaluation_batches(
+    def evaluation_batches(self, source: Source | None = None, margin: int = 0) -> loader.Batches:
+        return evaluation_batches(
             source or self.eval_source,
             self.preprocessing,
             batch_size=self.config.batch_size // self.config.microbatches,
@@ -92,51 +101,27 @@ class Classification(Experiment):
         loss = optax.softmax_cross_entropy(logits, targets).mean()
         return loss, {"top1": 100 * jnp.mean(jnp.argmax(logits, axis=-1) == labels)}
 
-    def accuracy(self, variables: Any, source: Any = None) -> dict[str, Any]:
-        counts = []  # fewer than the split has, if unreadable images are skipped
-
-        def counted() -> Iterator[loader.Batch]:
-            for batch in self.evaluation_batches(source):
-                counts.append(batch["counts"].sum())
-                yield batch
-
-        top1 = shifts.top1(self.forward(self.model, variables), counted(), pool=hosts.total)
-        return {"top1": top1, "examples": int(hosts.total(sum(counts)))}
-
-    def consistency(self, variables: Any) -> dict[str, float]:
-        max_shift = self.config.evaluation.max_shift
-
-        def measure(model: nn.Module, boundary: str, margin: int = 0) -> float:
-            return shifts.consistency(
-                self.forward(model, variables),
-                self.evaluation_batches(margin=margin),
-                boundary=boundary,
-                max_shift=max_shift,
-                seed=self.config.seed,
-                margin=margin,
-                pool=hosts.total,
+    def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
+        rows = self.config.batch_size // (self.config.microbatches * self.host.count)
+        measure = ClassifierMeasure.of(
+            Side(self.description), self.bind(variables), self.settings(rows)
+        )
+        examples = (
+            Example(index, f"image {index}", image, label)
+            for batch in self.evaluation_batches(source, measure.margin if shifts else 0)
+            for index, image, label in zip(
+                *(batch[x][batch["counts"]] for x in ("index", "image", "label")), strict=True
             )
-
-        c_cons = bare = measure(self.model, "circular")
-        if self.description.anchored:
-            bare = measure(self.description.unanchored_model, "circular")
-        # Where the preprocessing crops, a real shift brings in more of the photo.
-        s_cons = measure(self.model, "open", max_shift * (self.preprocessing.crop_fraction < 1))
-        return {"c_cons": c_cons, "c_cons_without_anchor": bare, "s_cons": s_cons}
+        )
+        keys, outcomes = ["top1"], measure.accuracies(examples)
+        if shifts:
+            keys += ["c_cons", "c_cons_without_anchor", "s_cons"]
+            uncertified = dataclasses.replace(measure, crop=None)
+            outcomes = (finding.outcomes for finding in uncertified.findings(examples))
+        metrics, sums = pooled(outcomes, dict.fromkeys(keys, ()))
+        return {**metrics, "examples": sums["top1"][1]}  # skipped images do not count
 
     @property
     def _reading(self) -> dict[str, Any]:
         data = self.config.data
         return {"host": self.host, "workers": data.workers, "skip_unreadable": data.skip_unreadable}
-
-    def _open_splits(self, splits: Sequence[str]) -> list[datasets.Source]:
-        data = self.config.data
-        opened = datasets.open_sources(data.name, splits, data.data_dir)
-        for source in () if data.skip_unreadable else opened:
-            datasets.check_images(source)
-        return opened
-
-    def _stand_ins(self, splits: Sequence[str]) -> list[datasets.Source]:
-        records: Any = range(STAND_IN_EXAMPLES)
-        names = numbered_classes(self.config.model.num_classes)
-        return [datasets.Source(records, names, channels=3, split=split) for split in splits]

@@ -1,22 +1,28 @@
-"""From a classification source's records to images, and what to do about unreadable ones."""
+"""From a classification source's records to batches, and what to do about unreadable images."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from shiftjax.data.augment.on_host import Example
+from shiftjax.data.augment.on_host import Augmentation
 from shiftjax.data.augment.random_crop import RandomCrop
-from shiftjax.data.pipeline.batching import Batches
-from shiftjax.errors import UsageError
+from shiftjax.data.pipeline.loader import (
+    ONLY_HOST,
+    Batches,
+    Host,
+    check_not_empty,
+    host_rows,
+    stacked,
+    training_batches,
+)
+from shiftjax.data.source import Example, Source
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.preprocessing import Preprocessing, in_channels
-
-if TYPE_CHECKING:
-    from shiftjax.data.classification.datasets import Source
 
 Labelled = tuple[Image.Image, np.int32]
 
@@ -27,12 +33,83 @@ _CACHE_BYTES = 256 * 2**20
 _IMAGE_OVERHEAD = 2**10
 
 
+def augmented_batches(
+    source: Source,
+    preprocessing: Preprocessing,
+    augmentation: Augmentation,
+    *,
+    batch_size: int,
+    seed: int,
+    steps: range,
+    host: Host = ONLY_HOST,
+    workers: int = 0,
+    skip_unreadable: bool = False,
+) -> Batches:
+    """Returns `training_batches` of a classification source.
+
+    Randomly cropped images stay uint8, for `on_device.normalise`. The others are normalised. With
+    `skip_unreadable`, another example stands in for one that cannot be decoded.
+    """
+    reader = Reader(source, preprocessing, skip_unreadable, copies=max(workers, 1))
+
+    def example_at(index: int, rng: np.random.Generator) -> Example:
+        if augmentation.crop_area:
+            image, label = reader.cropped(index, rng, augmentation.crop_area)
+        else:
+            image, label = reader.fitted(index)
+        return {"image": augmentation(image, rng, preprocessing), "label": label}
+
+    batches = training_batches(
+        range(len(source.records)),
+        functools.partial(reader.first_readable, example_at),
+        batch_size=batch_size,
+        seed=seed,
+        steps=steps,
+        host=host,
+        workers=workers,
+    )
+    return _warning_of_skipped(batches)
+
+
+def evaluation_batches(
+    source: Source,
+    preprocessing: Preprocessing,
+    *,
+    batch_size: int,
+    host: Host = ONLY_HOST,
+    workers: int = 0,
+    skip_unreadable: bool = False,
+    margin: int = 0,
+) -> Batches:
+    """Returns a host's rows of batches that hold every example once, in order, with its `index`.
+
+    `counts` is false for the examples that fill up the last batch, and for those that stand in for
+    an unreadable one. Here `workers` are threads: they start at once, and most of their time is
+    spent in Pillow, outside the interpreter's lock.
+    """
+    check_integer("workers", workers, minimum=0)
+    check_integer("batch_size", batch_size)
+    check_not_empty(source.records)
+    reader, size = Reader(source, preprocessing, skip_unreadable), len(source.records)
+
+    def whole(index: int, _: np.random.Generator) -> Example:
+        return reader.whole(index, margin)
+
+    def example_at(index: int) -> Example:
+        example = reader.first_readable(whole, index % size, np.random.default_rng(index))
+        counts = index < size and not example[SKIPPED]
+        return {**example, "index": index, "counts": counts}
+
+    rows = host_rows(host, batch_size, range(-(-size // batch_size)))
+    return _warning_of_skipped(stacked(example_at, *rows, threads=max(workers, 1)))
+
+
 class Reader:
     """Decodes the records of one source. `copies` of it, one in each worker, share the memory."""
 
     def __init__(
         self,
-        source: "Source",
+        source: Source,
         preprocessing: Preprocessing,
         skip_unreadable: bool = False,
         copies: int = 1,
@@ -79,9 +156,7 @@ class Reader:
         except UnreadableImage as error:
             reason = str(error)
         if not self._skip_unreadable:
-            raise UnreadableImage(
-                f"{reason} To go on without such images, pass --config.data.skip_unreadable=True."
-            )
+            raise UnreadableImage(f"{reason} To go on without such images, pass `skip_unreadable`.")
         size = len(self._records)
         start = int(rng.integers(size))  # a neighbour would stand in for a whole damaged folder
         for other in range(start, start + size):
@@ -97,7 +172,7 @@ class Reader:
         return read_image(record["image"], name=name, at_least=at_least), np.int32(record["label"])
 
 
-def warning_of_skipped(batches: Batches) -> Batches:
+def _warning_of_skipped(batches: Batches) -> Batches:
     """Takes `SKIPPED` out of each batch, and warns once of each image."""
     known = {""}
     with contextlib.closing(batches):

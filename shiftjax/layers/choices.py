@@ -1,4 +1,4 @@
-"""The record that layers keep of their choices, for callers who ask for it."""
+"""How layers choose an offset, and the record that they keep of it for callers who ask."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +9,11 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float
 
+from shiftjax import ops
 from shiftjax.errors import UsageError
+from shiftjax.layers.policy import GridPolicy
 from shiftjax.ops import Selection
+from shiftjax.ops.arrays import Offset, Pair, as_offset
 
 
 def record(module: nn.Module, selection: Selection, name: str = "selection") -> Array:
@@ -36,3 +39,30 @@ def smallest_margin(state: Mapping[str, Any]) -> Float[Array, " batch"]:
         )
     # Under nn.scan a margin has a leading axis of layers.
     return jnp.min(jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in margins]), axis=0)
+
+
+def choose_offset(
+    module: nn.Module,
+    x: Array,
+    kernel: Array,
+    policy: GridPolicy,
+    stride: int | Pair | None = None,
+    padding: int = 0,
+) -> Offset:
+    """Chooses the grid on which `kernel` responds most strongly, and records the choice."""
+    kernel = policy.scored_part(kernel)
+    selection = ops.select_patch_offset(
+        x[..., : kernel.shape[2]],  # the scored part of a depthwise kernel has fewer channels
+        kernel,
+        stride,
+        padding=padding,
+        boundary=policy.boundary,
+        criterion=policy.criterion,
+    )
+    return record(module, selection)
+
+
+def per_example(offset: Offset | None, x: Array) -> Offset:
+    """Spells an offset out for each example of `x`. None, the fixed grid, is zero."""
+    start = jnp.zeros((1, 2), jnp.int32) if offset is None else as_offset(offset, x.shape[0])
+    return jnp.broadcast_to(start, (x.shape[0], 2))

@@ -1,0 +1,44 @@
+"""What a task's audit of a saved model is given, and what it hands back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shiftjax.data.segmentation.labels import Labelling
+from shiftjax.evaluation.audit.stored_images import StoredImages
+from shiftjax.evaluation.measures import Example
+from shiftjax.evaluation.sides import Bind, Side
+
+
+class Data(NamedTuple):
+    """Which images to audit on, and how to read them.
+
+    Attributes:
+        name: A folder, or the name of a TFDS set.
+        split: None is the test or validation split, or else every image.
+        data_dir: Where TFDS sets lie.
+        limit: Takes only this many images, evenly spaced.
+        has_labels: False leaves classes and masks unread.
+        skip_unreadable: Whether an image that cannot be decoded is left out.
+        labelling: What the values in masks mean.
+    """
+
+    name: str
+    split: str | None
+    data_dir: str | None
+    limit: int | None
+    has_labels: bool
+    skip_unreadable: bool
+    labelling: Labelling
+
+    def images(self) -> StoredImages:
+        return StoredImages(self.name, self.split, self.data_dir, self.limit, self.skip_unreadable)
+
+
+class Plan(NamedTuple):
+    """`notes` grow as the examples are read. `measure` returns something with `findings`."""
+
+    examples: Iterator[Example]
+    total: int
+    notes: dict[str, Any]
+    measure: Callable[[Side, Bind], Any]
+    remarks: Sequence[str]

@@ -1,0 +1,57 @@
+"""The audit of a saved segmenter."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from shiftjax.data.segmentation import datasets
+from shiftjax.errors import UsageError
+from shiftjax.evaluation.audit.plan import Data, Plan
+from shiftjax.evaluation.audit.stored_images import spaced
+from shiftjax.evaluation.measures import Example, Settings
+from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
+from shiftjax.evaluation.shifts import view_size
+from shiftjax.evaluation.sides import Side
+from shiftjax.inference import tiling
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.weights.description import Description
+
+_MARGIN = (
+    "Beyond its crop, a view repeats the nearest pixel's logits. The shift figures count that "
+    "margin. mIoU comes from tiles, which have none."
+)
+
+
+def plan(description: Description, data: Data, settings: Settings, baseline: Side | None) -> Plan:
+    if settings.steps_per_pixel > 1:
+        raise UsageError(
+            f"--shifts={settings.shifts} moves by half pixels, so two masks would have no pixels "
+            "in common. For a segmenter, use --shifts=noisy."
+        )
+    preprocess = Side(description).preprocessing
+    tile = preprocess.tile
+    if min(view_size(tile, description.model.stride, settings.max_shift)) <= 2 * settings.reach:
+        raise UsageError(
+            f"A tile of {tile} leaves too small a view to move by ±{settings.reach}. Lower "
+            "--max_shift and --worst_shift."
+        )
+    settings = dataclasses.replace(settings, batch_size=tiling.tiles_per_device(tile, at_most=2))
+    measure = functools.partial(SegmenterMeasure.of, settings=settings)
+    return Plan(*_scenes(data, preprocess), measure, [_MARGIN] * (description.frame == "crop"))
+
+
+def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Example], int, Any]:
+    """A segmenter's examples, their number, and notes on them."""
+    split = data.split or "test"
+    if (source := datasets.open_images(data.name, split, data.data_dir)) is None:
+        stored = data.images()
+        stored.remark("Found no masks beside the images, so no accuracy is measured.")
+        return stored.examples(preprocess, 0), len(stored), stored.notes
+    if data.skip_unreadable:
+        raise UsageError("--skip_unreadable is not for a folder with masks.")
+    if data.has_labels:
+        (source,) = datasets.open_sources(data.name, [split], data.data_dir, data.labelling)
+    indices = spaced(len(source.records), data.limit)
+    examples = (example_at(source, preprocess, index, data.has_labels) for index in indices)
+    return examples, len(indices), {"data": data.name, "split": source.split}

@@ -1,0 +1,56 @@
+"""One label for each pixel."""
+
+import numpy as np
+
+from shiftjax.models.registry import SEGMENTER_SUFFIX
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks import config_types as kinds
+from shiftjax.tasks.task import Metric, Task
+
+
+def class_ious(overlaps: np.ndarray) -> list[float | None]:
+    """From intersections and unions to percentages. A class with no union has no IoU."""
+    return [float(100 * hits / union) if union else None for hits, union in overlaps.T]
+
+
+def _mean_iou(overlaps: np.ndarray, _: int) -> float:
+    return float(np.mean([iou for iou in class_ious(overlaps) if iou is not None]))
+
+
+TASK = Task(
+    name="segmentation",
+    suffix=SEGMENTER_SUFFIX,
+    in_backbone=lambda module: module == "backbone",
+    preprocessing=DensePreprocessing,
+    new_preprocessing=lambda side, **rest: DensePreprocessing(image_size=None, tile=side, **rest),
+    keys={
+        "auxiliary_weight": (0.4, kinds.AMOUNT),
+        "data.class_names": (None, kinds.optional(kinds.NAMES)),
+        "data.ignore_label": (255, kinds.optional(kinds.INTEGER)),
+        "data.colours": (None, kinds.optional(kinds.COLOURS)),
+        "augment.crop_size": (None, kinds.optional(kinds.SIZE)),
+        "augment.scale": ((0.5, 2.0), kinds.RANGE),
+        "augment.colour": (0.3, kinds.FRACTION),
+        "evaluation.tile": (None, kinds.optional(kinds.SIZE)),
+    },
+    metrics={
+        "miou": Metric(
+            "mIoU", "Intersection over union, averaged over the classes, unshifted", _mean_iou
+        ),
+        "view_accuracy": Metric("Pixel accuracy, central view", "An image's pixels that are right"),
+        "worst_view_accuracy": Metric(
+            "Pixel accuracy, worst shift", "Its pixels that are right under its worst real shift"
+        ),
+        "mascc": Metric("mASCC", "An image's pixels that two circular shifts label alike"),
+        "mascc_without_anchor": Metric("mASCC, no anchor", "mASCC with the anchor off"),
+        "massc": Metric("mASSC", "An image's pixels that two real shifts label alike"),
+    },
+    score="miou",
+    higher_is_better=True,
+    predict_flags=("output", "overwrite", "whole", "tile", "overlap"),
+    code={
+        "experiment": "shiftjax.training.tasks.segmentation:Segmentation",
+        "audit": "shiftjax.evaluation.audit.segmentation:plan",
+        "predict": "shiftjax.inference.masks:write_masks",
+    },
+)

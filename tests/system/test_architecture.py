@@ -1,0 +1,72 @@
+"""The order of the package's folders, and what each may know."""
+
+import ast
+import graphlib
+import re
+
+import pytest
+
+from shiftjax.errors import UsageError
+from shiftjax.tasks import TASKS, task_named
+from shiftjax.training.config import default_config, flatten
+from tests.support.runs import ROOT
+
+# Each may import only from those before it.
+ORDER = [
+    *("errors", "images", "ops", "preprocessing", "layers", "models", "tasks", "weights", "data"),
+    *("inference", "evaluation", "testing", "training", "cli"),
+]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in (ROOT / "shiftjax").rglob("*.py")
+}
+
+
+def imported(node):
+    """Yields the package's modules that are imported anywhere below a node, except for types."""
+    if isinstance(node, ast.ImportFrom):
+        names = (f"{node.module}.{alias.name}" for alias in node.names)
+        yield from {x if x in SOURCES else node.module for x in names} & SOURCES.keys()
+    elif isinstance(node, ast.Import):
+        yield from {alias.name for alias in node.names} & SOURCES.keys()
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported(child)
+
+
+IMPORTS = {name: set(imported(tree)) for name, tree in SOURCES.items() if name != "shiftjax"}
+
+
+def test_folders_import_only_from_earlier_ones_and_no_modules_form_a_circle():
+    def rank(module):
+        return ORDER.index(module.split(".")[1])
+
+    assert "shiftjax.training.loop" in IMPORTS["shiftjax.cli.train"]  # inside a function
+    assert [(a, b) for a, others in IMPORTS.items() for b in others if rank(b) > rank(a)] == []
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_data_names_no_config_key():
+    keys = "|".join(re.escape(key) for key in flatten(default_config()) if "." in key)
+    texts = [
+        node.value
+        for name, tree in SOURCES.items()
+        if name.startswith("shiftjax.data.")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    ]
+    assert any("`ignore_label`" in text for text in texts)
+    assert [text for text in texts if re.search(keys, text)] == []
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=list(TASKS))
+def test_task_brings_all_its_parts(task):
+    assert all(callable(task.load(part)) for part in ("experiment", "audit", "predict"))
+    assert task.score in task.metrics
+
+
+def test_task_that_is_not_in_the_table_raises():
+    with pytest.raises(UsageError, match="Unknown task 'detection'"):
+        task_named("detection")
