@@ -21,7 +21,7 @@ class Preempted(BaseException):
 def unknown(
     kind: str, name: object, valid: Iterable[str], *, listed: Iterable[str] | None = None
 ) -> UsageError:
-    """Builds the error for a mistyped name, offering the nearest valid ones.
+    """Returns the error for a mistyped name, which offers the nearest valid ones.
 
     If none is near it offers them all, or those in `listed`.
     """

@@ -93,7 +93,7 @@ class Preprocessing:
         return tuple(min(max(round(255 * mean), 0), 255) for mean in self.mean)
 
     def __call__(self, image: Any, margin: int = 0) -> np.ndarray:
-        """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`.
+        """Returns one Pillow image or uint8 array as a float32 `(height, width, channels)`.
 
         A `margin` adds that many pixels on each side of the same result. They show what the crop
         left out, and the background beyond the image's edges.
@@ -206,7 +206,7 @@ class DensePreprocessing:
         return *self.tile, len(self.mean)
 
     def __call__(self, image: Any) -> np.ndarray:
-        """Takes one Pillow image or uint8 array to a float32 `(height, width, channels)`."""
+        """Returns one Pillow image or uint8 array as a float32 `(height, width, channels)`."""
         image = in_channels(image, len(self.mean))
         size = self.scaled_size((image.height, image.width))
         method = Image.Resampling[self.interpolation.upper()]

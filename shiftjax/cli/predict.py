@@ -4,7 +4,7 @@ import argparse
 import io
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -62,7 +62,7 @@ def _parser() -> SourceParser:
     return parser
 
 
-def _answers(saved: Saved, flags: argparse.Namespace) -> Iterator[dict[str, Any]]:
+def _answers(saved: Saved, flags: argparse.Namespace) -> Iterable[dict[str, Any]]:
     task, values = task_named(saved.description.task), vars(flags)
     for owner in TASKS.values():
         for name in set(owner.predict_flags) - set(task.predict_flags):
@@ -72,6 +72,4 @@ def _answers(saved: Saved, flags: argparse.Namespace) -> Iterator[dict[str, Any]
                 )
     images = ImageFiles(flags.images, skip_unreadable=flags.skip_unreadable)
     own = {name: values[name] for name in task.predict_flags}
-    return iter(
-        task.load("predict")(saved, images, count=flags.top, batch_size=flags.batch_size, **own)
-    )
+    return task.load("predict")(saved, images, count=flags.top, batch_size=flags.batch_size, **own)

@@ -12,15 +12,7 @@ from scipy.special import softmax
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.camera import Camera
-from shiftjax.evaluation.measures import (
-    Case,
-    Example,
-    Finding,
-    Function,
-    Outcomes,
-    Settings,
-    with_certificate,
-)
+from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import draw_shifts, shifted
 from shiftjax.evaluation.sides import Bind, Side
@@ -115,7 +107,7 @@ class ClassifierMeasure:
             ends = ends if instability else [0, 1]  # where all views agree, show the random pair
             own = {key: x[i] for key, x in outcomes.items()}
             finding = Finding(own, instability, functools.partial(case, i, instability, ends))
-            yield with_certificate(finding, unshifted[i], self.crop) if self.crop else finding
+            yield finding.certified(unshifted[i], self.crop) if self.crop else finding
 
     def _all_cuts(self, batch: Sequence[Example]) -> np.ndarray:
         """Every real shift of every image, `(batch, down, across, height, width, channels)`."""

@@ -121,12 +121,10 @@ class Finding(NamedTuple):
     instability: float
     case: Callable[[], Case]
 
-
-def with_certificate(finding: Finding, view: np.ndarray, size: int | None) -> Finding:
-    """Adds what the crop frame promises for an example's unshifted view."""
-    (offset,), (radius,) = select_crop(view[None], size)
-    crop = {"offset": offset.tolist(), "radius": int(radius)}
-    outcomes = {**finding.outcomes, "certified": radius >= 1, "median_radius": radius}
-    return Finding(
-        outcomes, finding.instability, lambda: dataclasses.replace(finding.case(), crop=crop)
-    )
+    def certified(self, view: np.ndarray, size: int | None) -> "Finding":
+        """Adds what the crop frame promises for the example's unshifted view."""
+        (offset,), (radius,) = select_crop(view[None], size)
+        crop = {"offset": offset.tolist(), "radius": int(radius)}
+        outcomes = {**self.outcomes, "certified": radius >= 1, "median_radius": radius}
+        case = self.case
+        return self._replace(outcomes=outcomes, case=lambda: dataclasses.replace(case(), crop=crop))

@@ -37,7 +37,7 @@ def plot_probabilities(
     max_shift: int = 4,
     boundary: Boundary = "open",
 ) -> Figure:
-    """Draws the probability of the class `label` at every shift within ±`max_shift` pixels.
+    """Returns a figure of the probability of class `label` at each shift within ±`max_shift`.
 
     Each classifier is a function from a batch of images to logits. They share one colour scale.
     """
@@ -69,7 +69,7 @@ def plot_token_errors(
     shift: Pair = (1, 1),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Draws, block by block, how each token differs between an image and its shifted copy.
+    """Returns a figure of how each block's tokens differ between an image and its shifted copy.
 
     Each model comes with its variables, as from `shiftjax.load`. The anchor is turned off, so an
     error of zero, up to rounding, is the layers' own doing, unless the model has a landmark. Under
@@ -102,7 +102,7 @@ def plot_grids(
     shifts: Sequence[Pair] = ((0, 0), (1, 2), (3, 5), (6, 7)),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Draws each model's patch grid, and its first stage's windows, over an image that moves."""
+    """Returns a figure of each model's patches and first windows, over an image that moves."""
     views = probes.moved(image, shifts, boundary)
     figure, axes = _panels(len(_with_variables(models)), len(views), 2.7, 2.7, spare=(0.3, 0.7))
     for row, (name, (model, variables)) in zip(axes, models.items(), strict=True):
@@ -130,9 +130,9 @@ def plot_masks(
     shift: Pair = (1, 1),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Draws each segmenter's mask of an image and of its shifted copy, and the pixels that change.
+    """Returns a figure of each segmenter's masks of an image before and after a shift.
 
-    Each segmenter is a function from a batch of images to logits for each pixel.
+    It marks the pixels that change. A segmenter maps a batch of images to logits for each pixel.
     """
     masks = {
         name: probes.masks(f, image, shift, boundary) for name, f in _functions(segmenters).items()

@@ -11,15 +11,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.camera import Camera
-from shiftjax.evaluation.measures import (
-    Case,
-    Example,
-    Finding,
-    Function,
-    Outcomes,
-    Settings,
-    with_certificate,
-)
+from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view, view_size
 from shiftjax.evaluation.sides import Bind, Side
@@ -118,7 +110,7 @@ class SegmenterMeasure:
             case = functools.partial(self._case, example, instability, real)
             finding = Finding(outcomes, instability, case)
             central = view(example.image, np.zeros(2, int), self.real_size, "open")
-            yield with_certificate(finding, central, None) if self.follow else finding
+            yield finding.certified(central, None) if self.follow else finding
 
     def _measured(
         self, examples: Iterable[Example]

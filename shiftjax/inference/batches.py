@@ -26,9 +26,7 @@ def each_logits(
     function: Callable[[np.ndarray], Any], views: Iterable[np.ndarray], batch_size: int
 ) -> Iterator[np.ndarray]:
     """Yields `each_output` as finite float32 logits."""
-    return map(
-        finite, each_output(lambda x: np.asarray(function(x), np.float32), views, batch_size)
-    )
+    return (finite(np.asarray(x, np.float32)) for x in each_output(function, views, batch_size))
 
 
 def finite(outputs: Any, name: str = "an image") -> Any:

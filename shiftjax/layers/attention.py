@@ -77,7 +77,7 @@ class WindowAttention(nn.Module):
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
-        """Attends within windows. A given offset, such as `WindowGrid`'s, is used as it is."""
+        """Returns the attention's output. A given offset, as from `WindowGrid`, is used as is."""
         check_floating(x)
         check_heads(self.num_heads, x.shape[-1])
         if offset is None:

@@ -60,7 +60,7 @@ def list_models() -> list[str]:
 
 
 def create_model(name: str, **options: Any) -> Model:
-    """Builds a model by name.
+    """Returns the linen module of this name, without variables.
 
     The prefix `a_` makes a published baseline adaptive, and the suffix `_upernet` a segmenter.
 
@@ -130,6 +130,7 @@ def network_of(model: Model) -> Network:
 
 
 def backbone_of(model: Model) -> Backbone:
+    """Returns the model without its frame and its decoder."""
     network = network_of(model)
     return network.backbone if isinstance(network, UperNet) else network
 

@@ -25,7 +25,7 @@ def convolve(
     boundary: Boundary = "circular",
     fill: str = "zeros",
 ) -> Float[Array, "batch rows columns _"]:
-    """A strided convolution whose window i starts at `offset + stride * i - padding`.
+    """Returns a strided convolution whose window i starts at `offset + stride * i - padding`.
 
     At offset zero on an open axis this is PyTorch's convolution. A circular axis of length n
     gives `ceil(n / stride)` windows, whatever the padding.

@@ -8,7 +8,7 @@ from shiftjax.ops.convolution import convolve
 
 
 def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
-    """Filters with the 3×3 binomial kernel, [1, 2, 1] / 4 along each axis.
+    """Returns the maps filtered with the 3×3 binomial kernel, [1, 2, 1] / 4 along each axis.
 
     Zeros lie beyond an open border.
 

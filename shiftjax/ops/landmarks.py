@@ -13,7 +13,7 @@ _FLOOR = 1e-3
 
 
 def select_landmark(images: Map, *, boundary: Boundary = "circular") -> Selection:
-    """Chooses the offset that centres the pixel which stands out most from all its neighbours.
+    """Returns the offset that centres the pixel most unlike all its neighbours, and its margin.
 
     A pixel scores the harmonic mean of its squared distances from the four pixels next to it. One
     like neighbour keeps that low, so it gains little from lying on an edge, such as the seam where

@@ -21,7 +21,7 @@ def patchify(
     boundary: Boundary = "circular",
     fill: str = "zeros",
 ) -> Float[Array, "batch rows columns patch_height patch_width channels"]:
-    """Cuts patches on the grid that starts at `offset`, padding the last ones with zeros.
+    """Returns the patches on the grid that starts at `offset`, the last ones padded with zeros.
 
     Args:
         x: The maps to cut.
@@ -50,7 +50,7 @@ def select_patch_offset(
     boundary: Boundary = "circular",
     criterion: Criterion = "peak",
 ) -> Selection:
-    """Chooses the patch grid by `argmax over m of F(X(m) E)`.
+    """Returns each example's patch offset and its margin, by `argmax over m of F(X(m) E)`.
 
     X(m) is `x` shifted by m and cut into patches. Projecting at every offset is one convolution of
     stride 1, so the cost grows with the kernel's features: pass a few of them to score cheaply.

@@ -44,7 +44,7 @@ def select_offset(
     boundary: Boundary = "circular",
     criterion: Criterion = "peak",
 ) -> Selection:
-    """Chooses for each example the offset whose grid responds most strongly.
+    """Returns for each example the offset whose grid responds most strongly, and its margin.
 
     `offset = argmax over (m, n) of F(responses[m::stride, n::stride])`, in float32 or wider and
     without a gradient. Of tied offsets the first wins, and zero is the first.

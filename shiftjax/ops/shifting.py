@@ -21,7 +21,7 @@ def shift(
     boundary: Boundary = "circular",
     fill: str = "zeros",
 ) -> Shaped[Array, "batch height width channels"]:
-    """Moves each example so that its offset becomes the first position.
+    """Returns the maps, each moved so that its offset becomes the first position.
 
     `out[b, i, j] = x[b, i + offset[b, 0], j + offset[b, 1]]`, which on circular axes is
     `jnp.roll` by minus the offset.

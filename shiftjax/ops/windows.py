@@ -133,7 +133,7 @@ def select_window_offset(
     boundary: Boundary = "circular",
     criterion: Criterion = "peak",
 ) -> Selection:
-    """Chooses the window grid by `argmax over m of G(v(m))`.
+    """Returns each example's window offset and its margin, by `argmax over m of G(v(m))`.
 
     v(m) holds the mean token norm of each window of `x` shifted by m. The norm is ℓ1, because a
     LayerNorm leaves all tokens the same ℓ2 norm. An axis that one window spans gets offset zero.

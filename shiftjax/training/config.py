@@ -21,10 +21,7 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "task": (None, kinds.optional(kinds.one_of(*TASKS))),
     "seed": (0, kinds.NATURAL),
     # None only makes way for total_epochs, so the message does not offer it.
-    "total_steps": (
-        1000,
-        kinds.optional(kinds.COUNT)._replace(expected=kinds.COUNT.expected),
-    ),
+    "total_steps": (1000, kinds.optional(kinds.COUNT)._replace(expected=kinds.COUNT.expected)),
     "total_epochs": (None, kinds.optional(kinds.POSITIVE)),
     "batch_size": (64, kinds.COUNT),
     "microbatches": (1, kinds.COUNT),

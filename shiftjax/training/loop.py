@@ -12,6 +12,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
 from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.source import Source
 from shiftjax.errors import Preempted, UsageError, settings_spelled
 from shiftjax.training.checkpoints import file_list, identity
 from shiftjax.training.checkpoints.best import Best
@@ -23,7 +24,7 @@ from shiftjax.training.distributed.preemption import Preemption
 from shiftjax.training.experiment import Experiment, create_experiment
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.program import Program
-from shiftjax.training.reporting import Profile, Reporter, Silence
+from shiftjax.training.reporting import Profile, Reporter
 from shiftjax.weights import runs
 
 
@@ -90,11 +91,9 @@ class _Run:
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         if reports and not restored:
             file_list.write(folder, experiment.train_source.file_names)
-        self.reporter: Silence = opened(
-            Reporter(logs, config.model.name, self.steps, config.batch_size)
-            if reports
-            else Silence()
-        )
+        self.reporter: Reporter | None = None
+        if reports:
+            self.reporter = opened(Reporter(logs, config.model.name, self.steps, config.batch_size))
         self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
 
     def take_steps(self, preemption: Preemption) -> None:
@@ -125,34 +124,37 @@ class _Run:
                 self._validate_if_due(step)
         self.profile.close()
         self.checkpoints.wait()
-        self.reporter.end_bar()
+        if self.reporter:
+            self.reporter.end_bar()
 
     def evaluate(self) -> dict[str, Any]:
-        experiment, step = self.experiment, self.steps.stop
-        variables = experiment.layout.to_local(self.state.evaluated)
-        metrics = experiment.evaluate(variables, experiment.eval_source, shifts=True)
-        if experiment.validation_source is experiment.eval_source:
-            self.best.offer(step, self.state.evaluated, metrics)
-        self.reporter.scalars(step, "evaluation", metrics)
+        metrics = self._measure(self.steps.stop, self.experiment.eval_source, shifts=True)
         best = {"best": self.best.record} if self.best.record else {}
-        return {**metrics, **experiment.circumstances(), **best}
+        return {**metrics, **self.experiment.circumstances(), **best}
+
+    def _measure(self, step: int, source: Source, *, shifts: bool) -> dict[str, Any]:
+        experiment, weights = self.experiment, self.state.evaluated
+        metrics = experiment.evaluate(experiment.layout.to_local(weights), source, shifts=shifts)
+        if self.reporter:
+            group = "evaluation" if source is experiment.eval_source else "validation"
+            self.reporter.scalars(step, group, metrics)
+        if source is experiment.validation_source:
+            self.best.offer(step, weights, metrics)
+        return metrics
 
     def _report(self, step: int, history: list[dict[str, jax.Array]]) -> None:
         averages = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(history))
         if not np.isfinite(list(averages.values())).all():
             raise not_finite("The loss or its gradient", step)
         self.checkpoints.check()
-        rate = float(learning_rate_schedule(self.config)(step - 1))
-        self.reporter.progress(step, {**averages, "learning_rate": rate})
+        if self.reporter:
+            rate = float(learning_rate_schedule(self.config)(step - 1))
+            self.reporter.progress(step, {**averages, "learning_rate": rate})
 
     def _validate_if_due(self, step: int) -> None:
         experiment, every = self.experiment, self.config.eval_every
-        is_apart = experiment.validation_source is not experiment.eval_source
         is_due = bool(step and every and step % every == 0)
         if step == self.steps.stop:  # the final evaluation serves, if it has the same images
-            is_due = is_apart
+            is_due = experiment.validation_source is not experiment.eval_source
         if is_due:
-            variables = experiment.layout.to_local(self.state.evaluated)
-            metrics = experiment.evaluate(variables, experiment.validation_source, shifts=False)
-            self.reporter.scalars(step, "validation" if is_apart else "evaluation", metrics)
-            self.best.offer(step, self.state.evaluated, metrics)
+            self._measure(step, experiment.validation_source, shifts=False)

@@ -20,23 +20,7 @@ from shiftjax.errors import one_line
 _FLUSH_SECONDS = 30
 
 
-class Silence:
-    """Stands in for the `Reporter` on every process but one."""
-
-    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Reports the training steps since the last call."""
-
-    def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:
-        """Records the numbers among `values`."""
-
-    def end_bar(self) -> None:
-        """Leaves the terminal to others."""
-
-    def close(self) -> None:
-        """Ends the bar and the log."""
-
-
-class Reporter(Silence):
+class Reporter:
     """Shows a run's progress and records its scalars."""
 
     def __init__(self, logdir: str, name: str, steps: range, batch_size: int) -> None:
@@ -66,6 +50,7 @@ class Reporter(Silence):
         self._flushed = self._time
 
     def progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Reports the training steps since the last call."""
         steps, now = step - self._step, time.perf_counter()
         throughput = steps * self._batch_size / (now - self._time)
         self._step, self._time = step, now

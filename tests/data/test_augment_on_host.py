@@ -16,6 +16,7 @@ from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.training.config import complete
 
 GREY = Preprocessing(image_size=16, enlarge=True, mean=(0.2,), std=(0.5,))
 BICUBIC = Image.Resampling.BICUBIC
@@ -180,4 +181,4 @@ def test_rand_augment_reaches_the_batch(crop_area):
 )
 def test_impossible_augmentation_is_refused(settings):
     with pytest.raises(UsageError, match=next(iter(settings))):
-        Augmentation(**settings)
+        complete({"augment": settings})

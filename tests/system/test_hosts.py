@@ -115,9 +115,9 @@ import sys, time
 import numpy as np
 from etils import epath
 from orbax.checkpoint._src.checkpointers import async_checkpointer
-from shiftjax.training import hosts
-from shiftjax.training.mesh import Layout
-from shiftjax.training.saving import Series
+from shiftjax.training.distributed import hosts
+from shiftjax.training.distributed.mesh import Layout
+from shiftjax.training.checkpoints.series import Series
 
 folder, index = epath.Path(sys.argv[1]), int(sys.argv[3])
 hosts.join(sys.argv[2], 2, index)

@@ -7,7 +7,6 @@ from PIL import Image
 
 from shiftjax.data.augment.rand_augment import rand_augment, translated
 from shiftjax.data.source import Example
-from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.preprocessing import Preprocessing
 
 
@@ -27,15 +26,6 @@ class Augmentation:
     flip: bool = False
     crop_area: tuple[float, float] | None = None
     rand_augment: float | None = None
-
-    def __post_init__(self) -> None:
-        check_integer("max_shift", self.max_shift, minimum=0)
-        check_flag("flip", self.flip)
-        area, magnitude = self.crop_area, self.rand_augment
-        if area is not None and not (np.shape(area) == (2,) and 0 < area[0] <= area[1] <= 1):
-            raise UsageError(f"crop_area must be two rising shares, as (0.08, 1.0), got {area!r}.")
-        if magnitude is not None and not 0 <= magnitude <= 10:
-            raise UsageError(f"rand_augment must be from 0 to 10, got {magnitude!r}.")
 
     def __call__(
         self, image: Image.Image, rng: np.random.Generator, preprocessing: Preprocessing

@@ -10,15 +10,8 @@ from PIL import Image
 
 from shiftjax.data.augment.on_host import Augmentation
 from shiftjax.data.augment.random_crop import RandomCrop
-from shiftjax.data.pipeline.loader import (
-    ONLY_HOST,
-    Batches,
-    Host,
-    check_not_empty,
-    host_rows,
-    stacked,
-    training_batches,
-)
+from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
 from shiftjax.data.source import Example, Source
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.images import UnreadableImage, read_image
@@ -59,7 +52,7 @@ def augmented_batches(
             image, label = reader.fitted(index)
         return {"image": augmentation(image, rng, preprocessing), "label": label}
 
-    batches = training_batches(
+    batches = loader.training_batches(
         range(len(source.records)),
         functools.partial(reader.first_readable, example_at),
         batch_size=batch_size,
@@ -89,7 +82,7 @@ def evaluation_batches(
     """
     check_integer("workers", workers, minimum=0)
     check_integer("batch_size", batch_size)
-    check_not_empty(source.records)
+    loader.check_not_empty(source.records)
     reader, size = Reader(source, preprocessing, skip_unreadable), len(source.records)
 
     def whole(index: int, _: np.random.Generator) -> Example:
@@ -100,8 +93,8 @@ def evaluation_batches(
         counts = index < size and not example[SKIPPED]
         return {**example, "index": index, "counts": counts}
 
-    rows = host_rows(host, batch_size, range(-(-size // batch_size)))
-    return _warning_of_skipped(stacked(example_at, *rows, threads=max(workers, 1)))
+    rows = loader.host_rows(host, batch_size, range(-(-size // batch_size)))
+    return _warning_of_skipped(loader.stacked(example_at, *rows, threads=max(workers, 1)))
 
 
 class Reader:

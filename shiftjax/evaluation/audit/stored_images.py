@@ -24,13 +24,7 @@ _CHUNK = 64
 class StoredImages:
     """One split, or a whole folder. `notes` says what was read, and what was not.
 
-    Args:
-        name: A folder, or the name of a TFDS set.
-        split: None is the test or validation split, or else every image.
-        data_dir: Where TFDS sets lie.
-        limit: Takes only this many images, evenly spaced.
-        skip_unreadable: Whether an image that cannot be decoded is left out. None says that
-            the caller has no way to ask for that.
+    `plan.Data` explains the arguments. `skip_unreadable` is None if the caller cannot ask for it.
     """
 
     def __init__(

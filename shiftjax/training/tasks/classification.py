@@ -72,10 +72,8 @@ class Classification(Experiment):
         )
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        size, dtype = (
-            self.config.batch_size,
-            "uint8" if self.config.augment.crop_area else "float32",
-        )
+        size = self.config.batch_size
+        dtype = "uint8" if self.config.augment.crop_area else "float32"
         return {
             "image": jax.ShapeDtypeStruct((size, *self.preprocessing.shape), dtype),
             "label": jax.ShapeDtypeStruct((size,), np.int32),

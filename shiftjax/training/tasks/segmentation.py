@@ -41,9 +41,8 @@ class Segmentation(Experiment):
         data, classes, crop = config.data, config.model.get("num_classes"), config.augment.crop_size
         if without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
-            records = [
-                datasets.Record(as_pair("crop_size", crop), unread, unread)
-            ] * STAND_IN_EXAMPLES
+            record = datasets.Record(as_pair("crop_size", crop), unread, unread)
+            records = [record] * STAND_IN_EXAMPLES
             return [Source(records, numbered_classes(classes), 3, split) for split in splits]
         labelling = Labelling(data.class_names, classes, data.ignore_label, data.colours)
         return datasets.open_sources(data.name, splits, data.data_dir, labelling)
