@@ -93,11 +93,11 @@ def test_zero_turns_each_off():
 
 SHARDED = """
 import jax, numpy as np
-from shiftjax.data import mixing
+from shiftjax.data.augment.on_device import erase, mix
 
 @jax.jit
 def augment(key, images, targets):
-    return mixing.mix(key, mixing.erase(key, images, 0.5), targets, mixup=0.8, cutmix=1.0)
+    return mix(key, erase(key, images, 0.5), targets, mixup=0.8, cutmix=1.0)
 
 batch = np.random.default_rng(0).random((8, 16, 16, 3), np.float32), np.eye(8, dtype=np.float32)
 mesh = jax.sharding.Mesh(np.array(jax.devices()), "data")

@@ -13,9 +13,9 @@ from shiftjax.training.dry_run.collectives import Collective, find_collectives
 
 SCRIPT = """
 import json, sys
-from shiftjax.training.collectives import find_collectives
+from shiftjax.training.dry_run.collectives import find_collectives
 from shiftjax.training.config_files import load_config
-from shiftjax.training.dry_run import report, trace_step
+from shiftjax.training.dry_run.report import report, trace_step
 
 for overrides in json.loads(sys.argv[1]):
     compiled = trace_step(load_config(overrides=overrides)).lower().compile()
