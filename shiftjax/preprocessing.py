@@ -65,9 +65,9 @@ class Preprocessing:
         return view_side(self.image_size) if self.framed else self.image_size
 
     @property
-    def trained_side(self) -> int:
-        """The side that the network itself is run at."""
-        return self.image_size
+    def trained_size(self) -> tuple[int, int]:
+        """The size that the network itself is run at."""
+        return self.image_size, self.image_size
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -196,9 +196,8 @@ class DensePreprocessing:
         _check_colours(self)
 
     @property
-    def trained_side(self) -> int:
-        """The shorter side that the network is run at."""
-        return min(self.tile)
+    def trained_size(self) -> tuple[int, int]:
+        return self.tile
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -35,10 +35,8 @@ def run(arguments: Sequence[str]) -> None:
         check_integer("--examples", flags.examples)
     original, saved = open_with_options(flags.source, options)
     config = runs.read_config(flags.source)
-    preprocessing = saved.description.metadata.preprocessing
-    side = preprocessing.trained_side
     settings = Settings.for_size(
-        (side, side) if isinstance(preprocessing, Preprocessing) else preprocessing.tile,
+        saved.description.metadata.preprocessing.trained_size,
         max_shift=_first(flags.max_shift, config.get("evaluation.max_shift")),
         worst_shift=flags.worst_shift,
         batch_size=flags.batch_size,
@@ -147,7 +145,7 @@ def _check_room(saved: Saved) -> None:
 def _with_crop(saved: Saved, **changes: Any) -> Saved:
     metadata = saved.description.metadata
     if not isinstance(metadata.preprocessing, Preprocessing):
-        raise UsageError("--crop_fraction is for classifiers, not segmenters.")
+        raise UsageError("--crop_fraction is only for classifiers.")
     cropping = dataclasses.replace(metadata.preprocessing, **changes)
     metadata = dataclasses.replace(metadata, preprocessing=cropping)
     return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.inputs import ImageFiles
-from shiftjax.tasks import TASKS, task_named
+from shiftjax.tasks import TASKS, Task, task_named
 from shiftjax.weights.description import Saved
 
 
@@ -22,7 +22,8 @@ def run(arguments: Sequence[str]) -> None:
     check_integer("--batch_size", flags.batch_size)
     refuse_new_head(options)
     _, saved = open_with_options(flags.source, options)
-    answers = _answers(saved, flags)
+    task = task_named(saved.description.task)
+    answers = _answers(saved, task, flags)
 
     if flags.json:
         print(json.dumps(list(answers), indent=2))
@@ -30,11 +31,7 @@ def run(arguments: Sequence[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     for answer in answers:
-        written = f" -> {answer['mask']}, {answer['overlay']}" if "mask" in answer else ""
-        radius = f" (radius {answer['radius']})" if "radius" in answer else ""
-        key = "share" if written else "probability"
-        guesses = (f"  {guess[key]:6.1%}  {guess['name']}" for guess in answer["classes"])
-        tqdm.write("\n".join([answer["image"] + written + radius, *guesses]))
+        tqdm.write("\n".join(task.as_lines(answer)))
 
 
 def _parser() -> SourceParser:
@@ -62,8 +59,8 @@ def _parser() -> SourceParser:
     return parser
 
 
-def _answers(saved: Saved, flags: argparse.Namespace) -> Iterable[dict[str, Any]]:
-    task, values = task_named(saved.description.task), vars(flags)
+def _answers(saved: Saved, task: Task, flags: argparse.Namespace) -> Iterable[dict[str, Any]]:
+    values = vars(flags)
     for owner in TASKS.values():
         for name in set(owner.predict_flags) - set(task.predict_flags):
             if values[name] is not None and values[name] is not False:

@@ -12,7 +12,7 @@ import numpy as np
 BUNDLED = "fashion_mnist_small"
 
 # The arrays of one example, by name, as they are stacked into a batch.
-Example = dict[str, Any]
+Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -43,6 +43,7 @@ class ClassifierMeasure:
     unanchored: Function | None = None
     colours: Preprocessing | None = None
     crop: int | None = None
+    note: ClassVar[str] = "Each pair is the two real shifts between which most probability moves."
 
     @staticmethod
     def of(side: Side, bind: Bind, settings: Settings) -> "ClassifierMeasure":
@@ -99,7 +100,7 @@ class ClassifierMeasure:
             shifts = (-offsets[ends, i] / steps if steps > 1 else -offsets[ends, i]).tolist()
             shown = [as_pixels(view(i, end), scale=example.image) for end in ends]
             seen = [{"shift": shift} for shift in shifts]
-            plain = Case(example.index, example.name, instability, None, seen, shown)
+            plain = Case(example.index, example.name, instability, None, seen, shown, self.note)
             return self._with_labels(plain, example, real[:, i], ends)
 
         for i in range(len(batch)):
@@ -114,10 +115,7 @@ class ClassifierMeasure:
         images = np.stack([example.image for example in batch])
         reach = self.settings.steps_per_pixel * self.settings.reach
         if not self.margin:
-            count, height, width, channels = images.shape
-            padded = np.empty(
-                (count, height + 2 * reach, width + 2 * reach, channels), images.dtype
-            )
+            padded = np.empty(np.add(images.shape, (0, 2 * reach, 2 * reach, 0)), images.dtype)
             padded[:] = self.settings.background
             padded[:, reach:-reach, reach:-reach] = images
             images = padded
@@ -176,6 +174,8 @@ class ClassifierMeasure:
 
 class EmbeddingMeasure(ClassifierMeasure):
     """Takes the same views for a model without a head, and measures how its embeddings turn."""
+
+    note = "Each pair is the two real shifts whose embeddings lie furthest apart."
 
     def _outcomes(
         self, batch: Sequence[Example], real: np.ndarray, circular: np.ndarray, bare: Any

@@ -99,6 +99,7 @@ class Case:
         views: For the two shifts, the `shift` (down, right) and a classifier's `label` and
             `probability`.
         pictures: uint8 RGB arrays: the two views, and for a segmenter the changed pixels.
+        note: What a report says of how the views were chosen and drawn.
         probabilities: Those of the true class, or else of the unshifted label, over the worst-case
             range of shifts, `(rows, columns)`.
         crop: In the crop frame, the `offset` and the `radius` of the unshifted view. Else empty.
@@ -110,6 +111,7 @@ class Case:
     truth: str | None
     views: Sequence[Mapping[str, Any]]
     pictures: Sequence[np.ndarray] = dataclasses.field(repr=False)
+    note: str = dataclasses.field(default="", repr=False)
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False)
     crop: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

@@ -20,6 +20,11 @@ from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing
 
+_NOTE = (
+    "Each pair is the masks of two real shifts. Red marks the pixels that both see and label "
+    "differently."
+)
+
 
 class _Views(NamedTuple):
     """Two views of an image: their masks, their logits at the pixels that both see, and the flat
@@ -75,14 +80,15 @@ class SegmenterMeasure:
 
     def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
         """Yields each class's intersection and union as `miou`, and the `labelled` pixels."""
+        for is_labelled, group in itertools.groupby(examples, _is_labelled):
+            yield from self._overlaps(group) if is_labelled else ({} for _ in group)  # noqa: B031
+
+    def _overlaps(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
         examples, ahead = itertools.tee(examples)
-        images = (example.image for example in ahead if _is_labelled(example))
+        images = (example.image for example in ahead)
         segment, batch_size = self.segment_tile or self.segment, self.settings.batch_size
         outputs = tiling.tiled_logits(segment, images, self.tile, batch_size, follow=self.follow)
         for example in examples:
-            if not _is_labelled(example):
-                yield {}
-                continue
             truth, logits = example.label, next(outputs)
             if truth.max() >= (count := logits.shape[-1]):
                 raise UsageError(
@@ -184,7 +190,7 @@ class SegmenterMeasure:
         ]
         views = [{"shift": (-shift).tolist()} for shift in shifts]
         shown = [*tinted, pictures.marked(pixels, is_changed)]
-        return Case(example.index, example.name, instability, None, views, shown)
+        return Case(example.index, example.name, instability, None, views, shown, _NOTE)
 
 
 def example_at(

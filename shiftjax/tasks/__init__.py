@@ -14,6 +14,6 @@ def task_named(name: str) -> Task:
 
 
 def task_of(model_name: str) -> Task:
-    """The task that a model of this name is made for."""
+    """The task that a model of this name is made for: of several that share a suffix, the first."""
     fitting = (task for task in TASKS.values() if model_name.endswith(task.suffix))
     return max(fitting, key=lambda task: len(task.suffix))

@@ -51,6 +51,10 @@ TASK = Task(
     },
     score="top1",
     higher_is_better=True,
+    as_lines=lambda answer: [
+        answer["image"] + (f" (radius {answer['radius']})" if "radius" in answer else ""),
+        *map("  {probability:6.1%}  {name}".format_map, answer["classes"]),
+    ],
     code={
         "experiment": "shiftjax.training.tasks.classification:Classification",
         "audit": "shiftjax.evaluation.audit.classification:plan",

@@ -48,6 +48,10 @@ TASK = Task(
     score="miou",
     higher_is_better=True,
     predict_flags=("output", "overwrite", "whole", "tile", "overlap"),
+    as_lines=lambda answer: [
+        "{image} -> {mask}, {overlay}".format_map(answer),
+        *map("  {share:6.1%}  {name}".format_map, answer["classes"]),
+    ],
     code={
         "experiment": "shiftjax.training.tasks.segmentation:Segmentation",
         "audit": "shiftjax.evaluation.audit.segmentation:plan",

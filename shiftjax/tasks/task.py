@@ -36,6 +36,7 @@ class Task:
         score: The metric by which the best weights are chosen.
         higher_is_better: The direction of the score.
         predict_flags: The flags of `shiftjax predict` that only it takes.
+        as_lines: Makes the text that `shiftjax predict` prints of one of its answers.
         code: Its `"experiment"` class, and its `"audit"` and `"predict"` functions. They are named
             and not imported, so that opening a model loads no trainer and no data library.
     """
@@ -50,6 +51,7 @@ class Task:
     score: str
     higher_is_better: bool
     predict_flags: tuple[str, ...] = ()
+    as_lines: Callable[[Mapping[str, Any]], list[str]]
     code: Mapping[str, str]
 
     def load(self, part: Literal["experiment", "audit", "predict"]) -> Any:

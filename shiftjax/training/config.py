@@ -127,10 +127,10 @@ def _check_task(values: Mapping[str, Any]) -> None:
     name, task = values["model.name"], values["task"]
     if not is_source(name):
         own = task_of(name)
-        if task not in (None, own.name):
+        if task is not None and TASKS[task].suffix != own.suffix:
             other = name.removesuffix(own.suffix) + TASKS[task].suffix
             raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
-        task = own.name
+        task = task or own.name
     for owner in TASKS.values() if task else ():
         for key, (default, _) in owner.keys.items():
             if key not in TASKS[task].keys and values[key] != default:

@@ -67,17 +67,11 @@ class Reporter:
         with self._writing():
             for name, value in values.items():
                 if not isinstance(value, Mapping):  # a table by class is for results.json
-                    summary = scalar(f"{group}/{name}", value)
-                    self._writer.write_event(
-                        Event(step=step, wall_time=time.time(), summary=summary)
-                    )
-        if time.perf_counter() - self._flushed > _FLUSH_SECONDS:
-            self._flush()
-
-    def _flush(self) -> None:
-        with self._writing():
-            self._writer.flush()
-        self._flushed = time.perf_counter()
+                    summary, now = scalar(f"{group}/{name}", value), time.time()
+                    self._writer.write_event(Event(step=step, wall_time=now, summary=summary))
+            if time.perf_counter() - self._flushed > _FLUSH_SECONDS:
+                self._writer.flush()
+                self._flushed = time.perf_counter()
 
     def end_bar(self) -> None:
         if self._bar is not None:

@@ -87,7 +87,7 @@ def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variabl
 
 
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
-    trained_side = old.metadata.preprocessing.trained_side
+    trained_side = min(old.metadata.preprocessing.trained_size)
     if is_retasked := (task := changes.pop("task", None)) not in (None, old.task):
         old = _retasked(old, task)
     valid = dict.fromkeys(["adaptive", "image_size", "task", *old.options])
@@ -135,7 +135,9 @@ def _retasked(old: Description, task: str) -> Description:
     """The same backbone under another task's usual head, with the same normalisation."""
     before, new = old.metadata.preprocessing, task_named(task)
     name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
-    preprocessing = new.new_preprocessing(before.trained_side, mean=before.mean, std=before.std)
+    preprocessing = new.new_preprocessing(
+        min(before.trained_size), mean=before.mean, std=before.std
+    )
     options = {key: old.options[key] for key in option_names(name) if key in old.options}
     del options["num_classes"]
     class_names = numbered_classes(create_model(name).num_classes)

@@ -15,8 +15,6 @@ from shiftjax.weights.exports import open_export
 from shiftjax.weights.foreign import timm, transformers, upernet
 from shiftjax.weights.hub import CONFIG, Files
 
-Source = str | os.PathLike[str]
-
 
 def _open_transformers(files: Files, config: Mapping[str, Any]) -> Saved:
     reader = upernet if config["model_type"] == "upernet" else transformers
@@ -33,7 +31,7 @@ _FORMATS = {
 
 
 def load(
-    source: Source, *, adaptive: bool | None = None, **options: Any
+    source: str | os.PathLike[str], *, adaptive: bool | None = None, **options: Any
 ) -> tuple[Model, Variables]:
     """Opens a saved model. Without options, it is as it was saved.
 
@@ -56,7 +54,7 @@ def load(
     return saved.description.model, jax.device_put(saved.read())
 
 
-def metadata(source: Source, **options: Any) -> Metadata:
+def metadata(source: str | os.PathLike[str], **options: Any) -> Metadata:
     """Returns a saved model's class names and preprocessing, without reading its weights.
 
     Give it the options that `load` had, if they change `image_size`, `num_classes` or `frame`.
@@ -64,7 +62,7 @@ def metadata(source: Source, **options: Any) -> Metadata:
     return adapt(open_saved(source), options).description.metadata
 
 
-def open_saved(source: Source) -> Saved:
+def open_saved(source: str | os.PathLike[str]) -> Saved:
     """Tells the kinds of source apart."""
     if not isinstance(source, str | os.PathLike) or source == "":
         raise UsageError(f"Expected a folder or a name on the Hugging Face Hub, got {source!r}.")

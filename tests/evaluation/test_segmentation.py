@@ -1,5 +1,7 @@
 """The metrics of segmentation, on cases whose answers are known."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,15 @@ def test_consistency_worked_out_on_paper():
 def test_nan_is_not_taken_for_consistency():
     with pytest.raises(UsageError, match="NaN"):
         consistency(lambda x: x * np.nan, [np.ones((8, 8, 2))], "circular")
+
+
+@pytest.mark.parametrize("label", [None, np.zeros((8, 8), int)], ids=["unlabelled", "labelled"])
+def test_images_are_let_go_of_once_they_are_measured(label):
+    alive = weakref.WeakValueDictionary()
+
+    def examples():
+        for index in range(300):
+            alive[index] = image = np.zeros((8, 8, 2), np.float32)
+            yield Example(index, "", image, label)
+
+    assert max(len(alive) for _ in measure_of(lambda x: x, (8, 8)).outcomes(examples())) < 150

@@ -25,13 +25,13 @@ SOURCES = {
 
 
 def imported(node):
-    """Yields the package's modules that are imported anywhere below a node, except for types."""
+    """Yields the package's modules that are imported anywhere below a node."""
     if isinstance(node, ast.ImportFrom):
         names = (f"{node.module}.{alias.name}" for alias in node.names)
         yield from {x if x in SOURCES else node.module for x in names} & SOURCES.keys()
     elif isinstance(node, ast.Import):
         yield from {alias.name for alias in node.names} & SOURCES.keys()
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
             yield from imported(child)
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.data.augment.rand_augment import rand_augment, translated
-from shiftjax.data.source import Example
+from shiftjax.data.source import Row
 from shiftjax.preprocessing import Preprocessing
 
 
@@ -52,7 +52,7 @@ class Augmentation:
         )
 
 
-def augment(example: Example, rng: np.random.Generator, *, max_shift: int, flip: bool) -> Example:
+def augment(example: Row, rng: np.random.Generator, *, max_shift: int, flip: bool) -> Row:
     """Moves a normalised image by up to `max_shift` pixels over its background, and may flip it."""
     image = example["image"]
     height, width, _ = image.shape

@@ -12,7 +12,7 @@ from shiftjax.data.augment.on_host import Augmentation
 from shiftjax.data.augment.random_crop import RandomCrop
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
-from shiftjax.data.source import Example, Source
+from shiftjax.data.source import Row, Source
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.preprocessing import Preprocessing, in_channels
@@ -45,7 +45,7 @@ def augmented_batches(
     """
     reader = Reader(source, preprocessing, skip_unreadable, copies=max(workers, 1))
 
-    def example_at(index: int, rng: np.random.Generator) -> Example:
+    def example_at(index: int, rng: np.random.Generator) -> Row:
         if augmentation.crop_area:
             image, label = reader.cropped(index, rng, augmentation.crop_area)
         else:
@@ -85,10 +85,10 @@ def evaluation_batches(
     loader.check_not_empty(source.records)
     reader, size = Reader(source, preprocessing, skip_unreadable), len(source.records)
 
-    def whole(index: int, _: np.random.Generator) -> Example:
+    def whole(index: int, _: np.random.Generator) -> Row:
         return reader.whole(index, margin)
 
-    def example_at(index: int) -> Example:
+    def example_at(index: int) -> Row:
         example = reader.first_readable(whole, index % size, np.random.default_rng(index))
         counts = index < size and not example[SKIPPED]
         return {**example, "index": index, "counts": counts}
@@ -114,7 +114,7 @@ class Reader:
         self._is_small = needed <= _CACHE_BYTES
         self._cache: dict[int, Labelled] = {}
 
-    def whole(self, index: int, margin: int) -> Example:
+    def whole(self, index: int, margin: int) -> Row:
         """An example as evaluation sees it."""
         image, label = self._read(index, self._preprocessing.decode_side)
         return {"image": self._preprocessing(image, margin), "label": label}
@@ -139,10 +139,10 @@ class Reader:
 
     def first_readable(
         self,
-        example_at: Callable[[int, np.random.Generator], Example],
+        example_at: Callable[[int, np.random.Generator], Row],
         index: int,
         rng: np.random.Generator,
-    ) -> Example:
+    ) -> Row:
         """Returns the example at `index`, or else another with the reason under `SKIPPED`."""
         try:
             return {**example_at(index, rng), SKIPPED: ""}

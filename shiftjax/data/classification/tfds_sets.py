@@ -71,8 +71,8 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
             raise UsageError(f"The split {name!r} of {info.name} has no labels. Choose another.")
         if name in splits.STAND_INS and available == ["train"]:
             raise UsageError(
-                f"{info.name} has only the split 'train'. Give `splits` parts of it, such as "
-                "'train[:90%]' and 'train[90%:]'."
+                f"{info.name} has only the split 'train'. Name parts of it, such as "
+                "'train[:90%]' and 'train[90%:]', in `splits`."
             )
         return split
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shiftjax.data.pipeline.prefetch import closed_at_exit
 from shiftjax.data.pipeline.workers import in_processes
-from shiftjax.data.source import Example
+from shiftjax.data.source import Row
 from shiftjax.errors import UsageError, check_integer
 
 Batch = dict[str, np.ndarray]
@@ -33,7 +33,7 @@ ONLY_HOST = Host(0, 1)
 
 def training_batches(
     examples: Any,
-    augment: Callable[[Any, np.random.Generator], Example],
+    augment: Callable[[Any, np.random.Generator], Row],
     *,
     batch_size: int,
     seed: int,
@@ -71,7 +71,7 @@ def check_not_empty(examples: Any) -> None:
 
 @closed_at_exit
 def stacked(
-    example_at: Callable[[int], Example],
+    example_at: Callable[[int], Row],
     starts: range,
     rows: int,
     *,

@@ -5,7 +5,7 @@ from PIL import Image, ImageEnhance
 
 from shiftjax.data.segmentation.datasets import Record
 from shiftjax.data.segmentation.labels import IGNORED
-from shiftjax.data.source import Example
+from shiftjax.data.source import Row
 from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
@@ -24,7 +24,7 @@ def augment(
     colour: float,
     max_shift: int,
     flip: bool,
-) -> Example:
+) -> Row:
     """Scales, crops, recolours and may flip an example. Beyond its edge pixels are ignored.
 
     Args:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.measures import Settings
@@ -12,6 +13,8 @@ from shiftjax.weights.description import Description
 
 def plan(description: Description, data: Data, settings: Settings, baseline: Side | None) -> Plan:
     names, preprocess = description.metadata.class_names, Side(description).preprocessing
+    if names and (problem := description.metadata.problem) != "single_label":
+        raise UsageError(f"This model's problem is {problem}, and an audit needs single_label.")
     stored = data.images()
     if names and data.has_labels:
         stored.match_classes(names, len(names))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from shiftjax.evaluation.audit.intervals import Estimate, bootstrapped
 from shiftjax.evaluation.audit.result import Audit, as_json, as_texts
 from shiftjax.evaluation.audit.summary import tallied
-from shiftjax.evaluation.measures import Finding, Settings
+from shiftjax.evaluation.measures import Case, Finding, Settings
 from shiftjax.evaluation.metrics import METRICS, statistic
 
 
@@ -43,9 +43,14 @@ class Comparison(Audit):
         return "Baseline", self.name, "Difference", "95% interval", "Ratio", "95% interval"
 
     @property
-    def sides(self) -> Mapping[str, Audit]:
+    def cases(self) -> Mapping[str, Sequence[Case]]:
         names = {self.name: self, "Baseline": self.baseline}.items()
-        return {f"{name}: the least stable images": audit for name, audit in names}
+        return {f"{name}: the least stable images": audit.least_stable for name, audit in names}
+
+    @property
+    def reported(self) -> Mapping[str, Any]:
+        other = {f"baseline {x}": self.baseline.circumstances[x] for x in ("model", "options")}
+        return {**self.circumstances, **other}
 
     def rows(self) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = []

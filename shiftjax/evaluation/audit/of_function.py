@@ -18,7 +18,7 @@ from shiftjax.evaluation.segmentation import SegmenterMeasure
 from shiftjax.preprocessing import Preprocessing
 
 
-@settings_spelled({"splits": "split="})
+@settings_spelled({"splits": "split=", "eval_split": "split=", "data_dir": "$TFDS_DATA_DIR"})
 def evaluate(
     function: Function,
     data: Any,
@@ -95,8 +95,7 @@ def evaluate(
 
     size = first.shape[0], first.shape[1]
     choices: dict[str, Any] = {"seed": seed, "cases": cases, "background": background}
-    choices["shifts"] = shifts
-    choices["batch_size"] = 2 if batch_size is None else batch_size
+    choices |= {"shifts": shifts, "batch_size": 2 if batch_size is None else batch_size}
     settings = Settings.for_size(size, max_shift=max_shift, worst_shift=worst_shift, **choices)
     shape = _output_shape(function, np.stack([first] * settings.batch_size))
     is_dense, margin = len(shape) == 4, 0

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 
-from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.comparison import compare
 from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.audit.result import Audit
@@ -25,9 +24,6 @@ def audit_saved(
 ) -> Audit:
     """Audits a model with and without its anchor, and beside a baseline with the same weights."""
     description, side = saved.description, Side(saved.description)
-    has_head = description.options["num_classes"] is not None
-    if has_head and (problem := description.metadata.problem) != "single_label":
-        raise UsageError(f"This model's problem is {problem}, and an audit needs single_label.")
     plan: Plan = task_named(description.task).load("audit")(description, data, settings, baseline)
     examples, total, notes, measure, remarks = plan
     variables = jax.device_put(saved.read())

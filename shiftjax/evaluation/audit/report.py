@@ -5,10 +5,10 @@ It is built as a tree, so that the name of a file or a class can only ever be te
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
@@ -18,32 +18,23 @@ from PIL import Image
 from shiftjax.evaluation.measures import Case
 from shiftjax.evaluation.metrics import PROSE_COLUMNS
 
-if TYPE_CHECKING:
-    from shiftjax.evaluation.audit.result import Audit
-
 _ONLY_ITSELF = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LARGEST_PICTURE = 448
-_LABELS = (
-    "Each pair is the two real shifts between which most probability moves. A shift is in pixels, "
-    "down and to the right."
-)
-_EMBEDDINGS = (
-    "Each pair is the two real shifts whose embeddings lie furthest apart. A shift is in pixels, "
-    "down and to the right."
-)
 _GRID = (
     " The square has a cell for each shift, with the unshifted image in the middle. It runs from "
     "dark (probability 0) to yellow (1)."
 )
-_MASKS = (
-    "Each pair is the masks of two real shifts, in pixels down and to the right. Red marks the "
-    "pixels that both see and label differently."
-)
 
 
-def render(audit: "Audit") -> str:
-    """Returns the page. It has no scripts and loads nothing."""
-    page, title = Element("html", lang="en"), _title(audit)
+def render(
+    summary: str,
+    table: Sequence[Sequence[str]],
+    cases: Mapping[str, Sequence[Case]],
+    circumstances: Mapping[str, Any],
+) -> str:
+    """Returns the page, which has no scripts and loads nothing. `cases` are by their heading."""
+    page = Element("html", lang="en")
+    title = _title(circumstances) + ", against its baseline" * (len(cases) > 1)
     head, body = _add(page, "head"), _add(page, "body")
     SubElement(head, "meta", charset="utf-8")
     SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _ONLY_ITSELF})
@@ -52,23 +43,20 @@ def render(audit: "Audit") -> str:
     _add(head, "style", (resources.files(__package__) / "report.css").read_text())
 
     _add(body, "h1", title)
-    _add(body, "p", audit.summary)
-    for remark in audit.circumstances.get("remarks", ()):
+    _add(body, "p", summary)
+    for remark in circumstances.get("remarks", ()):
         _add(body, "p", remark, "remark")
-    _add_figures(body, audit)
-    baseline = {}
-    for heading, side in audit.sides.items():
-        _add_cases(body, side, heading)
-        if side is not audit:
-            baseline = {f"baseline {x}": side.circumstances[x] for x in ("model", "options")}
+    _add_figures(body, *table)
+    for heading, own in cases.items():
+        _add_cases(body, own, heading)
     _add(body, "h2", "Circumstances")
-    _add_circumstances(body, {**audit.circumstances, **baseline})
+    _add_circumstances(body, circumstances)
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', 'html')}\n"
 
 
-def _title(audit: "Audit") -> str:
+def _title(known: Mapping[str, Any]) -> str:
     """Names the source, the options that set it apart, and the data."""
-    known, title = audit.circumstances, "Shift audit"
+    title = "Shift audit"
     if source := known.get("source") or known.get("model"):
         title += f" of {_short(source)}"
     if data := known.get("data"):
@@ -78,7 +66,7 @@ def _title(audit: "Audit") -> str:
     options = {key: actual[key] for key in usual if actual.get(key, usual[key]) != usual[key]}
     if options := {**known.get("given_options", {}), **options}:
         title += f", with {_listed(options)}"
-    return title + ", against its baseline" * (len(audit.sides) > 1)
+    return title
 
 
 def _short(name: str) -> str:
@@ -90,9 +78,9 @@ def _listed(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={x}" for name, x in options.items())
 
 
-def _add_figures(body: Element, audit: "Audit") -> None:
-    table, heads = _add(body, "table"), ("Figure", *audit.columns, "Meaning")
-    for tag, texts in [("th", heads), *(("td", row) for row in audit.rows())]:
+def _add_figures(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None:
+    table = _add(body, "table")
+    for tag, texts in [("th", heads), *(("td", row) for row in rows)]:
         row = _add(table, "tr")
         for head, text in zip(heads, texts, strict=True):
             _add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
@@ -103,23 +91,22 @@ def _add_figures(body: Element, audit: "Audit") -> None:
     _add(body, "p", note, "note")
 
 
-def _add_cases(body: Element, audit: "Audit", heading: str) -> None:
-    if not audit.least_stable:
+def _add_cases(body: Element, cases: Sequence[Case], heading: str) -> None:
+    if not cases:
         return
     _add(body, "h2", heading)
-    has_grid = audit.least_stable[0].probabilities is not None
-    note = _LABELS + _GRID * has_grid if "s_cons" in audit.figures else _EMBEDDINGS
-    _add(body, "p", _MASKS if "massc" in audit.figures else note, "note")
+    note = f"{cases[0].note} A shift is in pixels, down and to the right."
+    _add(body, "p", note + _GRID * (cases[0].probabilities is not None), "note")
     cards = _add(body, "div", style="cards")
-    for case in audit.least_stable:
-        _add_case(_add(cards, "article"), case, "real_embedding_change" in audit.figures)
+    for case in cases:
+        _add_case(_add(cards, "article"), case)
 
 
-def _add_case(card: Element, case: Case, is_headless: bool) -> None:
+def _add_case(card: Element, case: Case) -> None:
     _add(card, "h3", case.name)
     if case.truth is not None:
         _add(_add(card, "p", "True class: "), "bdi", case.truth)
-    if is_headless:
+    if "label" not in case.views[0] and len(case.pictures) == len(case.views):
         _add(card, "p", f"Distance: {case.instability:.3g}")
     if case.crop:
         text = "Unshifted, the crop starts at row {offset[0]}, column {offset[1]}. Radius: {radius}"

@@ -40,7 +40,9 @@ class Audit:
         """Writes audit.json, and a report.html that needs no other file."""
         from shiftjax.evaluation.audit.report import render
 
-        texts = json.dumps(self.to_json(), indent=2) + "\n", render(self)
+        table = [("Figure", *self.columns, "Meaning"), *self.rows()]
+        page = render(self.summary, table, self.cases, self.reported)
+        texts = json.dumps(self.to_json(), indent=2) + "\n", page
         for path, text in zip(output_paths(folder, overwrite), texts, strict=True):
             # A file's name need not be valid Unicode.
             path.write_text(text, "utf-8", errors="backslashreplace")
@@ -51,9 +53,14 @@ class Audit:
         return "Value", "95% interval"
 
     @property
-    def sides(self) -> Mapping[str, "Audit"]:
-        """The audits whose least stable images a report shows, by their headings."""
-        return {"The least stable images": self}
+    def cases(self) -> Mapping[str, Sequence[Case]]:
+        """The images that a report shows, by their heading."""
+        return {"The least stable images": self.least_stable}
+
+    @property
+    def reported(self) -> Mapping[str, Any]:
+        """The circumstances that a report lists."""
+        return self.circumstances
 
     def rows(self) -> list[tuple[str, ...]]:
         """The title, value, interval and meaning of each figure, as text."""

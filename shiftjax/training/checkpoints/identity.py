@@ -10,8 +10,6 @@ from shiftjax.training.config import default_config, flatten, is_source
 from shiftjax.training.experiment import Experiment
 from shiftjax.weights.description import Description
 
-Settings = dict[str, Any]
-
 FILE_LIST = "the training data"
 PATHS = {"data.name", "data.data_dir", "model.name", "compilation_cache"}
 # These say how and where the recipe is carried out and what is reported, not what it is.
@@ -24,7 +22,7 @@ _MAY_CHANGE = (
 )
 
 
-def settings_of(experiment: Experiment) -> Settings:
+def settings_of(experiment: Experiment) -> dict[str, Any]:
     """Every key and model option, and the fingerprint of the data, as a checkpoint stores them."""
     values = flatten(experiment.config) | {FILE_LIST: experiment.train_source.fingerprint}
     return _completed(values, experiment.description)
@@ -49,7 +47,7 @@ def differences(stored: Mapping[str, Any], saved: Description, experiment: Exper
     return found
 
 
-def _completed(values: Mapping[str, Any], description: Description) -> Settings:
+def _completed(values: Mapping[str, Any], description: Description) -> dict[str, Any]:
     """A key or an option that was added since a save gets its default."""
     options = {f"model.{name}": value for name, value in description.options.items()}
     merged = {**flatten(default_config()), **values, **options, "task": description.task}
