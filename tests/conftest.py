@@ -1,6 +1,5 @@
 """A prepared data set and a finished run, made once and shared."""
 
-import re
 import shutil
 import socket
 
@@ -11,6 +10,7 @@ from shiftjax.cli import main
 from shiftjax.data.source import BUNDLED
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
+from tests.support.bucket import Bucket, server
 from tests.support.sources import open_source
 
 TINY_RUN = {
@@ -27,14 +27,6 @@ TINY_RUN = {
     "eval_every": 30,
     "checkpoint_every": 25,
 }
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Run eagerly, a model compiles hundreds of operations. `make test` has time for one family."""
-    for item in items:
-        if re.search("(swinv2|cvt|mvitv2)_micro.*without_jit", item.name):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,6 +79,15 @@ def finished_run(tiny_config, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty bucket on the stand-in for Google Cloud Storage."""
+    made = Bucket(server())
+    for name, value in made.environment.items():
+        monkeypatch.setenv(name, value)
+    return made
 
 
 @pytest.fixture

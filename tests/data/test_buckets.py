@@ -10,12 +10,9 @@ from shiftjax.data.classification.prepare import prepare
 from shiftjax.data.classification.survey import check_images
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, read_image
-from tests.support.bucket import bucket  # noqa: F401
 from tests.support.folders import blocks, save
 from tests.support.record_files import write_set
 from tests.support.sources import open_source
-
-# ruff: noqa: F811
 
 
 def contents(source):

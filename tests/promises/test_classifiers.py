@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from absl.testing import parameterized
 
 from shiftjax import create_model
 from tests.support import arrays, promises
@@ -24,93 +23,99 @@ SMALL = {
 MODELS = list(SMALL)
 SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
 
-both_variants = chex.variants(with_jit=True, without_jit=True)
-each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
 create = functools.partial(create_model, num_classes=10)
+each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
+every_model = pytest.mark.parametrize("name", MODELS)
+# Run eagerly, a model compiles hundreds of operations one by one.
+both_variants = pytest.mark.parametrize("variant", arrays.first_quick([jax.jit, arrays.eager]))
 
 
-class BitIdenticalTest(chex.TestCase):
-    """Logits are exact."""
-
-    @both_variants
-    @parameterized.product(name=MODELS, dtype=["float32", "bfloat16"])
-    def test_with_the_anchor(self, name, dtype):
-        shifts = [*SOME_SHIFTS, *((k, 5 * k + 1) for k in range(0, 32, 3))]
-        model, images = create(name, dtype=dtype), promises.awkward_images(32, 32)
-        assert promises.bit_identical(model, images, shifts, self.variant).all()
-
-    @parameterized.parameters(MODELS)
-    def test_control_without_the_anchor_bits_differ(self, name):
-        model, images = create(name, anchor=False), promises.awkward_images(32, 32)
-        assert not promises.bit_identical(model, images, SOME_SHIFTS).all()
+def small_model_errors(name, variant=jax.jit, **options):
+    model = create(name, anchor=False, patch=2, num_heads=(1, 2), **SMALL[name], **options)
+    images, shifts = arrays.noise(16, 12, 12, 3), arrays.every_shift(12, 12)
+    return promises.unanchored_errors(model, images, shifts, variant, shifts_per_call=48)
 
 
-class EquivariantWithoutAnchorTest(chex.TestCase):
-    """Without the anchor, models are equivariant to rounding."""
-
-    @both_variants
-    @parameterized.parameters(MODELS)
-    def test_every_offset(self, name):
-        model, images = create(name, anchor=False), arrays.noise(16, 32, 32, 1)
-        shifts = arrays.every_shift(model.stride, model.stride)
-        errors = promises.unanchored_errors(model, images, shifts, self.variant, shifts_per_call=32)
-        assert errors.max() < arrays.TOLERANCE
-
-    @both_variants
-    @parameterized.product(name=MODELS, criterion=["peak", "l2"])
-    def test_every_shift_of_a_small_model(self, name, criterion):
-        assert self.small_model_errors(name, criterion=criterion).max() < arrays.TOLERANCE
-
-    @both_variants
-    @parameterized.parameters(promises.each_module_of(MODELS))
-    def test_control_with_one_module_off(self, name, module):
-        assert self.small_model_errors(name, **{module: False}).min() > arrays.CLEAR_FAILURE
-
-    def small_model_errors(self, name, **options):
-        model = create(name, anchor=False, patch=2, num_heads=(1, 2), **SMALL[name], **options)
-        images, shifts = arrays.noise(16, 12, 12, 3), arrays.every_shift(12, 12)
-        return promises.unanchored_errors(model, images, shifts, self.variant, shifts_per_call=48)
-
-    @parameterized.product(name=MODELS, boundary=["open", "circular"])
-    def test_control_the_baseline_is_not_invariant(self, name, boundary):
-        model = create(name.removeprefix("a_"), boundary=boundary)
-        images = arrays.noise(16, 32, 32, 1)
-        errors = promises.unanchored_errors(model, images, SOME_SHIFTS, levels=False)
-        assert errors.min() > arrays.CLEAR_FAILURE
-
-    @both_variants
-    @parameterized.parameters(MODELS)
-    def test_anchor_changes_only_rounding(self, name):
-        images = arrays.noise(16, 32, 32, 1)
-        anchored, bare = create(name), create(name, anchor=False)
-        variables = arrays.random_variables(bare, images)
-        expected, margins = self.variant(arrays.with_margin(bare))(variables, images)
-        errors = arrays.relative_errors(self.variant(anchored.apply)(variables, images), expected)
-        assert errors[arrays.decided(margins)].max() < arrays.TOLERANCE
+@every_model
+@pytest.mark.parametrize("dtype", arrays.first_quick(["float32", "bfloat16"]))
+@both_variants
+def test_bit_identical_with_the_anchor(name, dtype, variant):
+    shifts = [*SOME_SHIFTS, *((k, 5 * k + 1) for k in range(0, 32, 3))]
+    model, images = create(name, dtype=dtype), promises.awkward_images(32, 32)
+    assert promises.bit_identical(model, images, shifts, variant).all()
 
 
-class IndependentExamplesTest(chex.TestCase):
-    """Examples are independent."""
+@each_model
+def test_control_without_the_anchor_bits_differ(name):
+    model, images = create(name, anchor=False), promises.awkward_images(32, 32)
+    assert not promises.bit_identical(model, images, SOME_SHIFTS).all()
 
-    @both_variants
-    @parameterized.product(name=MODELS, anchor=[True, False])
-    def test_other_examples_change_nothing(self, name, anchor):
-        model, images = create(name, anchor=anchor), arrays.noise(16, 32, 32, 1)
-        variables = arrays.random_variables(model, images)
-        apply = self.variant(lambda v, x: model.apply(v, x, mutable="intermediates"))
 
-        others = np.array(100 * arrays.noise(8, 32, 32, 1, seed=1))
-        others[0, 3, 4], others[1] = np.nan, np.inf
-        before = apply(variables, images)
-        after = apply(variables, jnp.concatenate([images[:8], others]))
+@each_model
+def test_every_offset_without_the_anchor(name):
+    model, images = create(name, anchor=False), arrays.noise(16, 32, 32, 1)
+    shifts = arrays.every_shift(model.stride, model.stride)
+    assert promises.unanchored_errors(model, images, shifts).max() < arrays.TOLERANCE
 
-        chex.assert_trees_all_equal(*jax.tree.map(lambda x: np.asarray(x)[:8], (before, after)))
-        assert np.isnan(after[0]).any(axis=1).nonzero()[0].tolist() == [8, 9]
-        # Had the batch shared one choice, this test could pass by luck.
-        offsets = [x for x in jax.tree.leaves(before[1]) if x.dtype == jnp.int32]
-        self.assertNotEmpty(offsets)
-        for offset in offsets:
-            assert len(np.unique(offset, axis=0)) > 1
+
+@every_model
+@pytest.mark.parametrize("criterion", arrays.first_quick(["peak", "l2"]))
+@both_variants
+def test_every_shift_of_a_small_model(name, criterion, variant):
+    assert small_model_errors(name, variant, criterion=criterion).max() < arrays.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        pytest.param(name, x, marks=[] if name == MODELS[0] or "windows" in x else pytest.mark.slow)
+        for name, x in promises.each_module_of(MODELS)
+    ],
+)
+@both_variants
+def test_control_with_one_module_off(name, module, variant):
+    assert small_model_errors(name, variant, **{module: False}).min() > arrays.CLEAR_FAILURE
+
+
+@each_model
+@pytest.mark.parametrize("boundary", ["open", "circular"])
+def test_control_the_baseline_is_not_invariant(name, boundary):
+    model, images = create(name.removeprefix("a_"), boundary=boundary), arrays.noise(16, 32, 32, 1)
+    errors = promises.unanchored_errors(model, images, SOME_SHIFTS, levels=False)
+    assert errors.min() > arrays.CLEAR_FAILURE
+
+
+@each_model
+@both_variants
+def test_anchor_changes_only_rounding(name, variant):
+    images = arrays.noise(16, 32, 32, 1)
+    anchored, bare = create(name), create(name, anchor=False)
+    variables = arrays.random_variables(bare, images)
+    expected, margins = variant(arrays.with_margin(bare))(variables, images)
+    errors = arrays.relative_errors(variant(anchored.apply)(variables, images), expected)
+    assert errors[arrays.decided(margins)].max() < arrays.TOLERANCE
+
+
+@each_model
+@pytest.mark.parametrize("anchor", [True, False])
+@both_variants
+def test_other_examples_change_nothing(name, anchor, variant):
+    model, images = create(name, anchor=anchor), arrays.noise(16, 32, 32, 1)
+    variables = arrays.random_variables(model, images)
+    apply = variant(lambda v, x: model.apply(v, x, mutable="intermediates"))
+
+    others = np.array(100 * arrays.noise(8, 32, 32, 1, seed=1))
+    others[0, 3, 4], others[1] = np.nan, np.inf
+    before = apply(variables, images)
+    after = apply(variables, jnp.concatenate([images[:8], others]))
+
+    chex.assert_trees_all_equal(*jax.tree.map(lambda x: np.asarray(x)[:8], (before, after)))
+    assert np.isnan(after[0]).any(axis=1).nonzero()[0].tolist() == [8, 9]
+    # Had the batch shared one choice, this test could pass by luck.
+    offsets = [x for x in jax.tree.leaves(before[1]) if x.dtype == jnp.int32]
+    assert offsets
+    for offset in offsets:
+        assert len(np.unique(offset, axis=0)) > 1
 
 
 @each_model

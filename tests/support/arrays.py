@@ -22,6 +22,10 @@ def first_quick(cases):
     return [cases[0], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[1:])]
 
 
+def eager(function):
+    return function
+
+
 def noise(*shape, seed=0):
     return jnp.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
 

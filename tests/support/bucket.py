@@ -1,12 +1,13 @@
 """A stand-in for Google Cloud Storage on 127.0.0.1: the part of its JSON API that clients use.
 
-Import the fixture `bucket` into a test file. It points every client of this process at the
+The fixture `bucket` points every client of this process at the
 stand-in, and keeps them from looking for credentials. Subprocesses inherit that, or take it from
 `bucket.environment`.
 """
 
 import base64
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -18,7 +19,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
-import pytest
 
 _ROUTE = re.compile(r"(?:/upload|/download)?(?:/storage/v1)?/b/([^/]+)(/o)?(?:/(.*))?")
 _TIME = "2025-01-01T00:00:00.000Z"
@@ -85,18 +85,10 @@ class Bucket:
         return f"{self.url}/{prefix}"
 
 
-_servers = []
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    """An empty bucket. It lives as long as the process, since some clients write at exit."""
-    if not _servers:
-        _servers.append(Server())
-    made = Bucket(_servers[0])
-    for name, value in made.environment.items():
-        monkeypatch.setenv(name, value)
-    return made
+@functools.cache
+def server():
+    """It lives as long as the process, since some clients write at exit."""
+    return Server()
 
 
 class _Handler(BaseHTTPRequestHandler):

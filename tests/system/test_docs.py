@@ -172,6 +172,7 @@ def test_every_public_name_is_documented():
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
+@pytest.mark.slow
 def test_demo_prints_what_it_measured_and_draws(tiny_overrides, tmp_path, capsys):
     config = tmp_path / "tiny.py"
     config.write_text(

@@ -12,8 +12,6 @@ import pytest
 import shiftjax
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
-from tests.support.arrays import first_quick
-from tests.support.bucket import bucket  # noqa: F401
 from tests.support.folders import write_folder
 from tests.support.runs import (
     as_flags,
@@ -24,6 +22,8 @@ from tests.support.runs import (
     saved_steps,
     two_hosts,
 )
+
+pytestmark = pytest.mark.slow
 
 # Over more steps, rounding may tip a choice of offset and the runs drift apart.
 SHORT = {"total_steps": 8, "checkpoint_every": 4, "log_every": 1, "eval_every": 4}
@@ -46,7 +46,7 @@ def assert_same_weights(first, second):
         np.testing.assert_allclose(one, other, atol=2e-4)
 
 
-@pytest.mark.parametrize("fsdp", first_quick([2, 1, 4]))
+@pytest.mark.parametrize("fsdp", [1, 2, 4])
 def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     alone, tiny_overrides, tiny_config, tmp_path, fsdp
 ):
@@ -72,8 +72,7 @@ def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     assert_same_weights(tmp_path, alone)
 
 
-@pytest.mark.slow
-def test_two_hosts_share_a_workdir_in_a_bucket(alone, tiny_overrides, bucket):  # noqa: F811
+def test_two_hosts_share_a_workdir_in_a_bucket(alone, tiny_overrides, bucket):
     flags = as_flags({**tiny_overrides, **RECIPE, "fsdp": 4, "keep_checkpoints": 1})
     with two_hosts(f"{bucket.url}/run", flags) as hosts:
         finish(*hosts)
@@ -81,7 +80,6 @@ def test_two_hosts_share_a_workdir_in_a_bucket(alone, tiny_overrides, bucket):  
     assert_same_weights(f"{bucket.url}/run", alone)
 
 
-@pytest.mark.slow
 def test_sigterm_to_one_host_stops_both_at_one_step_and_a_damaged_part_is_passed_over(
     tiny_overrides, tmp_path
 ):
@@ -141,7 +139,6 @@ assert (folder / "steps/10").exists()
 """
 
 
-@pytest.mark.slow
 def test_checkpoint_waits_for_a_slow_host_while_the_best_weights_are_saved(tmp_path):
     command = [sys.executable, "-c", SLOW_HOST, tmp_path, free_address()]
     environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
@@ -153,7 +150,6 @@ def test_checkpoint_waits_for_a_slow_host_while_the_best_weights_are_saved(tmp_p
             host.kill()
 
 
-@pytest.mark.slow
 def test_host_that_fails_alone_says_why_and_takes_the_other_with_it(tiny_flags, tmp_path):
     with two_hosts(tmp_path, tiny_flags, ["--config.data.name=cifar10"]) as (first, second):
         (outcome,) = finish(second, status=2)
@@ -161,7 +157,6 @@ def test_host_that_fails_alone_says_why_and_takes_the_other_with_it(tiny_flags, 
     assert "shiftjax prepare cifar10" in outcome.stderr.splitlines()[-1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -175,7 +170,6 @@ def test_hosts_that_disagree_both_say_so(tiny_flags, tmp_path, flag, message):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[(32, 32)], [(32, 32), (40, 70), (21, 33)]])
 def test_two_hosts_segment_as_one_device_does(tmp_path, sizes):
     write_folder(tmp_path / "data", sizes)

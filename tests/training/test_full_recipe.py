@@ -14,7 +14,6 @@ from shiftjax.training import loop
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.program import Program
-from tests.support.bucket import bucket  # noqa: F401
 from tests.support.folders import COLOURS, save
 from tests.support.runs import (
     Trainer,
@@ -25,8 +24,6 @@ from tests.support.runs import (
     read_results,
     saved_steps,
 )
-
-# ruff: noqa: F811
 
 RECIPE = {
     **{"model.width": 8, "model.depths": (1, 1), "model.num_heads": (1, 1)},

@@ -171,8 +171,14 @@ def assert_traces(config):
     assert (metrics["loss"].shape, metrics["loss"].dtype) == ((), jnp.float32)
 
 
-# The two CIFARs differ only in the head's width, so each is traced on one boundary.
-TRACED = [x for x in ROWS if (x[0], x[2]) not in (("cifar10", "open"), ("cifar100", "circular"))]
+# The data changes a step's augmentation and head, which no backbone sees. So each model is traced
+# once on each boundary, and the data sets take turns.
+TRACED = [
+    (data, model, boundary)
+    for data, (model, boundary) in zip(
+        itertools.cycle(CLASSES), itertools.product(MODELS, ("circular", "open")), strict=False
+    )
+]
 
 
 @pytest.mark.slow
