@@ -5,6 +5,7 @@ import socket
 
 import jax
 import pytest
+from jax.extend.backend import get_backend
 
 from shiftjax.cli import main
 from shiftjax.data.source import BUNDLED
@@ -31,9 +32,10 @@ TINY_RUN = {
 
 @pytest.fixture(scope="module", autouse=True)
 def compiled_programs():
-    """Frees them after each file. They would add up to gigabytes."""
+    """They would add up to gigabytes. Freeing them after every file would repeat much tracing."""
     yield
-    jax.clear_caches()
+    if len(get_backend().live_executables()) > 800:
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

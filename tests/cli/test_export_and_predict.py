@@ -63,6 +63,7 @@ def test_export_keeps_its_options(shell, tmp_path):
     assert (metadata.class_names, metadata.preprocessing.image_size) == (("0", "1"), 48)
 
 
+@pytest.mark.slow
 def test_export_opens_on_three_devices(shell, vit, tmp_path):
     shell("export", vit, tmp_path / "export")
     program = """

@@ -2,12 +2,11 @@
 
 import functools
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import parameterized
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -65,7 +64,6 @@ CASES = {
     "one_window": (partial(WindowAttention, 2, 5, True), (4, 5), (4, 5), "circular_positions"),
     "column_of_windows": (partial(WindowAttention, 2, 3), (6, 3), (3, 3), "circular_positions"),
 }
-EVERY_CASE = [(name, name) for name in CASES]
 
 # The layer and every switch that it needs. These share one size, and so their eager compilations.
 VARIANTS = {
@@ -82,7 +80,6 @@ VARIANTS = {
     "pooled_1_1": (pooled(1, 1), ["circular_positions"]),
     "convolutional_attention": (ConvAttentionOnMaps, ["adaptive_windows"]),
 }
-EVERY_VARIANT = [(name, name) for name in VARIANTS]
 # Shifts reach past a stride of 2, or some grids would never carry a token over the seam.
 VARIANT_SIZE, VARIANT_SHIFTS = (4, 8), arrays.every_shift(4, 4)
 CHANNELS = 6
@@ -105,59 +102,64 @@ def layer_errors(layer, size, shifts, variant=jax.jit, x=None):
     return arrays.shift_errors(dense_output, x, shifts, shifts_per_call=8)
 
 
-class LayerEquivarianceTest(chex.TestCase):
-    @chex.variants(with_jit=True, without_jit=True)
-    @parameterized.named_parameters(EVERY_CASE)
-    def test_every_offset(self, case):
-        build, size, period, _ = CASES[case]
-        for criterion in ("peak", "l2"):
-            layer = build(policy=GridPolicy(criterion=criterion))
-            errors = layer_errors(layer, size, arrays.every_shift(*period), self.variant)
-            assert errors.max() < arrays.TOLERANCE, criterion
+@arrays.both_variants
+@pytest.mark.parametrize("case", CASES)
+def test_every_offset(case, variant):
+    build, size, period, _ = CASES[case]
+    for criterion in ("peak", "l2"):
+        layer = build(policy=GridPolicy(criterion=criterion))
+        errors = layer_errors(layer, size, arrays.every_shift(*period), variant)
+        assert errors.max() < arrays.TOLERANCE, criterion
 
-    @chex.variants(with_jit=True, without_jit=True)
-    @parameterized.named_parameters(EVERY_CASE)
-    def test_control_fixed_twin_fails(self, case):
-        build, size, period, switch = CASES[case]
+
+@arrays.both_variants
+@pytest.mark.parametrize("case", CASES)
+def test_control_fixed_twin_fails(case, variant):
+    build, size, period, switch = CASES[case]
+    twin = build(policy=GridPolicy(**{switch: False}))
+    errors = layer_errors(twin, size, arrays.every_shift(*period), variant)
+    assert errors.min() > arrays.CLEAR_FAILURE
+
+
+@arrays.both_variants
+@pytest.mark.parametrize("case", VARIANTS)
+def test_every_offset_of_a_variant(case, variant):
+    layer = VARIANTS[case][0](policy=GridPolicy())
+    errors = layer_errors(layer, VARIANT_SIZE, VARIANT_SHIFTS, variant)
+    assert errors.max() < arrays.TOLERANCE
+
+
+@pytest.mark.parametrize("case", VARIANTS)
+def test_control_variant_fails_without_each_switch(case):
+    build, switches = VARIANTS[case]
+    for switch in switches:
         twin = build(policy=GridPolicy(**{switch: False}))
-        errors = layer_errors(twin, size, arrays.every_shift(*period), self.variant)
-        assert errors.min() > arrays.CLEAR_FAILURE
+        errors = layer_errors(twin, VARIANT_SIZE, VARIANT_SHIFTS)
+        assert errors.min() > arrays.CLEAR_FAILURE, switch
 
-    @chex.variants(with_jit=True, without_jit=True)
-    @parameterized.named_parameters(EVERY_VARIANT)
-    def test_every_offset_of_a_variant(self, case):
-        layer = VARIANTS[case][0](policy=GridPolicy())
-        errors = layer_errors(layer, VARIANT_SIZE, VARIANT_SHIFTS, self.variant)
-        assert errors.max() < arrays.TOLERANCE
 
-    @parameterized.named_parameters(EVERY_VARIANT)
-    def test_control_variant_fails_without_each_switch(self, case):
-        build, switches = VARIANTS[case]
-        for switch in switches:
-            twin = build(policy=GridPolicy(**{switch: False}))
-            errors = layer_errors(twin, VARIANT_SIZE, VARIANT_SHIFTS, variant=lambda eager: eager)
-            assert errors.min() > arrays.CLEAR_FAILURE, switch
+@pytest.mark.parametrize("case", ["overlapping_tokens", "pooled_1_4", "pooled_2_1"])
+def test_variant_at_a_size_that_no_stride_divides(case):
+    layer = VARIANTS[case][0](policy=GridPolicy())
+    assert layer_errors(layer, (5, 7), VARIANT_SHIFTS).max() < arrays.TOLERANCE
 
-    @parameterized.parameters("overlapping_tokens", "pooled_1_4", "pooled_2_1")
-    def test_variant_at_a_size_that_no_stride_divides(self, case):
-        layer = VARIANTS[case][0](policy=GridPolicy())
-        assert layer_errors(layer, (5, 7), VARIANT_SHIFTS).max() < arrays.TOLERANCE
 
-    @parameterized.parameters("tokens", "merging", "shifted_windows", "one_window")
-    def test_panorama_along_its_circular_axis_only(self, case):
-        build, size, period, _ = CASES[case]
-        layer = build(policy=GridPolicy(boundary=("open", "circular")))
-        along = layer_errors(layer, size, arrays.every_shift(1, period[1]))
-        across = layer_errors(layer, size, [(1, 0)])
-        assert along.max() < arrays.TOLERANCE
-        assert across.min() > arrays.CLEAR_FAILURE
+@pytest.mark.parametrize("case", ["tokens", "merging", "shifted_windows", "one_window"])
+def test_panorama_along_its_circular_axis_only(case):
+    build, size, period, _ = CASES[case]
+    layer = build(policy=GridPolicy(boundary=("open", "circular")))
+    along = layer_errors(layer, size, arrays.every_shift(1, period[1]))
+    across = layer_errors(layer, size, [(1, 0)])
+    assert along.max() < arrays.TOLERANCE
+    assert across.min() > arrays.CLEAR_FAILURE
 
-    @parameterized.parameters("tokens", "merging", "windows")
-    def test_scoring_function_of_the_users_own(self, case):
-        build, size, period, _ = CASES[case]
-        layer = build(policy=GridPolicy(criterion=sum_of_cubes))
-        errors = layer_errors(layer, size, arrays.every_shift(*period))
-        assert errors.max() < arrays.TOLERANCE
+
+@pytest.mark.parametrize("case", ["tokens", "merging", "windows"])
+def test_scoring_function_of_the_users_own(case):
+    build, size, period, _ = CASES[case]
+    layer = build(policy=GridPolicy(criterion=sum_of_cubes))
+    errors = layer_errors(layer, size, arrays.every_shift(*period))
+    assert errors.max() < arrays.TOLERANCE
 
 
 @given(

@@ -13,7 +13,13 @@ from tests.support import arrays
 
 
 @pytest.mark.parametrize(
-    ("boundary", "height"), [("circular", 32), ("open", 32), ("circular", 33), ("circular", 36)]
+    ("boundary", "height"),
+    [
+        ("circular", 32),
+        ("open", 32),
+        ("circular", 33),
+        pytest.param("circular", 36, marks=pytest.mark.slow),
+    ],
 )
 def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
     """With windows of one token, a row of tokens depends on just the pixel rows that it names."""
@@ -40,7 +46,7 @@ def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
 
 
 @pytest.mark.parametrize(
-    "name", ["a_swin_micro", "a_swinv2_micro", "a_cvt_micro", "a_mvitv2_micro"]
+    "name", arrays.first_quick(["a_swin_micro", "a_swinv2_micro", "a_cvt_micro", "a_mvitv2_micro"])
 )
 def test_features_of_every_block_include_those_of_every_stage(name):
     model, images = create_model(name), arrays.noise(2, 32, 48, 1)
@@ -56,7 +62,7 @@ def test_features_of_every_block_include_those_of_every_stage(name):
     assert len({float(x.tokens.sum()) for x in blocks}) == len(blocks)
 
 
-@pytest.mark.parametrize("name", ["a_cvt_micro", "a_mvitv2_micro"])
+@pytest.mark.parametrize("name", arrays.first_quick(["a_cvt_micro", "a_mvitv2_micro"]))
 @pytest.mark.parametrize("boundary", ["circular", "open"])
 def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
     """With attention silenced, a token sees as many pixels before its start as after."""

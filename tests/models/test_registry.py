@@ -20,6 +20,19 @@ from tests.support import arrays, promises
 
 BASELINES = ["swin_micro", "swinv2_micro", "cvt_micro", "mvitv2_micro"]
 ADAPTIVE = ["a_" + name for name in BASELINES]
+COUNTS = {
+    "swin_t": 28_288_354,
+    "swin_s": 49_606_258,
+    "swin_b": 87_768_224,
+    "swinv2_t": 28_347_154,
+    "cvt_13": 19_997_480,
+    "mvitv2_t": 24_173_320,
+    "vit_b16": 86_567_656,
+    # Those of transformers, less the mask token.
+    "dinov2_s14": 22_825_192,
+    "dinov2_b14": 88_116_712,
+    "dinov2_l14": 306_416_616,
+}
 
 
 def shapes(model, *image_shape):
@@ -31,37 +44,16 @@ def shapes(model, *image_shape):
     return output.shape, {path: leaf.shape for path, leaf in params.items()}
 
 
-@pytest.mark.parametrize(
-    ("name", "count"),
-    [
-        ("swin_t", 28_288_354),
-        ("swin_s", 49_606_258),
-        ("swin_b", 87_768_224),
-        ("swinv2_t", 28_347_154),
-        ("cvt_13", 19_997_480),
-        ("mvitv2_t", 24_173_320),
-        ("vit_b16", 86_567_656),
-        # Those of transformers, less the mask token.
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ("dinov2_s14", 22_825_192),
-                ("dinov2_b14", 88_116_712),
-                ("dinov2_l14", 306_416_616),
-            ]
-        ),
-    ],
-)
-def test_published_parameter_counts(name, count):
+@pytest.mark.parametrize("name", arrays.first_quick(list(COUNTS)))
+def test_published_parameter_counts(name):
     _, baseline = shapes(create_model(name), 1, 224, 224, 3)
-    assert sum(map(np.prod, baseline.values())) == count
+    assert sum(map(np.prod, baseline.values())) == COUNTS[name]
     adaptive = create_model(name).clone(policy=GridPolicy())
     assert shapes(adaptive, 1, 224, 224, 3)[1] == baseline
 
 
-@pytest.mark.parametrize(
-    "name", arrays.first_quick(["a_swin_t", "swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a_swin_t", "swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
 def test_same_parameters_at_every_size(name):
     model = create_model(name, depths=(1, 2, 1) if "cvt" in name else (2, 2, 1, 1))
     expected = shapes(model, 2, 224, 224, 3)
@@ -98,7 +90,7 @@ def test_every_parameter_gets_a_gradient(name):
     assert promises.without_gradient(model, arrays.noise(2, 48, 48, 1)) == []
 
 
-@pytest.mark.parametrize("name", BASELINES)
+@pytest.mark.parametrize("name", arrays.first_quick(BASELINES))
 def test_open_model_at_offset_zero_without_the_filter_is_the_baseline(name):
     images = arrays.noise(2, 37, 50, 3)
     baseline = create_model(name)
@@ -113,7 +105,7 @@ def test_open_model_at_offset_zero_without_the_filter_is_the_baseline(name):
     )
 
 
-@pytest.mark.parametrize("name", [*BASELINES, "vit_b16"])
+@pytest.mark.parametrize("name", arrays.first_quick([*BASELINES, "vit_b16"]))
 def test_drop_path_acts_only_in_training(name):
     sizes = {"widths": (8,)} if "cvt" in name else {"width": 8}
     model = create_model(name, drop_path=0.5, patch=4, depths=(2,), num_heads=(1,), **sizes)

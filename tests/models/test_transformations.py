@@ -20,7 +20,7 @@ SMALL = {
     "window": 3,
 }
 # Between them these reach every op, with and without padding.
-BOUNDARIES = ["circular", ("open", "circular")]
+BOUNDARIES = arrays.first_quick([("open", "circular"), "circular"])
 
 
 def small_model(boundary, **options):

@@ -10,6 +10,7 @@ import pytest
 
 from shiftjax import create_model
 from tests.support import arrays, promises
+from tests.support.arrays import both_variants
 
 # An even window that is not rolled back would align the next merge and hide its absence. At 12×12
 # the maps are 6×6 and 3×3, so one stage has several windows and one has a single window.
@@ -26,8 +27,6 @@ SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
 create = functools.partial(create_model, num_classes=10)
 each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
 every_model = pytest.mark.parametrize("name", MODELS)
-# Run eagerly, a model compiles hundreds of operations one by one.
-both_variants = pytest.mark.parametrize("variant", arrays.first_quick([jax.jit, arrays.eager]))
 
 
 def small_model_errors(name, variant=jax.jit, **options):
@@ -51,6 +50,7 @@ def test_control_without_the_anchor_bits_differ(name):
     assert not promises.bit_identical(model, images, SOME_SHIFTS).all()
 
 
+@pytest.mark.slow
 @each_model
 def test_every_offset_without_the_anchor(name):
     model, images = create(name, anchor=False), arrays.noise(16, 32, 32, 1)
@@ -118,6 +118,7 @@ def test_other_examples_change_nothing(name, anchor, variant):
         assert len(np.unique(offset, axis=0)) > 1
 
 
+@pytest.mark.slow
 @each_model
 def test_bit_identical_on_fashion_mnist(name):
     images = arrays.fashion_images(256)
@@ -142,7 +143,7 @@ def test_panorama_is_bit_identical_along_its_circular_axis_only(name):
 
 
 @each_model
-@pytest.mark.parametrize("size", [(33, 48), (48, 80)])
+@pytest.mark.parametrize("size", arrays.first_quick([(33, 48), (48, 80)]))
 def test_equivariant_at_sizes_that_do_not_divide(name, size):
     model, images = create(name, anchor=False), arrays.noise(16, *size, 2)
     errors = promises.unanchored_errors(model, images, SOME_SHIFTS)
@@ -150,7 +151,7 @@ def test_equivariant_at_sizes_that_do_not_divide(name, size):
 
 
 @each_model
-@pytest.mark.parametrize("criterion", ["peak", "l2"])
+@pytest.mark.parametrize("criterion", arrays.first_quick(["peak", "l2"]))
 def test_margin_covers_most_real_images_and_keeps_its_word(name, criterion):
     model = create(name, anchor=False, criterion=criterion)
     images = arrays.fashion_images(256)

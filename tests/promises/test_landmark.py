@@ -78,6 +78,7 @@ def test_anchor_keeps_every_bit_where_landmarks_tie(dtype):
     )
 
 
+@pytest.mark.slow
 def test_landmark_is_saved_and_takes_the_place_of_the_layers_choices(finished_run, tmp_path):
     def choices(source, **options):
         policy = shiftjax.load(source, **options)[0].policy

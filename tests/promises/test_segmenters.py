@@ -69,7 +69,9 @@ def test_published_parameter_count_less_the_norm_that_is_never_applied():
     assert count("swin_t_upernet") == count("a_swin_t_upernet") == 59_943_398 - 1536
 
 
-@pytest.mark.parametrize("name", ["swin_micro_upernet", *NAMES, "vit_b16_upernet"])
+@pytest.mark.parametrize(
+    "name", arrays.first_quick(["swin_micro_upernet", *NAMES, "vit_b16_upernet"], 2)
+)
 @pytest.mark.parametrize("boundary", ["open", "circular"])
 def test_both_heads_label_every_pixel(name, boundary):
     sizes = {"width": 8, "depths": (3,), "num_heads": (1,)} if "vit_b" in name else {}

@@ -17,13 +17,22 @@ TOLERANCE = 1e-4
 CLEAR_FAILURE = 1e-2
 
 
-def first_quick(cases):
-    """Leaves all but the first of these cases to `make test-slow`."""
-    return [cases[0], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[1:])]
+def first_quick(cases, count=1):
+    """Leaves all but the first `count` of these cases to `make test-slow`."""
+    return quick_if(cases[:count].__contains__, cases)
+
+
+def quick_if(is_quick, cases):
+    """Leaves the cases that fail `is_quick` to `make test-slow`."""
+    return [x if is_quick(x) else pytest.param(x, marks=pytest.mark.slow) for x in cases]
 
 
 def eager(function):
     return function
+
+
+# Run eagerly, a model compiles hundreds of operations one by one.
+both_variants = pytest.mark.parametrize("variant", first_quick([jax.jit, eager]))
 
 
 def noise(*shape, seed=0):

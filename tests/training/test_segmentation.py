@@ -155,6 +155,7 @@ def test_backbone_starts_from_a_classifier(name, config_of, tmp_path):
         chex.assert_trees_all_equal(variables[collection]["backbone"], backbone)
 
 
+@pytest.mark.slow
 def test_segmenter_as_a_source_keeps_all_but_its_heads(config_of, tmp_path):
     source = write_checkpoint("transformers_upernet", tmp_path)
     experiment = create_experiment(

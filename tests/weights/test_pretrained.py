@@ -38,7 +38,9 @@ def refusal(source, **options):
     return line
 
 
-@pytest.mark.parametrize("name", RECORDINGS)
+@pytest.mark.parametrize(
+    "name", arrays.quick_if(lambda x: x.endswith(("_swin", "_vit")), RECORDINGS)
+)
 def test_logits_and_pixels_match_the_reference(name, tmp_path):
     folder, recording = write_checkpoint(name, tmp_path), RECORDINGS[name]
     (output,) = recording["outputs"]
@@ -131,6 +133,7 @@ def test_new_window_interpolates_the_tables(swin):
     assert jax.eval_shape(model.apply, variables, random_images(48, 48)).shape == (2, 5)
 
 
+@pytest.mark.slow
 def test_new_window_keeps_the_bias_of_each_distance_in_swinv2(tmp_path):
     saved = shiftjax.load(write_checkpoint("transformers_swinv2", tmp_path))
     assert shiftjax.load(tmp_path, window=8)[0].pretrained_windows == (4, 4)
