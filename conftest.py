@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tempfile
 
 import jax
 import jaxtyping
@@ -24,6 +25,20 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):  # later releases refuse the flag
             flags += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", flags)
+        if not hasattr(config, "workerinput"):
+            share_compiled_programs(config)
+
+
+def share_compiled_programs(config):
+    """Many tests, workers and subprocesses need the same tiny train step. Only one compiles it."""
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    for name, value in {
+        "jax_compilation_cache_dir": folder.name,
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture

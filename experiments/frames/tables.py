@@ -22,7 +22,7 @@ SHIFTS = {
     "one": "One pixel",
     "noise": "Up to 7, with noise of 2/255",
     "half": "Half pixels, up to 3.5",
-    "jpeg": "The same, through JPEG at quality 90",
+    "jpeg": "Half pixels, through JPEG at quality 90",
     "paper": "No margin: two views of 224, each up to 16 off centre",
 }
 
@@ -103,18 +103,18 @@ def render(results: Results) -> dict[str, str]:
         [
             title,
             cell("tiles", f"{{seam_ratio[{i}]:.2f}}"),
-            cell("tiles", alike.format(i - 1)) if i else "",
+            cell("tiles", alike.format(i - 1)) if i else "Not measured",
         ]
         for i, title in enumerate(["Even weights", "Hann window", "Hann window, crop frame"])
     ]
     return {
         "change": by_model({x: (f"{kind}/1", ratio) for kind, x in SHIFTS.items()}, "Views apart"),
-        "others": by_model(others, "Figure"),
+        "others": by_model(others, "Metric"),
         "certificates": markdown(
-            ["Figure", "Value"], [[x, cell("certificates", y)] for x, y in certificates.items()]
+            ["Metric", "Value"], [[x, cell("certificates", y)] for x, y in certificates.items()]
         ),
         "views": markdown(["Views apart", "Passes", "Change", "Ratio", "Top-1"], several),
-        "seam": by_model(seam, "Figure"),
+        "seam": by_model(seam, "Metric"),
         "adaptive": markdown(["Swin-T", "Change", "Top-1"], adaptive),
         "tiles": markdown(
             ["Tiles", "Label edges on seams, over elsewhere", "Pixels alike in two cuts"], tiles

@@ -86,10 +86,10 @@ def without_gradient(model, images):
     ]
 
 
-def mask_errors(model, images, shifts, **options):
+def mask_errors(model, images, shifts, variant=jax.jit, **options):
     """The worst error of both heads' logits, for each example that is no near tie."""
     assert not model.policy.anchored, "the anchor would make any model pass"
-    apply = jax.jit(arrays.with_margin(model, lambda model, x: model(x, auxiliary=True)))
+    apply = variant(arrays.with_margin(model, lambda model, x: model(x, auxiliary=True)))
     apply = functools.partial(apply, arrays.random_variables(model, images))
     return arrays.shift_errors(apply, images, shifts, **options)
 
