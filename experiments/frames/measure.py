@@ -187,7 +187,7 @@ def plan(photos_folder: Path, cifar: Path | None) -> Iterator[tuple[str, Callabl
         yield f"swin/adaptive/{boundary}", job(tables.MODELS["swin"][1], 1, adaptive, **data)
     yield "certificates", job(tables.MODELS["swin"][1], 1, certificates, photos=photos)
     if cifar:
-        yield "dinov2/accuracy", job(tables.MODELS["dinov2"][1], 1, probe, folder=cifar)
+        yield "dinov2/probe", job(tables.MODELS["dinov2"][1], 1, probe, folder=cifar)
 
 
 def _top1(right: np.ndarray) -> Any:

@@ -70,6 +70,7 @@ def render(results: Results) -> dict[str, str]:
         "Identical outputs, one pixel": ("one/1", "{identical[1]:.1f}%"),
         "Top-1 on the views up to 7 pixels apart": ("whole/1", top1),
         "Top-1 over six unrelated views": ("accuracy", top1 + difference),
+        "Top-1 of a linear probe on CIFAR-10": ("probe", top1 + difference),
     }
     seam = {
         "Outputs unchanged, central crops": ("seam/central", "{unchanged:.1f}%"),
@@ -98,7 +99,7 @@ def render(results: Results) -> dict[str, str]:
         "Shifts of up to 7 pixels that keep the crop": "{same_crop[1]:.1f}%",
         "Certified shifts that change the crop": "{broken} of {promised:,}",
     }
-    alike = "{{pixels_alike[{0}]:.2f}}%, and all on {{masks_identical[{0}]}} of {{shared_point}}"
+    alike = "{{pixels_alike[{0}]:.2f}}%; identical on {{masks_identical[{0}]}} of {{shared_point}}"
     tiles = [
         [
             title,
@@ -117,6 +118,6 @@ def render(results: Results) -> dict[str, str]:
         "seam": by_model(seam, "Metric"),
         "adaptive": markdown(["Swin-T", "Change", "Top-1"], adaptive),
         "tiles": markdown(
-            ["Tiles", "Label edges on seams, over elsewhere", "Pixels alike in two cuts"], tiles
+            ["Tiles", "Label edges on tile borders ÷ elsewhere", "Pixels alike in two cuts"], tiles
         ),
     }

@@ -79,6 +79,16 @@ def test_best_is_the_first_to_reach_the_highest_validation(run):
     assert shiftjax.load(run / "best")[0] == shiftjax.load(run)[0]
 
 
+def test_only_a_higher_score_replaces_the_best_weights(config_of, tmp_path):
+    experiment, variables = create_experiment(config_of()), {"x": np.zeros(2)}
+    best = loop.Best(epath.Path(tmp_path), experiment, variables)
+    for step, top1 in enumerate([50.0, 70.0, 40.0, 70.0], 1):
+        best.offer(step, variables, {"top1": top1})
+    best.close()
+    assert best.record == {"step": 2, "split": "val", "top1": 70}
+    assert saved_steps(tmp_path / "best") == [2]
+
+
 def test_another_run_is_refused_where_only_the_best_weights_were_saved(run, config_of, tmp_path):
     shutil.copytree(run / "best", tmp_path / "best")
     before = contents(tmp_path)

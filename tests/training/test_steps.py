@@ -49,6 +49,18 @@ def test_microbatches_add_up_to_the_whole_batch():
     assert whole[1]["gradient_norm"] > 0.1
 
 
+@pytest.mark.parametrize(
+    ("dropout", "augment"),
+    [(0.5, None), (0.0, lambda key, x: {**x, "image": jax.random.permutation(key, x["image"])})],
+    ids=["dropout", "augmentation"],
+)
+def test_each_step_has_its_own_randomness(dropout, augment):
+    first, again, other = (
+        stepped(Probe(dropout), steps=[n], augment=augment)[1]["loss"] for n in (1, 1, 2)
+    )
+    assert first == again != other
+
+
 def test_each_microbatch_has_its_own_dropout():
     twins = {key: jnp.repeat(x, 2, axis=0) for key, x in BATCH.items()}
     losses = [
