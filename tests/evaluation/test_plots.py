@@ -34,6 +34,7 @@ def test_probability_is_drawn_at_its_shift():
     assert figure.axes[1].images[0].get_extent() == [-2.5, 2.5, 2.5, -2.5]
 
 
+@pytest.mark.slow
 def test_token_error_is_zero_only_for_equivariant_layers_whatever_the_anchor():
     models = {"anchored": tiny("swin_micro", boundary="circular", anchor=True)}
     models["adaptive"] = tiny("a_swin_micro_upernet")

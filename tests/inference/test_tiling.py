@@ -56,7 +56,8 @@ def test_tiles_that_disagree_leave_no_step():
     assert steps[[31, 47, 63, 79]].max() < 0.1
 
 
-@pytest.mark.parametrize("image_size", [None, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("image_size", [None, 80])
 def test_two_cuts_of_a_scene_get_one_mask_under_whole_tiles(image_size, shell, tmp_path):
     source, scene = export(tmp_path / "model", image_size), photo(200, 260, blob=(90, 130))
     save(tmp_path / "cuts/a.png", scene[:170, :220])

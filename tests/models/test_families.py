@@ -32,8 +32,9 @@ def test_vit_attends_less_to_patches_over_the_border(offset, shares):
     assert np.allclose(logits, model.apply(variables, images), atol=1e-5) == (offset == 0)
 
 
-@pytest.mark.parametrize("dtype", arrays.first_quick(["bfloat16", "float32"]))
-@pytest.mark.parametrize("name", arrays.first_quick(["a_swinv2_micro", "swinv2_micro"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("name", ["swinv2_micro", "a_swinv2_micro"])
 def test_swinv2_stays_finite(name, dtype):
     """On a black image, with padded windows, a last map of 1×1, and with or without biases."""
     model = create_model(name, dtype=dtype, window=3, depths=(2, 1, 1), num_classes=10)

@@ -62,7 +62,8 @@ def test_features_of_every_block_include_those_of_every_stage(name):
     assert len({float(x.tokens.sum()) for x in blocks}) == len(blocks)
 
 
-@pytest.mark.parametrize("name", arrays.first_quick(["a_cvt_micro", "a_mvitv2_micro"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a_cvt_micro", "a_mvitv2_micro"])
 @pytest.mark.parametrize("boundary", ["circular", "open"])
 def test_overlapping_tokens_are_centred_where_their_level_says(name, boundary):
     """With attention silenced, a token sees as many pixels before its start as after."""

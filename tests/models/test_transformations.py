@@ -20,7 +20,7 @@ SMALL = {
     "window": 3,
 }
 # Between them these reach every op, with and without padding.
-BOUNDARIES = arrays.first_quick([("open", "circular"), "circular"])
+BOUNDARIES = ["circular", ("open", "circular")]
 
 
 def small_model(boundary, **options):
@@ -29,6 +29,7 @@ def small_model(boundary, **options):
     return model, arrays.random_variables(model, images), images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 def test_vmap_over_examples_and_over_weights(boundary):
     model, variables, images = small_model(boundary)
@@ -41,6 +42,7 @@ def test_vmap_over_examples_and_over_weights(boundary):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 def test_forward_and_reverse_mode_match_finite_differences(boundary):
     with jax.enable_x64():

@@ -26,7 +26,6 @@ SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
 
 create = functools.partial(create_model, num_classes=10)
 each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
-every_model = pytest.mark.parametrize("name", MODELS)
 
 
 def small_model_errors(name, variant=jax.jit, **options):
@@ -35,7 +34,7 @@ def small_model_errors(name, variant=jax.jit, **options):
     return promises.unanchored_errors(model, images, shifts, variant, shifts_per_call=48)
 
 
-@every_model
+@each_model
 @pytest.mark.parametrize("dtype", arrays.first_quick(["float32", "bfloat16"]))
 @both_variants
 def test_bit_identical_with_the_anchor(name, dtype, variant):
@@ -58,7 +57,7 @@ def test_every_offset_without_the_anchor(name):
     assert promises.unanchored_errors(model, images, shifts).max() < arrays.TOLERANCE
 
 
-@every_model
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("criterion", arrays.first_quick(["peak", "l2"]))
 @both_variants
 def test_every_shift_of_a_small_model(name, criterion, variant):
@@ -132,6 +131,7 @@ def test_bit_identical_at_sizes_that_do_not_divide(name, size):
     assert promises.bit_identical(create(name), images, SOME_SHIFTS).all()
 
 
+@pytest.mark.slow
 @each_model
 def test_panorama_is_bit_identical_along_its_circular_axis_only(name):
     model = create(name, boundary=("open", "circular"))
@@ -150,6 +150,7 @@ def test_equivariant_at_sizes_that_do_not_divide(name, size):
     assert errors.max() < arrays.TOLERANCE
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize("criterion", arrays.first_quick(["peak", "l2"]))
 def test_margin_covers_most_real_images_and_keeps_its_word(name, criterion):

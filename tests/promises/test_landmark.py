@@ -68,6 +68,7 @@ def test_masks_follow_the_image_without_the_anchor_and_not_without_the_landmark(
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_anchor_keeps_every_bit_where_landmarks_tie(dtype):
     images = jnp.asarray(patterns(32, 32))

@@ -13,7 +13,7 @@ from shiftjax.models import mvitv2
 from tests.support import arrays, promises
 
 DIVIDING, OTHER = (192, 224), (180, 240)
-SLOW = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 def averaging(path, leaf):
@@ -83,11 +83,11 @@ def aligned_share(name, size, displace=lambda x: x, **options):
 @pytest.mark.parametrize(
     ("name", "size", "options"),
     [
-        pytest.param("a_swin_micro_upernet", DIVIDING, {}, marks=SLOW),
+        ("a_swin_micro_upernet", DIVIDING, {}),
         ("a_swin_micro_upernet", OTHER, {}),
-        pytest.param("a_swin_micro_upernet", OTHER, {"boundary": "open"}, marks=SLOW),
+        ("a_swin_micro_upernet", OTHER, {"boundary": "open"}),
         *(
-            pytest.param(f"{family}_micro_upernet", size, {}, marks=SLOW)
+            (f"{family}_micro_upernet", size, {})
             for family in ("swin", "a_swinv2", "a_cvt", "a_mvitv2")
             for size in (DIVIDING, OTHER)
         ),
@@ -99,20 +99,16 @@ def test_logits_are_centred_on_their_own_pixels(name, size, options):
     assert aligned_share(name, size, **options) > (0.99 if has_no_edge else 0.3)
 
 
-@pytest.mark.parametrize(
-    ("size", "axis"), [(OTHER, 1), pytest.param(DIVIDING, 2, marks=SLOW)], ids=str
-)
+@pytest.mark.parametrize(("size", "axis"), [(OTHER, 1), (DIVIDING, 2)], ids=str)
 def test_control_displaced_by_one_pixel(size, axis):
     displace = functools.partial(jnp.roll, shift=1, axis=axis)
     assert aligned_share("a_swin_micro_upernet", size, displace) < 0.01
 
 
-@SLOW
 def test_control_a_decoder_that_ignores_the_offsets(monkeypatch):
     promises.ignore_offsets(monkeypatch, 2)
     assert aligned_share("a_swin_micro_upernet", OTHER) < 0.01
 
 
-@SLOW
 def test_control_stretched_as_in_transformers():
     assert aligned_share("swin_micro_upernet", OTHER, stretch=True) < 0.01

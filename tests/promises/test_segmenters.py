@@ -97,6 +97,7 @@ def test_every_parameter_gets_a_gradient_and_a_nan_stays_in_its_example():
     np.testing.assert_array_equal(apply(images.at[0, 3, 4].set(jnp.nan))[1], apply(images)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2])
 def test_only_statistics_of_a_lone_example_stay_as_they_were(batch):
     model = segmenter(width=8, depths=(1, 1), num_heads=(1, 1), bins=(1, 2))

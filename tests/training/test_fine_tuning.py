@@ -61,6 +61,7 @@ def test_statistics_are_global_saved_and_resumed(overrides, tmp_path):
     chex.assert_trees_all_equal(shiftjax.load(resumed)[1], expected)
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_source_and_then_needs_only_its_config(overrides, tmp_path):
     source, run = write_checkpoint("transformers_vit", tmp_path / "vit"), tmp_path / "run"
     overrides |= {"model.name": source, "model.adaptive": True, "optimizer.learning_rate": 1e-4}

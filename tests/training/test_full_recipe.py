@@ -80,7 +80,7 @@ def test_best_is_the_first_to_reach_the_highest_validation(run):
 
 
 def test_only_a_higher_score_replaces_the_best_weights(config_of, tmp_path):
-    experiment, variables = create_experiment(config_of()), {"x": np.zeros(2)}
+    experiment, variables = create_experiment(config_of()), {"x": jax.numpy.zeros(2)}
     best = loop.Best(epath.Path(tmp_path), experiment, variables)
     for step, top1 in enumerate([50.0, 70.0, 40.0, 70.0], 1):
         best.offer(step, variables, {"top1": top1})

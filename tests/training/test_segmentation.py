@@ -50,6 +50,7 @@ def run(config_of, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_run_with_a_batch_of_one_learns_and_reports_and_predict_agrees(
     run, folder, tmp_path, capsys
 ):

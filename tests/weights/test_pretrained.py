@@ -64,6 +64,7 @@ def test_control_two_swapped_tensors_do_not_match(swin):
     assert arrays.relative_errors(logits(loaded, *output["size"]), output["logits"]).min() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "policy"),
     [
