@@ -14,8 +14,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 
 SHIFTS = [(1, 0), (0, 3), (37, -110)]
 SIDES = {"a_swin_t": 224, "a_swinv2_t": 256, "a_cvt_13": 224, "a_mvitv2_t": 224}
-# This compiles in 60% of the time. The proofs of every offset and of every bit use XLA as it is.
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
+# These save a third of the compilation. The proofs of every offset and bit use XLA as it is.
+QUICKER = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # later releases refuse the option
+    QUICKER["xla_cpu_use_fusion_emitters"] = False
+quick_jit = functools.partial(jax.jit, compiler_options=QUICKER)
 
 
 def test_every_offset_without_the_anchor():
