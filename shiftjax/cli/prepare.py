@@ -21,9 +21,8 @@ def run(arguments: Sequence[str]) -> None:
     )
     flags = parser.parse_args(arguments)
 
-    from shiftjax.data.classification.prepare import (
-        prepare,  # slow to import, so mistakes are reported first
-    )
+    # It is slow to import, so mistakes are reported first.
+    from shiftjax.data.classification.prepare import prepare
 
     with settings_spelled({"manual_dir": "--manual_dir"}):
         print(f"{flags.name} is ready in {prepare(flags.name, flags.data_dir, flags.manual_dir)}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outco
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import draw_shifts, shifted
 from shiftjax.evaluation.sides import Bind, Side
-from shiftjax.inference.batches import each_output, finite
+from shiftjax.inference.batches import batched, each_output, finite
 from shiftjax.inference.pictures import as_pixels
 from shiftjax.preprocessing import Preprocessing
 
@@ -56,18 +55,13 @@ class ClassifierMeasure:
 
     def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
         """Yields only `top1`, at one pass, for examples without a margin."""
-        for batch in self._batches(examples):
+        for batch in batched(examples, self.settings.batch_size):
             logits = self._logits(self.classify, np.stack([x.image for x in batch]), batch)
             yield from ({"top1": x} for x in _is_right(logits[None], batch)[0])
 
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
-        for batch in self._batches(examples):
+        for batch in batched(examples, self.settings.batch_size):
             yield from self._measure(batch)
-
-    def _batches(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
-        examples = iter(examples)
-        while batch := list(itertools.islice(examples, self.settings.batch_size)):
-            yield batch
 
     def _measure(self, batch: Sequence[Example]) -> Iterator[Finding]:
         settings, camera = self.settings, Camera(self.settings, self.colours)

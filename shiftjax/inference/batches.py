@@ -11,12 +11,18 @@ import numpy as np
 from shiftjax.errors import UsageError
 
 
+def batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """Yields lists of `size` items. The last may be shorter."""
+    items = iter(items)
+    while group := list(itertools.islice(items, size)):
+        yield group
+
+
 def each_output(
     function: Callable[[np.ndarray], Any], views: Iterable[np.ndarray], batch_size: int
 ) -> Iterator[Any]:
     """Yields the output for each of these views of one size. All batches have one shape."""
-    views = iter(views)
-    while group := list(itertools.islice(views, batch_size)):
+    for group in batched(views, batch_size):
         batch = np.stack(group + group[-1:] * (batch_size - len(group)))
         outputs = jax.tree.map(np.asarray, function(batch))
         yield from (jax.tree.map(operator.itemgetter(i), outputs) for i in range(len(group)))

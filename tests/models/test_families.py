@@ -1,6 +1,5 @@
 """What single families must do beyond the promises."""
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,15 +18,7 @@ def test_vit_attends_less_to_patches_over_the_border(offset, shares):
     variables = arrays.random_variables(model, images)
     variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 8)).at[0, 0, 0, 0].set(1)
     policy = GridPolicy.fixed(adaptive_tokens=True, criterion=lambda x: -abs(x[0, 0, 0] - offset))
-    biases = []
-
-    def keep_biases(call, arguments, keywords, context):
-        if context.module.name == "block_0" and context.method_name == "__call__":
-            biases.extend(arguments[1])
-        return call(*arguments, **keywords)
-
-    with nn.intercept_methods(keep_biases):
-        logits = model.clone(policy=policy).apply(variables, images)
+    logits, biases = promises.with_attention_biases(model.clone(policy=policy), variables, images)
     np.testing.assert_allclose(np.exp(biases).ravel(), np.array([1, *shares]) ** 3, rtol=1e-5)
     assert np.allclose(logits, model.apply(variables, images), atol=1e-5) == (offset == 0)
 

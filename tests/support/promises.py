@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,6 +119,19 @@ def masks_move_bit_for_bit(model, images, shifts):
         )
         outcomes.append([moves(*example, shift) for example in examples])
     return np.all(outcomes, axis=0)
+
+
+def with_attention_biases(model, variables, images):
+    """A ViT's output, and the biases that its first block is given."""
+    biases = []
+
+    def keep_biases(call, arguments, keywords, context):
+        if context.module.name == "block_0" and context.method_name == "__call__":
+            biases.extend(arguments[1])
+        return call(*arguments, **keywords)
+
+    with nn.intercept_methods(keep_biases):
+        return model.apply(variables, images), biases
 
 
 def ignore_offsets(monkeypatch, factor):

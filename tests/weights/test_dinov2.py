@@ -3,7 +3,6 @@
 import functools
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,20 +110,8 @@ def test_registers_keep_their_weight_beside_a_patch_over_the_border():
     variables = arrays.random_variables(model, images)
     variables["params"]["tokenizer"]["kernel"] = jnp.zeros((4, 4, 1, 8)).at[0, 0, 0, 0].set(1)
 
-    @jax.jit
-    def bias(variables):
-        biases = []
-
-        def keep_biases(call, arguments, keywords, context):
-            if context.module.name == "block_0" and context.method_name == "__call__":
-                biases.extend(arguments[1])
-            return call(*arguments, **keywords)
-
-        with nn.intercept_methods(keep_biases):
-            model.apply(variables, images)
-        return biases
-
-    np.testing.assert_allclose(np.exp(bias(variables)).ravel(), [1, 1, 1, 1, 0.75**3], rtol=1e-5)
+    _, biases = jax.jit(promises.with_attention_biases, static_argnums=0)(model, variables, images)
+    np.testing.assert_allclose(np.exp(biases).ravel(), [1, 1, 1, 1, 0.75**3], rtol=1e-5)
 
 
 def test_narrow_dtype_is_kept():

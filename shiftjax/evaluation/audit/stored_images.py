@@ -1,6 +1,5 @@
 """The examples of an audit, from a folder or a data set."""
 
-import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.images import UnreadableImage, read_image
+from shiftjax.inference.batches import batched
 from shiftjax.preprocessing import Preprocessing
 
 _CHUNK = 64
@@ -93,9 +93,8 @@ class StoredImages:
             truth = None if self._logit_of is None else self._logit_of[label]
             return Example(index, self._name(index), pixels, truth)
 
-        indices = iter(self._indices)
         with ThreadPoolExecutor(4) as pool:
-            while chunk := list(itertools.islice(indices, _CHUNK)):
+            for chunk in batched(self._indices, _CHUNK):
                 yield from filter(None, pool.map(example_at, chunk))
 
     def _name(self, index: int) -> str:
