@@ -11,6 +11,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from jax.experimental import multihost_utils
 
 import shiftjax
 from shiftjax.errors import UsageError
@@ -43,6 +44,16 @@ def test_resumed_run_ends_on_the_same_bits(finished_run, run_copy, tiny_config, 
     assert "images/s" in progress
     assert results == read_results(finished_run)
     chex.assert_trees_all_equal(shiftjax.load(run_copy)[1], shiftjax.load(finished_run)[1])
+
+
+def test_saving_tells_jax_no_step_of_its_own(run_copy, tiny_config, monkeypatch):
+    """The hosts agree on where to stop by the last step that each has told JAX."""
+    told = []
+    monkeypatch.setattr(multihost_utils, "reached_preemption_sync_point", told.append)
+    shutil.rmtree(run_copy / "steps/60")
+    train(tiny_config(), run_copy)
+    assert (run_copy / "steps/60").exists()
+    assert told == []
 
 
 def test_finished_run_is_only_evaluated_again(run_copy, tiny_config):

@@ -18,6 +18,16 @@ from shiftjax.weights import runs
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Leaves the question to the loop.
+
+        Asking JAX also tells it how far this host has come. Orbax asks from a thread, about a step
+        long past, and the hosts could then settle on a step to stop at that one had passed.
+        """
+        return False
+
+
 class Series:
     """Saves atomically, and deletes an old checkpoint only when a new one is complete.
 
@@ -35,7 +45,7 @@ class Series:
             ),
         )
         with self._saving():
-            self._manager = ocp.CheckpointManager(runs.steps_folder(workdir), options=options)
+            self._manager = _Manager(runs.steps_folder(workdir), options=options)
 
     def save(self, step: int, arrays: Mapping[str, Any], texts: Mapping[str, Any]) -> None:
         """Starts to save items of arrays and of JSON. `texts["progress"]` gains the checksums."""
