@@ -9,16 +9,11 @@ resume: a finished run is left alone, and an unfinished one goes on from its las
 import argparse
 import fnmatch
 import json
-import os
-import signal
-import subprocess
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import plan, tables
+from experiments import jobs, plan, tables
 
 _TRAIN = Path(__file__).parents[1] / "train.py"
 
@@ -48,11 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         chosen |= dict.fromkeys(names)
     data = f"--config.data.data_dir={flags.data_dir.expanduser().absolute()}"
     commands = {
-        name: [*_flags(*runs[name]), data, f"--workdir={workdir / name}"]
+        name: [str(_TRAIN), *_flags(*runs[name]), data, f"--workdir={workdir / name}"]
         for name in chosen
         if not (workdir / name / "results.json").exists()
     }
-    failed = _train(commands, workdir, flags.jobs)
+    failed = jobs.run(commands, workdir, flags.jobs)
 
     paths = {name: workdir / name / "results.json" for name in runs}
     results = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
@@ -66,46 +61,5 @@ def _flags(config: str, changes: Mapping[str, Any]) -> list[str]:
     return [f"--config={config}", *(f"--config.{key}={x}" for key, x in changes.items())]
 
 
-def _train(commands: Mapping[str, Sequence[str]], workdir: Path, jobs: int) -> list[str]:
-    """Works through the runs, and returns those that failed. None is started after a failure."""
-    waiting = list(commands)
-    failed: list[str] = []
-    running: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
-    try:
-        while running or (waiting and not failed):
-            for job in range(jobs):
-                if job not in running and waiting and not failed:
-                    name = waiting.pop(0)
-                    print(f"Training {name}, with {len(waiting)} more to come", flush=True)
-                    running[job] = name, _start(commands[name], workdir / f"{name}.log", job, jobs)
-            time.sleep(0.5)
-            for job, (name, process) in list(running.items()):
-                if process.poll() is not None:
-                    del running[job]
-                if process.returncode:
-                    failed.append(name)
-                    last = (workdir / f"{name}.log").read_text(errors="replace").splitlines()[-1:]
-                    print(f"{name} failed:", *last, file=sys.stderr)
-    finally:
-        for _, process in running.values():
-            process.terminate()  # it saves before it stops
-            process.wait()
-    return failed
-
-
-def _start(flags: Sequence[str], log: Path, job: int, jobs: int) -> subprocess.Popen[bytes]:
-    """A micro model gains little from a second core, so each job keeps to its own."""
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as file:
-        process = subprocess.Popen([sys.executable, _TRAIN, *flags], stdout=file, stderr=file)
-    if hasattr(os, "sched_setaffinity") and (cores := sorted(os.sched_getaffinity(0))[job::jobs]):
-        os.sched_setaffinity(process.pid, cores)  # long before XLA starts its threads
-    return process
-
-
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit("Interrupted. Run it again to resume.")
+    jobs.interruptibly(main)

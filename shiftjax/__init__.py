@@ -3,6 +3,7 @@
 from shiftjax import layers, ops, testing
 from shiftjax.evaluation.audit.of_function import evaluate
 from shiftjax.inference.crops import choose_crop
+from shiftjax.inference.rollout import rollout
 from shiftjax.models import create_model, list_models
 from shiftjax.models.frames import framed
 from shiftjax.weights import load, metadata
@@ -17,5 +18,6 @@ __all__ = [
     "load",
     "metadata",
     "ops",
+    "rollout",
     "testing",
 ]

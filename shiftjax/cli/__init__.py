@@ -9,7 +9,7 @@ from shiftjax.errors import Preempted, UsageError, unknown
 _COMMANDS = {
     "train": "Train a model, or resume training it, and evaluate it.",
     "evaluate": "Measure how a model responds to shifts, and write a report.",
-    "predict": "Print the likeliest classes of images, or write their masks.",
+    "predict": "Print the likeliest classes of images, or write their masks, or forecast fields.",
     "embed": "Write the embeddings of images to a file that NumPy opens.",
     "export": "Write a model to a folder that needs nothing else.",
     "prepare": "Build a TFDS data set, or index TFRecords, for training.",

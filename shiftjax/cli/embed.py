@@ -12,7 +12,7 @@ from shiftjax.inference.inputs import ImageFiles
 def run(arguments: Sequence[str]) -> None:
     parser = SourceParser(
         "embed",
-        "IMAGE... [--output=FILE] [--dense]",
+        "INPUT... [--output=FILE] [--dense]",
         "Writes the embedding of each image, with its file's name, to an archive for numpy.load.",
     )
     parser.add_images()

@@ -13,8 +13,8 @@ def run(arguments: Sequence[str]) -> None:
 
     source, saved = open_with_options(flags.source, options)
     write_export(flags.folder, saved)
-    classes = saved.description.options["num_classes"]
-    is_new = classes not in (None, source.description.options["num_classes"])
+    classes = saved.description.options.get("num_classes")
+    is_new = classes not in (None, source.description.options.get("num_classes"))
     is_new |= saved.description.task != source.description.task
     note = ", with a new, untrained head" if is_new else ""
     print(f"Exported {saved.description.name} to {flags.folder}{note}")

@@ -10,6 +10,7 @@ from shiftjax.errors import UsageError
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models.frames import FRAMES
 from shiftjax.models.registry import FRAME_OPTIONS, POLICY_OPTIONS, backbone_of
+from shiftjax.tasks import TASKS, Task
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 from shiftjax.weights.loading import open_saved
@@ -25,6 +26,7 @@ class SourceParser(Parser):
             description=description,
             epilog="--model.KEY=VALUE is an option of shiftjax.load, as in --model.image_size=384.",
         )
+        self._command = command
         self.add_argument(
             "source",
             metavar="SOURCE",
@@ -49,11 +51,32 @@ class SourceParser(Parser):
 
     def add_images(self) -> None:
         """Adds the arguments of a command that runs the model on files."""
-        self.add_argument("images", metavar="IMAGE", nargs="+", help="a file, or a folder of them")
+        self.add_argument("images", metavar="INPUT", nargs="+", help="a file, or a folder of them")
         self.add_argument(
             "--skip_unreadable", action="store_true", help="name a damaged image, and go on"
         )
         self.add_argument("--batch_size", metavar="N", type=int, default=8, help="default: 8")
+
+    def add_fields(self) -> Any:
+        """Adds the flags of a command that runs a model of fields, and returns their group."""
+        fields = self.add_argument_group("for a model of fields")
+        fields.add_argument("--steps", metavar="N", type=int, help="of a rollout (default: 20)")
+        fields.add_argument(
+            "--axes", metavar="A,B,...", help="of a stored array, such as time,height,width"
+        )
+        return fields
+
+    def flags_for(self, task: Task, flags: argparse.Namespace) -> dict[str, Any]:
+        """Returns the values of the task's own flags, and raises if another task's is given."""
+        values, own = vars(flags), task.flags[self._command]
+        for action in self._actions:
+            owners = [x.name for x in TASKS.values() if action.dest in x.flags[self._command]]
+            if owners and action.dest not in own and values[action.dest] != action.default:
+                raise UsageError(
+                    f"{action.option_strings[0]} is for {' and '.join(owners)}, and this model is "
+                    f"for {task.name}."
+                )
+        return {name: values[name] for name in own}
 
     def parse_with_options(
         self, arguments: Sequence[str]
@@ -76,7 +99,12 @@ def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, S
     before, after = (backbone_of(x.description.model) for x in (original, saved))
     was_fixed = not any(getattr(before.policy, name) for name in (*CHOOSERS, "landmark"))
     chooses = after.policy.adaptive_windows or after.policy.adaptive_merging
-    if was_fixed and chooses and len(after.depths) > 1:
+    if (
+        was_fixed
+        and chooses
+        and len(after.depths) > 1
+        and "num_classes" in saved.description.options
+    ):
         print(
             "shiftjax: These weights were trained with fixed grids, so adaptive ones are a start "
             "for fine-tuning, and until then less steady under real shifts. To steady the model "

@@ -49,6 +49,11 @@ def absolute(path: str, base: str | None = None) -> str:
     return local.absolute().as_posix()
 
 
+def cache_folder() -> Path:
+    """Where shiftjax keeps what it can make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "shiftjax"
+
+
 def is_folder(path: str) -> bool:
     if not is_remote(path):
         return Path(path).is_dir()

@@ -30,7 +30,7 @@ METRICS = {
     ),
 }
 # In a table of metrics these are set to the left, as single numbers are not.
-PROSE_COLUMNS = ("", "Figure", "95% interval", "Meaning")
+PROSE_COLUMNS = ("", "Figure", "Field", "Forecast", "95% interval", "Meaning")
 
 
 def statistic(key: str) -> Callable[[np.ndarray], Any]:

@@ -1,7 +1,7 @@
 """Classifying image files."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,13 +18,13 @@ _PROBABILITIES: dict[str, Any] = {"single_label": jax.nn.softmax, "multi_label":
 
 
 def top_classes(
-    saved: Saved, images: ImageFiles, *, count: int, batch_size: int
+    saved: Saved, paths: Sequence[str], *, top: int, skip_unreadable: bool, batch_size: int
 ) -> Iterator[dict[str, Any]]:
     """Yields for each `image` its likeliest `classes`, by `index`, `name` and `probability`.
 
     The crop frame adds its `offset`, `size` and `radius`, in the upright file's pixels.
     """
-    description = saved.description
+    description, images = saved.description, ImageFiles(paths, skip_unreadable=skip_unreadable)
     model, metadata = description.model, description.metadata
     if model.num_classes is None:
         raise UsageError("This model has no head, so it has no classes. Use `shiftjax embed`.")
@@ -41,7 +41,7 @@ def top_classes(
     for path, view, shares in views.outputs(classify, images, metadata.preprocessing, batch_size):
         classes = [
             {"index": i, "name": metadata.class_names[i], "probability": float(shares[i])}
-            for i in np.argsort(-shares, kind="stable")[:count].tolist()
+            for i in np.argsort(-shares, kind="stable")[:top].tolist()
         ]
         box = None if view.box is None else view.box.tolist()
         crop = {"offset": box[:2], "size": box[2:], "radius": view.radius} if box else {}

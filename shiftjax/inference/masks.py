@@ -52,9 +52,10 @@ class _Scene(NamedTuple):
 
 def write_masks(
     saved: Saved,
-    images: ImageFiles,
+    inputs: Sequence[str],
     *,
-    count: int,
+    top: int,
+    skip_unreadable: bool,
     batch_size: int,
     output: str | None,
     overwrite: bool,
@@ -64,9 +65,10 @@ def write_masks(
 ) -> Iterator[dict[str, Any]]:
     """Yields for each `image` the paths of its `mask` and `overlay`, and its largest `classes`.
 
-    The crop frame adds the `point` that the tiles were laid from. `count` classes are listed, by
+    The crop frame adds the `point` that the tiles were laid from. `top` classes are listed, by
     `index`, `name` and `share` of the pixels. The other keywords are flags of `shiftjax predict`.
     """
+    images = ImageFiles(inputs, skip_unreadable=skip_unreadable)
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
@@ -101,7 +103,7 @@ def write_masks(
         Image.blend(image.convert("RGB"), paint, 0.5).save(paths["overlay"])
 
         shares = np.bincount(classes.ravel()) / classes.size
-        largest = [i for i in np.argsort(-shares, kind="stable")[:count].tolist() if shares[i]]
+        largest = [i for i in np.argsort(-shares, kind="stable")[:top].tolist() if shares[i]]
         listed = [{"index": i, "name": names[i], "share": float(shares[i])} for i in largest]
         point = {} if scene.file_point is None else {"point": scene.file_point.tolist()}
         written = {kind: str(path) for kind, path in paths.items()}

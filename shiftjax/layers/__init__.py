@@ -7,6 +7,7 @@ ordinary layer with the same parameters.
 from shiftjax.layers.attention import CosineWindowAttention, WindowAttention, WindowGrid
 from shiftjax.layers.choices import smallest_margin
 from shiftjax.layers.convolution import StridedConv
+from shiftjax.layers.expanding import PatchExpanding
 from shiftjax.layers.merging import PatchMerging
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.pooled_attention import PooledAttention
@@ -16,6 +17,7 @@ from shiftjax.layers.tokenizer import Tokenizer
 __all__ = [
     "CosineWindowAttention",
     "GridPolicy",
+    "PatchExpanding",
     "PatchMerging",
     "PooledAttention",
     "RelativePositionBias",

@@ -47,7 +47,7 @@ def choose_offset(
     kernel: Array,
     policy: GridPolicy,
     stride: int | Pair | None = None,
-    padding: int = 0,
+    padding: int | Pair = 0,
 ) -> Offset:
     """Chooses the grid on which `kernel` responds most strongly, and records the choice."""
     kernel = policy.scored_part(kernel)

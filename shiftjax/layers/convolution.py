@@ -38,7 +38,7 @@ class StridedConv(nn.Module):
     features: int
     kernel_size: int | Pair = 3
     stride: int | Pair = 2
-    padding: int = 1
+    padding: int | Pair = 1
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
 

@@ -46,7 +46,7 @@ class Tokenizer(nn.Module):
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
     stride: int | Pair | None = None
-    padding: int = 0
+    padding: int | Pair = 0
 
     def __call__(
         self, images: Map, offset: Offset | None = None
@@ -73,7 +73,7 @@ class Tokenizer(nn.Module):
         """
         kernel, _ = self._weights(images)
         rows, columns = (
-            stride if wraps and length % stride else 1
+            stride if wraps and length % stride and length > 1 else 1
             for length, wraps in zip(
                 extent(images), circular_axes(self.policy.boundary), strict=True
             )
@@ -88,7 +88,7 @@ class Tokenizer(nn.Module):
     def _weights(self, images: Map) -> tuple[Array, Array]:
         check_floating(images)
         check_integer("features", self.features)
-        if self.padding and self.stride is None:
+        if any(as_pair("padding", self.padding, minimum=0)) and self.stride is None:
             raise UsageError(f"padding={self.padding} needs a stride.")
         channels = images.shape[-1]
         if self.has_variable("params", "kernel"):

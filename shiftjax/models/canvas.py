@@ -60,10 +60,23 @@ def to_canvas(
     centring_offset: Callable[[Map, int], Offset],
     landmark_offset: Callable[[Map], Offset],
 ) -> tuple[Map, Offset]:
-    """Checks and anchors the images, and pads their circular axes to a multiple of `stride`.
+    """Checks and places the images, and pads their circular axes to a multiple of `stride`."""
+    check_images(images, stride)
+    canvas, origin = place(images, policy, stride, centring_offset, landmark_offset)
+    return pad_to_multiple(canvas, (stride, stride), circular_axes(policy.boundary)), origin
 
-    Padding cuts the circle open. To cut every shift of an image at the same place, its strongest
-    response is moved to the centre first.
+
+def place(
+    images: Map,
+    policy: GridPolicy,
+    stride: int,
+    centring_offset: Callable[[Map, int], Offset],
+    landmark_offset: Callable[[Map], Offset],
+) -> tuple[Map, Offset]:
+    """Rolls the images to where the policy wants them.
+
+    Padding to a multiple of `stride` cuts the circle open. To cut every shift of an image at the
+    same place, its strongest response is moved to the centre first.
 
     Args:
         images: The caller's images.
@@ -73,9 +86,8 @@ def to_canvas(
         landmark_offset: Finds the landmark, for a policy that has one.
 
     Returns:
-        The canvas, and the position of its first pixel in the caller's images.
+        The rolled images, and the position of their first pixel in the caller's.
     """
-    check_images(images, stride)
     canvas, origin = jnp.asarray(images), jnp.zeros((images.shape[0], 2), jnp.int32)
     if policy.anchored:
         canvas, origin = ops.anchor(canvas, boundary=policy.boundary)
@@ -84,12 +96,12 @@ def to_canvas(
         offset = landmark_offset(canvas)
         canvas, origin = ops.shift(canvas, offset), origin + offset
 
-    circular = circular_axes(policy.boundary)
-    cut_open = any(wraps and n % stride for wraps, n in zip(circular, extent(images), strict=True))
+    axes = zip(circular_axes(policy.boundary), extent(images), strict=True)
+    cut_open = any(wraps and n % stride and n > 1 for wraps, n in axes)
     if cut_open and policy.adaptive_tokens:
         offset = centring_offset(canvas, stride)
         canvas, origin = ops.shift(canvas, offset), origin + offset
-    return pad_to_multiple(canvas, (stride, stride), circular), origin
+    return canvas, origin
 
 
 def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) -> Level:

@@ -16,6 +16,7 @@ from shiftjax.layers import GridPolicy
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.canvas import Level
 from shiftjax.models.frames import Frame
+from shiftjax.models.unet import UNet
 from shiftjax.models.upernet import UperNet
 from shiftjax.ops.arrays import Map, check_floating
 from shiftjax.ops.boundaries import circular_axes
@@ -24,14 +25,18 @@ from shiftjax.ops.boundaries import circular_axes
 class FramedModel(nn.Module):
     """Runs a network where its frame puts the image. Training takes the chosen view alone."""
 
-    network: Backbone | UperNet
+    network: Backbone | UperNet | UNet
     frame: Frame
 
     @classmethod
-    def of(cls, network: Backbone | UperNet, kind: str, views: int) -> "FramedModel":
+    def of(cls, network: Backbone | UperNet | UNet, kind: str, views: int) -> "FramedModel":
         """Fits a frame to the network's boundary."""
         boundary = network.policy.boundary
         wraps = any(circular_axes(boundary))
+        if isinstance(network, UNet) and kind != "anchor":
+            raise UsageError(
+                f'frame="{kind}" is for photos. A model of fields takes frame="anchor".'
+            )
         if kind == "seam" and wraps:
             raise UsageError(
                 'frame="seam" puts a photo\'s edges at the edges of the input, and a circular '
@@ -57,6 +62,8 @@ class FramedModel(nn.Module):
     def features(self, images: Map, train: bool = False, **options: Any) -> tuple[Level, ...]:
         """Returns the network's features of the chosen view, located in the caller's pixels."""
         check_floating(images)
+        if isinstance(self.network, UNet):
+            raise UsageError("A model of fields has no features. Call it for its output.")
         features = functools.partial(self.network.features, train=train, **options)
         levels: tuple[Level, ...] = self._one_view.apply(features, images)
         return levels
@@ -71,7 +78,7 @@ class FramedModel(nn.Module):
 
     @property
     def num_classes(self) -> int | None:
-        return self.network.num_classes
+        return getattr(self.network, "num_classes", None)
 
     @property
     def policy(self) -> GridPolicy:

@@ -134,7 +134,11 @@ class Frame:
         # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
         boundary = self.boundary if self.kind == "anchor" else "open"
         move = functools.partial(ops.shift, boundary=boundary)
-        steps = view_steps(self.views, size)[:, None]
+        # A field's open edge, such as a pole, stays where the network has learnt it to be.
+        moves = np.greater(size, 1) & (circular_axes(boundary) if self.kind == "anchor" else True)
+        steps = (view_steps(self.views, size) if moves.all() else _in_line(self.views, moves))[
+            :, None
+        ]
         moved = jnp.stack([move(placed, jnp.asarray(step), fill="reflect") for step in steps])
 
         def mean(stacked: Any) -> Any:
@@ -197,6 +201,11 @@ def view_steps(views: int, size: Pair) -> np.ndarray:
     lap, index = np.divmod(np.arange(views, dtype=np.int32), span)
     steps = np.stack([5 * index, 3 * index + (span // 2 + 1) * lap], axis=1)
     return (steps + span // 2) % span - span // 2
+
+
+def _in_line(views: int, moves: np.ndarray) -> np.ndarray:
+    """As `view_steps`, along the one axis that `moves`."""
+    return np.outer(3 * np.arange(views), moves).astype(np.int32)
 
 
 def _map(function: Callable[[Any], Any], outputs: Any) -> Any:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,24 +11,21 @@ import numpy as np
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
-from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, upernet, vit
+from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, unet, upernet, vit
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.frames import check_frame
+from shiftjax.models.unet import UNet
 from shiftjax.models.upernet import UperNet
 
-Network: TypeAlias = Backbone | UperNet
+Network: TypeAlias = Backbone | UperNet | UNet
 Model: TypeAlias = Network | FramedModel
 
 ADAPTIVE_PREFIX = "a_"
 SEGMENTER_SUFFIX = "_upernet"
+UNET_SUFFIX = "_unet"
 POLICY_OPTIONS = tuple(field.name for field in dataclasses.fields(GridPolicy))
 FRAME_OPTIONS = ("frame", "views")
-DECODER_OPTIONS = tuple(
-    field.name
-    for field in dataclasses.fields(UperNet)
-    if field.name not in ("backbone", "num_classes", "parent", "name")
-)
 
 _BASELINES: dict[str, functools.partial[Any]] = {
     "swin_micro": swin.swin_micro,
@@ -49,6 +46,34 @@ _BASELINES: dict[str, functools.partial[Any]] = {
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 
+class _Decoder(NamedTuple):
+    """A network round a backbone.
+
+    Attributes:
+        module: Its fields, but for `backbone`, are options of `create_model`.
+        baselines: The backbones that it is offered on.
+        defaults: From a baseline's name to options, its own or the backbone's, that suit it.
+        unused: The backbone's options that it has no use for.
+    """
+
+    module: Any
+    baselines: tuple[str, ...]
+    defaults: Callable[[str], dict[str, Any]]
+    unused: tuple[str, ...] = ()
+
+    @property
+    def options(self) -> list[str]:
+        fields = (field.name for field in dataclasses.fields(self.module))
+        return [name for name in fields if name not in ("backbone", "parent", "name")]
+
+
+_SWINS = tuple(name for name in _BASELINES if name.startswith("swin"))
+_DECODERS = {
+    SEGMENTER_SUFFIX: _Decoder(UperNet, tuple(_BASELINES), upernet.defaults),
+    UNET_SUFFIX: _Decoder(UNet, _SWINS, unet.defaults, unused=("num_classes",)),
+}
+
+
 def list_models() -> list[str]:
     """Returns the names that `create_model` knows."""
     names = []
@@ -56,13 +81,19 @@ def list_models() -> list[str]:
         family: Any = variant.func
         # The prefix stands for the promises.
         names += [name, ADAPTIVE_PREFIX + name] if family.can_be_equivariant else [name]
-    return names + [name + SEGMENTER_SUFFIX for name in names]
+    return names + [
+        name + suffix
+        for suffix, decoder in _DECODERS.items()
+        for name in names
+        if name.removeprefix(ADAPTIVE_PREFIX) in decoder.baselines
+    ]
 
 
 def create_model(name: str, **options: Any) -> Model:
     """Returns the linen module of this name, without variables.
 
-    The prefix `a_` makes a published baseline adaptive, and the suffix `_upernet` a segmenter.
+    The prefix `a_` makes a published baseline adaptive. The suffix `_upernet` makes it a
+    segmenter, and `_unet` a map from fields to fields.
 
     Args:
         name: One of `list_models()`.
@@ -100,23 +131,32 @@ def _network(name: str, options: dict[str, Any]) -> Network:
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
     # Lists become tuples, so that the module is hashable.
     sizes = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
-    if name.endswith(SEGMENTER_SUFFIX):
-        return _segmenter(name, policy, sizes)
-    model: Backbone = _variant(name)(policy=policy, **sizes)
-    return model
+    baseline, decoder = _parts(name)
+    network: Network
+    if decoder is None:
+        network = _BASELINES[baseline](policy=policy, **sizes)
+        return network
+    sizes = decoder.defaults(baseline) | sizes
+    own = {key: sizes.pop(key) for key in decoder.options if key in sizes}
+    backbone = _BASELINES[baseline](policy=policy, num_classes=None, **sizes)
+    network = decoder.module(backbone=backbone, **own)
+    return network
 
 
 def option_names(name: str) -> list[str]:
     """Returns the options that `create_model` takes for this model."""
-    fields = (field.name for field in dataclasses.fields(_variant(name).func))  # type: ignore[arg-type]
-    names = [*(f for f in fields if f not in ("policy", "parent", "name")), *POLICY_OPTIONS]
-    return [*names, *(DECODER_OPTIONS if name.endswith(SEGMENTER_SUFFIX) else ()), *FRAME_OPTIONS]
+    baseline, decoder = _parts(name)
+    fields = (field.name for field in dataclasses.fields(_BASELINES[baseline].func))  # type: ignore[arg-type]
+    names = (*fields, *POLICY_OPTIONS, *(decoder.options if decoder else ()), *FRAME_OPTIONS)
+    hidden = ("policy", "parent", "name", *(decoder.unused if decoder else ()))
+    return [name for name in dict.fromkeys(names) if name not in hidden]
 
 
 def options_of(name: str, model: Any) -> dict[str, Any]:
     """Returns every option of a model, so that it can be rebuilt after the defaults change."""
     owners = dict.fromkeys(POLICY_OPTIONS, model.policy)
-    owners |= dict.fromkeys(("num_classes", *DECODER_OPTIONS), network_of(model))
+    if decoder := _parts(name)[1]:
+        owners |= dict.fromkeys(decoder.options, network_of(model))
     own = (key for key in option_names(name) if key not in FRAME_OPTIONS)
     options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in own}
     is_framed = isinstance(model, FramedModel)
@@ -132,7 +172,7 @@ def network_of(model: Model) -> Network:
 def backbone_of(model: Model) -> Backbone:
     """Returns the model without its frame and its decoder."""
     network = network_of(model)
-    return network.backbone if isinstance(network, UperNet) else network
+    return network if isinstance(network, Backbone) else network.backbone
 
 
 def nearest_name(family: str, options: Mapping[str, Any]) -> str:
@@ -146,18 +186,12 @@ def nearest_name(family: str, options: Mapping[str, Any]) -> str:
     return min(names, key=differences)
 
 
-def _variant(name: str) -> functools.partial[Any]:
+def _parts(name: str) -> tuple[str, _Decoder | None]:
+    """The name of a model's baseline, and its decoder."""
     if name not in list_models():
         raise unknown("model", name, list_models())
-    return _BASELINES[name.removeprefix(ADAPTIVE_PREFIX).removesuffix(SEGMENTER_SUFFIX)]
-
-
-def _segmenter(name: str, policy: GridPolicy, options: dict[str, Any]) -> UperNet:
-    own = {key: options.pop(key) for key in ("num_classes", *DECODER_OPTIONS) if key in options}
-    if "whole_windows" in option_names(name):
-        options.setdefault("whole_windows", True)
-    backbone = _variant(name)(policy=policy, num_classes=None, **options)
-    return UperNet(backbone=backbone, **(upernet.MICRO | own if "micro" in name else own))
+    suffix = next(filter(name.endswith, _DECODERS), "")
+    return name.removeprefix(ADAPTIVE_PREFIX).removesuffix(suffix), _DECODERS.get(suffix)
 
 
 def _floating_dtype(dtype: Any) -> np.dtype[Any]:

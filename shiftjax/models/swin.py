@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 
@@ -12,7 +13,7 @@ from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
-from shiftjax.ops.arrays import Map, Offset
+from shiftjax.ops.arrays import Map, Offset, Pair
 from shiftjax.ops.boundaries import circular_axes
 
 
@@ -85,15 +86,21 @@ class Swin(Backbone, kw_only=True):
     def setup(self) -> None:
         self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
         self.tokenizer_norm = LayerNorm(dtype=self.dtype)
-        self.stage = [
-            Stage(
-                WindowGrid(self.window, self.policy),
-                [self._block(stage, i % 2 == 1, rate) for i, rate in enumerate(rates)],
-            )
-            for stage, rates in enumerate(self._drop_paths)
-        ]
-        self.merging = [self._merging(width) for width in self.stage_widths[1:]]
+        self.stage = [self.new_stage(index) for index in range(len(self.depths))]
+        self.merging = [self.new_merging(width) for width in self.stage_widths[1:]]
         self.norm = LayerNorm(dtype=self.dtype)
+
+    @nn.nowrap
+    def new_stage(self, index: int) -> Stage:
+        """The blocks of one stage, for the module that calls this to own."""
+        rates = enumerate(self._drop_paths[index])
+        blocks = [self._block(index, i % 2 == 1, rate) for i, rate in rates]
+        return Stage(WindowGrid(self.window, self.policy), blocks)
+
+    @nn.nowrap
+    def new_merging(self, width: int, stride: int | Pair = 2, **options: Any) -> PatchMerging:
+        """The family's way from one stage to the next, for the module that calls this to own."""
+        return PatchMerging(width, stride, self.policy, self.dtype, self._kernel_init, **options)
 
     def _encode(self, level: Level, train: bool) -> Encoding:
         stages = [self.stage[0](level.replace(tokens=self.tokenizer_norm(level.tokens)), train)]
@@ -102,6 +109,7 @@ class Swin(Backbone, kw_only=True):
             stages.append(stage(halved(finer, *merging(finer.tokens)), train))
         return Encoding(stages, stages[-1][-1].tokens)
 
+    @nn.nowrap
     def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
         attention = WindowAttention(
             num_heads=self.num_heads[stage],
@@ -121,9 +129,6 @@ class Swin(Backbone, kw_only=True):
     def _block_policy(self) -> GridPolicy:
         """A block takes the grid that its stage gives it."""
         return dataclasses.replace(self.policy, adaptive_windows=False)
-
-    def _merging(self, width: int) -> PatchMerging:
-        return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init)
 
 
 swin_micro = functools.partial(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 
@@ -9,7 +10,7 @@ from shiftjax.errors import check_positive
 from shiftjax.layers import CosineWindowAttention, PatchMerging
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp
 from shiftjax.models import swin
-from shiftjax.ops.arrays import Map, Offset
+from shiftjax.ops.arrays import Map, Offset, Pair
 
 
 class Block(nn.Module):
@@ -41,6 +42,7 @@ class SwinV2(swin.Swin, kw_only=True):
     pretrained_windows: Sequence[int] | None = None
     mask_penalty: float = 100.0
 
+    @nn.nowrap
     def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
         attention = CosineWindowAttention(
             num_heads=self.num_heads[stage],
@@ -56,8 +58,9 @@ class SwinV2(swin.Swin, kw_only=True):
         )
         return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
-    def _merging(self, width: int) -> PatchMerging:
-        return PatchMerging(width, 2, self.policy, self.dtype, self._kernel_init, post_norm=True)
+    @nn.nowrap
+    def new_merging(self, width: int, stride: int | Pair = 2, **options: Any) -> PatchMerging:
+        return super().new_merging(width, stride, post_norm=True, **options)
 
     def __post_init__(self) -> None:
         super().__post_init__()

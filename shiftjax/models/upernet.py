@@ -161,4 +161,8 @@ def _pyramid(encoding: Encoding) -> list[Level]:
     return [blocks[i - 1] for i in sorted({math.ceil(len(blocks) * k / 4) for k in range(1, 5)})]
 
 
-MICRO = {"decoder_width": 32, "auxiliary_width": 32, "head_dropout": 0.0}
+def defaults(baseline: str) -> dict[str, Any]:
+    """Returns the options that a segmenter on this backbone starts from."""
+    micro = {"decoder_width": 32, "auxiliary_width": 32, "head_dropout": 0.0}
+    windows = {"whole_windows": True} if baseline.startswith("swin") else {}
+    return windows | (micro if "micro" in baseline else {})

@@ -12,11 +12,11 @@ Offset: TypeAlias = Integer[Array, "#batch 2"]
 Map: TypeAlias = Float[Array, "batch height width channels"]
 
 
-def as_pair(name: str, value: int | Pair) -> Pair:
+def as_pair(name: str, value: int | Pair, minimum: int = 1) -> Pair:
     """Returns a size as (rows, columns)."""
     rows, columns = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    check_integer(name, rows)
-    check_integer(name, columns)
+    check_integer(name, rows, minimum)
+    check_integer(name, columns, minimum)
     return int(rows), int(columns)
 
 
@@ -25,7 +25,10 @@ def extent(x: Any) -> Pair:
     if not hasattr(x, "shape"):
         raise UsageError(f"Expected an array, got a {type(x).__name__}.")
     if len(x.shape) != 4:
-        hint = " Add a batch axis with x[None], or a channel axis with x[..., None]."
+        hint = (
+            " Add a batch axis with x[None], or a channel axis with x[..., None]. Signals of one "
+            "dimension are maps of height one, x[:, None]."
+        )
         raise UsageError(
             f"Expected an array of shape (batch, height, width, channels), got {x.shape}."
             + (hint if len(x.shape) < 4 else "")

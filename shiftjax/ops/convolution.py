@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from shiftjax.errors import UsageError, check_integer
+from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes, pad_to_multiple
 from shiftjax.ops.depthwise import depthwise, taps
@@ -21,7 +21,7 @@ def convolve(
     stride: int | Pair,
     offset: Offset | None = None,
     *,
-    padding: int = 0,
+    padding: int | Pair = 0,
     boundary: Boundary = "circular",
     fill: str = "zeros",
 ) -> Float[Array, "batch rows columns _"]:
@@ -48,13 +48,13 @@ def convolve(
         >>> convolve(x, box, 2, jnp.array([[0, 1]]), **options).ravel().tolist()
         [7.0, 13.0]
     """
-    check_kernel(x, kernel, padding)
+    check_kernel(x, kernel, padding := as_pair("padding", padding, minimum=0))
     check_fill(fill)
     size, stride = (kernel.shape[0], kernel.shape[1]), as_pair("stride", stride)
     if offset is not None and fill == "reflect" and not all(circular_axes(boundary)):
         x, offset = shift(x, offset, boundary=boundary, fill=fill), None
     framed = _frame(x, size, stride, padding, offset, boundary_pair(boundary))
-    is_padded = padding > 0 and offset is None and not any(circular_axes(boundary))
+    is_padded = any(padding) and offset is None and not any(circular_axes(boundary))
     return correlate(framed, kernel, stride, is_padded=is_padded)
 
 
@@ -64,14 +64,14 @@ def max_pool(
 ) -> Float[Array, "batch rows columns channels"]:
     """The maximum of each 3×3 window, on the grid of a convolution with a padding of one."""
     framed, inside = (
-        _frame(y, (3, 3), (stride, stride), 1, offset, boundary_pair(boundary))
+        _frame(y, (3, 3), (stride, stride), (1, 1), offset, boundary_pair(boundary))
         for y in (x, jnp.ones_like(x[..., :1]))
     )
     values = taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
     return functools.reduce(jnp.maximum, values)
 
 
-def check_kernel(x: Array, kernel: Array, padding: int) -> None:
+def check_kernel(x: Array, kernel: Array, padding: Pair) -> None:
     """Raises unless `kernel` can slide over `x` with this padding."""
     check_floating(x)
     if kernel.ndim not in (3, 4) or kernel.shape[2] != x.shape[3]:
@@ -79,8 +79,7 @@ def check_kernel(x: Array, kernel: Array, padding: int) -> None:
             f"Expected a kernel of shape (rows, columns, {x.shape[3]}, features), "
             f"or a depthwise one without the features, got {kernel.shape}."
         )
-    check_integer("padding", padding, minimum=0)
-    if padding >= min(kernel.shape[:2]):
+    if np.greater_equal(padding, kernel.shape[:2]).any():
         raise UsageError(
             f"Expected a padding below the kernel's {kernel.shape[:2]}, got {padding}."
         )
@@ -126,18 +125,18 @@ def check_whole_patch(lengths: Sequence[int], size: Pair, shape: Sequence[object
 
 @functools.partial(jax.jit, static_argnames=("size", "stride", "padding", "boundary"))
 def _frame(
-    x: Array, size: Pair, stride: Pair, padding: int, offset: Offset | None, boundary: Boundary
+    x: Array, size: Pair, stride: Pair, padding: Pair, offset: Offset | None, boundary: Boundary
 ) -> Array:
     """Shifts and pads `x` so that the windows are those that fit inside it, from its corner on."""
     circular = circular_axes(boundary)
     wrapped = [
-        (padding, max(side - step - padding, 0)) if wraps else (0, 0)
-        for side, step, wraps in zip(size, stride, circular, strict=True)
+        (back, max(side - step - back, 0)) if wraps else (0, 0)
+        for side, step, back, wraps in zip(size, stride, padding, circular, strict=True)
     ]
     if all(circular) and not np.mod(extent(x), stride).any():
         return wrap(x, wrapped, offset)
     # Zeros come before the shift, which would otherwise drop what the first window reaches back to.
-    zeros = [(0, 0) if wraps else (padding, padding) for wraps in circular]
+    zeros = [(0, 0) if wraps else (n, n) for n, wraps in zip(padding, circular, strict=True)]
     x = jnp.pad(x, [(0, 0), *zeros, (0, 0)])
     if offset is not None:
         x = shift(x, offset, boundary=boundary)

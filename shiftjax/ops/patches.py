@@ -1,16 +1,18 @@
 """Cutting maps into patches, on a grid that the content chooses."""
 
+import functools
+
 import einops
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent, widen
+from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.convolution import check_kernel, check_whole_patch
 from shiftjax.ops.responses import respond
 from shiftjax.ops.selection import Criterion, Selection, select_offset
-from shiftjax.ops.shifting import align, check_fill
+from shiftjax.ops.shifting import align, check_fill, shift
 
 
 def patchify(
@@ -41,12 +43,53 @@ def patchify(
     return einops.rearrange(x, "b (h p) (w q) c -> b h w p q c", p=rows, q=columns)
 
 
+def overlap_add(
+    patches: Float[Array, "batch rows columns patch_height patch_width channels"],
+    stride: Pair,
+    offset: Offset | None,
+    *,
+    padding: Pair,
+    size: Pair,
+    boundary: Boundary,
+) -> Float[Array, "batch height width channels"]:
+    """Sums patches into maps of this size. Patch i starts at `offset + stride * i - padding`.
+
+    Those are the windows of `convolve`. A patch must be a whole number of strides.
+    """
+    circular = circular_axes(boundary)
+    x = einops.rearrange(
+        patches, "b h w (m p) (n q) c -> m n b (h p) (w q) c", p=stride[0], q=stride[1]
+    )
+    for axis, (wraps, step) in enumerate(zip(circular, stride, strict=True)):
+        along, beyond = axis - 3, (len(x) - 1) * step
+        if wraps:
+            parts = [jnp.roll(part, i * step - padding[axis], along) for i, part in enumerate(x)]
+        else:
+            parts = [_pad(part, along, i * step, beyond - i * step) for i, part in enumerate(x)]
+        x = functools.reduce(jnp.add, parts)
+        # A circle closes at its true length. An open axis is cut only after it has moved.
+        x = _pad(x, along, 0, max(size[axis] - x.shape[along], 0))
+        x = jax.lax.slice_in_dim(x, 0, size[axis] if wraps else None, axis=x.ndim + along)
+    top, left = (0 if wraps else back for wraps, back in zip(circular, padding, strict=True))
+    if offset is not None:
+        x = shift(x, jnp.array([[top, left]]) - as_offset(offset, x.shape[0]), boundary=boundary)
+        top = left = 0
+    x = jnp.pad(x, [(0, 0), (0, top), (0, left), (0, 0)])
+    return x[:, top : top + size[0], left : left + size[1]]
+
+
+def _pad(x: Array, axis: int, before: int, after: int) -> Array:
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = before, after
+    return jnp.pad(x, widths)
+
+
 def select_patch_offset(
     x: Map,
     kernel: Float[Array, "patch_height patch_width *features"],
     stride: int | Pair | None = None,
     *,
-    padding: int = 0,
+    padding: int | Pair = 0,
     boundary: Boundary = "circular",
     criterion: Criterion = "peak",
 ) -> Selection:
@@ -63,28 +106,29 @@ def select_patch_offset(
         boundary: Whether each axis wraps.
         criterion: F, as in `select_offset`.
     """
-    check_kernel(x, kernel, padding)
+    check_kernel(x, kernel, padding := as_pair("padding", padding, minimum=0))
     size = kernel.shape[0], kernel.shape[1]
     strides = list(as_pair("stride", size if stride is None else stride))
     circular, margins = circular_axes(boundary), [((0, 0), "constant")] * 2
-    for axis, wraps in enumerate(circular):
+    for axis, (wraps, back) in enumerate(zip(circular, padding, strict=True)):
         if wraps:
-            margins[axis] = (padding, size[axis] - 1 - padding), "wrap"
+            margins[axis] = (back, size[axis] - 1 - back), "wrap"
         elif extent(x)[axis] < size[axis]:  # no patch lies inside, so there is nothing to choose by
-            margins[axis], strides[axis] = ((padding, padding), "constant"), 1
+            margins[axis], strides[axis] = ((back, back), "constant"), 1
     lengths = [length + sum(widths) for length, (widths, _) in zip(extent(x), margins, strict=True)]
     check_whole_patch(lengths, size, x.shape)
     x, kernel = jax.lax.stop_gradient((widen(x), kernel))
     responses = respond(x, kernel, tuple(margins), as_norms=not callable(criterion))
 
     for axis, (length, step) in enumerate(zip(extent(responses), strides, strict=True)):
-        if not circular[axis] and padding % step and length >= step:
+        if not circular[axis] and padding[axis] % step and length >= step:
             # The first patch inside belongs to offset `padding`. Put one of offset zero first.
             whole = jax.lax.slice_in_dim(responses, 0, length - length % step, axis=axis + 1)
-            responses = jnp.roll(whole, padding, axis=axis + 1)
+            responses = jnp.roll(whole, padding[axis], axis=axis + 1)
     grid = strides[0], strides[1]
     offset, margin = select_offset(responses, grid, boundary=boundary, criterion=criterion)
-    if padding:
+    if any(padding):
         # Patches that already reach back lose less content if an even stride leans positive.
-        offset = jnp.where(2 * offset == -jnp.array([grid]), -offset, offset)
+        leans = (2 * offset == -jnp.array([grid])) & (jnp.array([padding]) > 0)
+        offset = jnp.where(leans, -offset, offset)
     return Selection(offset, margin)

@@ -1,10 +1,10 @@
 """The table of tasks. Whatever differs from task to task is looked up here."""
 
 from shiftjax.errors import unknown
-from shiftjax.tasks import classification, segmentation
+from shiftjax.tasks import classification, regression, segmentation
 from shiftjax.tasks.task import Task
 
-TASKS = {task.name: task for task in (classification.TASK, segmentation.TASK)}
+TASKS = {task.name: task for task in (classification.TASK, segmentation.TASK, regression.TASK)}
 
 
 def task_named(name: str) -> Task:

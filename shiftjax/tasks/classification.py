@@ -2,6 +2,7 @@
 
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks import config_types as kinds
+from shiftjax.tasks import images
 from shiftjax.tasks.task import Metric, Task, percentage
 
 TASK = Task(
@@ -11,6 +12,7 @@ TASK = Task(
     preprocessing=Preprocessing,
     new_preprocessing=lambda side, **rest: Preprocessing(image_size=side, enlarge=True, **rest),
     keys={
+        **images.KEYS,
         "label_smoothing": (0.0, kinds.FRACTION),
         "data.skip_unreadable": (False, kinds.FLAG),
         "data.enlarge": (None, kinds.optional(kinds.FLAG)),
@@ -51,13 +53,15 @@ TASK = Task(
     },
     score="top1",
     higher_is_better=True,
+    flags={"predict": images.PREDICT_FLAGS, "evaluate": images.EVALUATE_FLAGS},
     as_lines=lambda answer: [
         answer["image"] + (f" (radius {answer['radius']})" if "radius" in answer else ""),
         *map("  {probability:6.1%}  {name}".format_map, answer["classes"]),
     ],
     code={
         "experiment": "shiftjax.training.tasks.classification:Classification",
-        "audit": "shiftjax.evaluation.audit.classification:plan",
+        "audit": "shiftjax.cli.audits.images:audit",
+        "plan": "shiftjax.evaluation.audit.classification:plan",
         "predict": "shiftjax.inference.labels:top_classes",
     },
 )

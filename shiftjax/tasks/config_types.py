@@ -49,6 +49,18 @@ def _is_colour(x: Any) -> bool:
     return NATURAL.accepts(x) or _is_tuple(x, lambda y: NATURAL.accepts(y) and y < 256, 3)
 
 
+def _is_name(x: Any) -> bool:
+    return isinstance(x, str) or _is_integer(x)
+
+
+def names_in(value: Any) -> tuple[str, ...] | None:
+    """Reads a `LIST`. A flag gives `u10,v10` as one text, and `0,1` as numbers."""
+    if value is None:
+        return None
+    items = value if isinstance(value, tuple | list) else str(value).strip("()[]").split(",")
+    return tuple(name for item in items if (name := str(item).strip()))
+
+
 COUNT = Kind("a positive integer", lambda x: _is_integer(x) and x > 0)
 NATURAL = Kind("an integer from 0 to below 2**31", lambda x: _is_integer(x) and 0 <= x < 2**31)
 POSITIVE = Kind("a positive number", lambda x: _is_number(x) and x > 0)
@@ -56,6 +68,14 @@ AMOUNT = Kind("a number of at least 0", lambda x: _is_number(x) and x >= 0)
 FRACTION = Kind("a number from 0 to below 1", lambda x: _is_number(x) and 0 <= x < 1)
 FLAG = Kind("True or False", lambda x: isinstance(x, bool))
 TEXT = Kind("text", lambda x: isinstance(x, str) and x != "")
+NUMBER = Kind("a number", _is_number)
+LIST = Kind("a name or several names", lambda x: _is_name(x) or _is_tuple(x, _is_name))
+BOUNDARY = Kind(
+    "'circular', 'open' or a pair of them",
+    lambda x: _is_tuple(
+        x if isinstance(x, tuple) else (x, x), one_of("circular", "open").accepts, 2
+    ),
+)
 INTEGER = Kind("an integer", _is_integer)
 SIZE = Kind(
     "a positive integer or a pair (height, width)",

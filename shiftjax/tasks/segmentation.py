@@ -5,6 +5,7 @@ import numpy as np
 from shiftjax.models.registry import SEGMENTER_SUFFIX
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks import config_types as kinds
+from shiftjax.tasks import images
 from shiftjax.tasks.task import Metric, Task
 
 
@@ -24,6 +25,7 @@ TASK = Task(
     preprocessing=DensePreprocessing,
     new_preprocessing=lambda side, **rest: DensePreprocessing(image_size=None, tile=side, **rest),
     keys={
+        **images.KEYS,
         "auxiliary_weight": (0.4, kinds.AMOUNT),
         "data.class_names": (None, kinds.optional(kinds.NAMES)),
         "data.ignore_label": (255, kinds.optional(kinds.INTEGER)),
@@ -47,14 +49,18 @@ TASK = Task(
     },
     score="miou",
     higher_is_better=True,
-    predict_flags=("output", "overwrite", "whole", "tile", "overlap"),
+    flags={
+        "predict": (*images.PREDICT_FLAGS, "output", "overwrite", "whole", "tile", "overlap"),
+        "evaluate": images.EVALUATE_FLAGS,
+    },
     as_lines=lambda answer: [
         "{image} -> {mask}, {overlay}".format_map(answer),
         *map("  {share:6.1%}  {name}".format_map, answer["classes"]),
     ],
     code={
         "experiment": "shiftjax.training.tasks.segmentation:Segmentation",
-        "audit": "shiftjax.evaluation.audit.segmentation:plan",
+        "audit": "shiftjax.cli.audits.images:audit",
+        "plan": "shiftjax.evaluation.audit.segmentation:plan",
         "predict": "shiftjax.inference.masks:write_masks",
     },
 )

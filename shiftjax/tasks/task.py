@@ -35,10 +35,11 @@ class Task:
         metrics: Its own metrics, in the order of a report.
         score: The metric by which the best weights are chosen.
         higher_is_better: The direction of the score.
-        predict_flags: The flags of `shiftjax predict` that only it takes.
+        flags: For `"predict"` and `"evaluate"`, the flags that it takes and some task does not.
         as_lines: Makes the text that `shiftjax predict` prints of one of its answers.
-        code: Its `"experiment"` class, and its `"audit"` and `"predict"` functions. They are named
-            and not imported, so that opening a model loads no trainer and no data library.
+        code: Its `"experiment"` class, and its `"audit"` and `"predict"` functions. The audit of
+            images also takes a `"plan"`. They are named and not imported, so that opening a model
+            loads no trainer and no data library.
     """
 
     name: str
@@ -50,11 +51,11 @@ class Task:
     metrics: Mapping[str, Metric]
     score: str
     higher_is_better: bool
-    predict_flags: tuple[str, ...] = ()
+    flags: Mapping[str, tuple[str, ...]]
     as_lines: Callable[[Mapping[str, Any]], list[str]]
     code: Mapping[str, str]
 
-    def load(self, part: Literal["experiment", "audit", "predict"]) -> Any:
+    def load(self, part: Literal["experiment", "audit", "plan", "predict"]) -> Any:
         return pkgutil.resolve_name(self.code[part])
 
     def beats(self, score: float, record: float) -> bool:

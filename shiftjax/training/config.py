@@ -39,10 +39,6 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "data.eval_split": ("test", kinds.TEXT),
     "data.validation_split": (None, kinds.optional(kinds.TEXT)),
     "data.workers": (0, kinds.NATURAL),
-    "data.image_size": (None, kinds.optional(kinds.COUNT)),
-    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
-    "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
-    "augment.max_shift": (3, kinds.NATURAL),
     "augment.flip": (True, kinds.FLAG),
     "optimizer.name": ("adamw", kinds.one_of("adamw", "muon")),
     "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
@@ -53,7 +49,6 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "optimizer.weight_decay": (0.05, kinds.AMOUNT),
     "optimizer.clip_norm": (1.0, kinds.optional(kinds.POSITIVE)),
     "optimizer.ema_decay": (None, kinds.optional(kinds.FRACTION)),
-    "evaluation.max_shift": (3, kinds.COUNT),
 }
 _KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
 
@@ -62,6 +57,12 @@ SPELLINGS = {
     **{
         x: f"data.{x}" for x in ("data_dir", "eval_split", "class_names", "ignore_label", "colours")
     },
+    **{
+        x: f"data.{x}"
+        for x in ("axes", "variables", "constants", "targets", "boundary", "fill_value")
+    },
+    "history": "model.history",
+    "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",
     "skip_unreadable": "--config.data.skip_unreadable=True",
     "num_classes": "model.num_classes",

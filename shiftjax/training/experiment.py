@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -24,7 +24,7 @@ from shiftjax.training.config import SPELLINGS, complete, is_source
 from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
-from shiftjax.weights.description import Description, Saved
+from shiftjax.weights.description import Description, Saved, Variables
 from shiftjax.weights.loading import open_saved
 
 # Any count serves for a step that is only compiled.
@@ -50,6 +50,9 @@ class Experiment(abc.ABC):
     description: Description
     pretrained: Saved | None
 
+    # What the progress bar counts.
+    unit: ClassVar[str] = "images"
+
     @staticmethod
     @abc.abstractmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
@@ -59,6 +62,10 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
         """Returns the model for this training split, and the weights that it starts from."""
+
+    def initialise(self, key: jax.Array) -> Variables:
+        """Draws the variables of a run that starts from none."""
+        return self.description.initialise(key)
 
     @abc.abstractmethod
     def training_batches(self, steps: range) -> Batches:
@@ -85,6 +92,11 @@ class Experiment(abc.ABC):
     @property
     def model(self) -> Model:
         return self.description.model
+
+    @property
+    def trained_model(self) -> Model:
+        """What the objective is given."""
+        return self.model
 
     @property
     def preprocessing(self) -> Any:

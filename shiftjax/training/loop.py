@@ -93,7 +93,9 @@ class _Run:
             file_list.write(folder, experiment.train_source.file_names)
         self.reporter: Reporter | None = None
         if reports:
-            self.reporter = opened(Reporter(logs, config.model.name, self.steps, config.batch_size))
+            self.reporter = opened(
+                Reporter(logs, config.model.name, self.steps, config.batch_size, experiment.unit)
+            )
         self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
 
     def take_steps(self, preemption: Preemption) -> None:

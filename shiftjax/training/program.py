@@ -19,7 +19,9 @@ class Program:
             optimizer=experiment.optimizer,
             ema=self._config.optimizer.ema_decay is not None,
         )
-        self._initialise = jax.jit(experiment.description.initialise)  # so that it is traced once
+        self._initialise = jax.jit(
+            lambda key: experiment.initialise(key)
+        )  # so that it is traced once
         shapes = jax.eval_shape(lambda: self._draw(jax.random.key(0)))
         self._shardings = experiment.layout.of_state(shapes)
         self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self._shardings)
@@ -38,7 +40,7 @@ class Program:
         experiment, config, layout = self._experiment, self._config, self._experiment.layout
         step = functools.partial(
             train_step,
-            model=experiment.model,
+            model=experiment.trained_model,
             objective=experiment.objective,
             optimizer=experiment.optimizer,
             augment=experiment.augment,

@@ -23,7 +23,7 @@ _FLUSH_SECONDS = 30
 class Reporter:
     """Shows a run's progress and records its scalars."""
 
-    def __init__(self, logdir: str, name: str, steps: range, batch_size: int) -> None:
+    def __init__(self, logdir: str, name: str, steps: range, batch_size: int, unit: str) -> None:
         self._logdir = epath.Path(logdir)
         with self._writing():
             self._logdir.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ class Reporter:
             mininterval=0.1 if sys.stderr.isatty() else 10,
             dynamic_ncols=True,
         )
-        self._batch_size = batch_size
+        self._batch_size, self._unit = batch_size, unit
         self._step, self._time = steps.start, time.perf_counter()
         self._flushed = self._time
 
@@ -58,8 +58,8 @@ class Reporter:
         if self._bar is None:
             self._bar = self._new_bar(initial=step)
             return
-        self.scalars(step, "train", {"images_per_second": throughput})
-        status = f"{throughput:.0f} images/s, loss {metrics['loss']:.3f}"
+        self.scalars(step, "train", {f"{self._unit}_per_second": throughput})
+        status = f"{throughput:.0f} {self._unit}/s, loss {metrics['loss']:.3f}"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(steps)
 

@@ -73,10 +73,10 @@ def train_step(
         if gathered is not None:
             params = jax.lax.with_sharding_constraint(params, gathered)
         # Under jit a BatchNorm averages over the whole batch, however it is sharded.
-        (loss, metrics), statistics = nn.apply(objective, model, mutable="batch_stats")(
+        (loss, metrics), updated = nn.apply(objective, model, mutable="batch_stats")(
             {**statistics, "params": params}, batch, rngs={"dropout": key}
         )
-        return loss, ({"loss": loss, **metrics}, statistics)
+        return loss, ({"loss": loss, **metrics}, {**statistics, **updated})
 
     gradient_of = jax.grad(loss_of, has_aux=True)
     if microbatches > 1:
@@ -110,4 +110,6 @@ def _accumulated(gradient_of: Callable[..., Any], count: int) -> Callable[..., A
 
 def _averaged(ema: Any, variables: Any, decay: float, step: jax.Array) -> Any:
     # A shorter memory at first, or a short run's average would mostly be its initial weights.
-    return optax.incremental_update(variables, ema, jnp.maximum(1 - decay, 9 / (10 + step)))
+    share = jnp.maximum(1 - decay, 9 / (10 + step))
+    learnt = variables.keys() & {"params", "batch_stats"}  # rounding must not move the rest
+    return ema | {x: optax.incremental_update(variables[x], ema[x], share) for x in sorted(learnt)}

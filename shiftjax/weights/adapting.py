@@ -18,6 +18,7 @@ from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.positions import resize_table
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks import task_named
+from shiftjax.tasks.regression import FieldSpec
 from shiftjax.weights.description import (
     Description,
     Metadata,
@@ -68,7 +69,7 @@ def _kept(
     def is_shared(module: str) -> bool:
         if own.task != other.task:
             return task_named(own.task).in_backbone(module)
-        same_classes = own.options["num_classes"] == other.options["num_classes"]
+        same_classes = own.options.get("num_classes") == other.options.get("num_classes")
         return same_classes or module not in ("head", "auxiliary_head")
 
     return {
@@ -87,10 +88,13 @@ def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variabl
 
 
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
-    trained_side = min(old.metadata.preprocessing.trained_size)
+    trained: Any = old.metadata.preprocessing
+    takes_images = not isinstance(trained, FieldSpec)
     if is_retasked := (task := changes.pop("task", None)) not in (None, old.task):
+        if takes_images == (task_named(task).preprocessing is FieldSpec):
+            raise UsageError(f"{old.name} is for {old.task}, and none of its weights suit {task}.")
         old = _retasked(old, task)
-    valid = dict.fromkeys(["adaptive", "image_size", "task", *old.options])
+    valid = dict.fromkeys(["adaptive", *["image_size"] * takes_images, "task", *old.options])
     for option in changes:
         if option not in valid:
             raise unknown("option", option, valid)
@@ -111,7 +115,16 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
     if changes.get("frame", old.frame) is None:  # its views go with it
         options["views"] = 1
 
-    before = old.metadata.preprocessing
+    if not takes_images:
+        # They say what the channels are and what the output's statistics are of.
+        for option in changes.keys() & {"history", "out_channels", "residual"}:
+            if changes[option] != options[option]:
+                raise UsageError(
+                    f"{old.name} was trained with {option}={options[option]}. Keep it."
+                )
+        return Description.of(name, options | changes, old.metadata, old.task)
+
+    before: Any = old.metadata.preprocessing
     size: Any = changes.get("image_size", before.image_size)
     if "image_size" not in options or backbone.keeps_tables:
         changes.pop("image_size", None)
@@ -122,7 +135,7 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
         window = changes.get("window", backbone.window)
         if is_retasked or size != before.image_size or window != backbone.window:
-            options["pretrained_windows"] = backbone.windows_at(trained_side)
+            options["pretrained_windows"] = backbone.windows_at(min(trained.trained_size))
 
     new = Description.of(name, options | changes, old.metadata, old.task)
     if (count := new.options["num_classes"]) != old.options["num_classes"]:
@@ -133,7 +146,8 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
 
 def _retasked(old: Description, task: str) -> Description:
     """The same backbone under another task's usual head, with the same normalisation."""
-    before, new = old.metadata.preprocessing, task_named(task)
+    before: Any = old.metadata.preprocessing
+    new = task_named(task)
     name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
     preprocessing = new.new_preprocessing(
         min(before.trained_size), mean=before.mean, std=before.std

@@ -14,6 +14,7 @@ from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import Model, create_model, network_of, options_of
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 from shiftjax.tasks import task_named, task_of
+from shiftjax.tasks.regression import FieldSpec
 
 FORMAT_VERSION = 1
 
@@ -26,13 +27,14 @@ class Metadata:
 
     Attributes:
         class_names: The name of each logit.
-        preprocessing: Call it on an image to get the model's input.
+        preprocessing: Call it on an image to get the model's input. For a model of fields, which
+            takes them as they are, it names the channels.
         problem: `"single_label"` for logits that a softmax takes, `"multi_label"` for those that
             each take a sigmoid, or `"regression"`.
     """
 
     class_names: tuple[str, ...]
-    preprocessing: Preprocessing | DensePreprocessing
+    preprocessing: Preprocessing | DensePreprocessing | FieldSpec
     problem: str = "single_label"
 
 
@@ -114,7 +116,7 @@ class Description:
         task = task_named(stored["task"]) if "task" in stored else task_of(stored["name"])
         fields["preprocessing"] = task.preprocessing(**_with_tuples(fields["preprocessing"]))
         description = cls.of(stored["name"], stored["options"], Metadata(**fields), task.name)
-        if (named := len(fields["class_names"])) != (description.options["num_classes"] or 0):
+        if (named := len(fields["class_names"])) != (description.options.get("num_classes") or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
         return description
 

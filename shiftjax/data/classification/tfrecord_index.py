@@ -116,7 +116,7 @@ def _label(record: bytes, path: str) -> tuple[int, str]:
 
 def _places(folder: str) -> tuple[str, str]:
     """Beside the files or, since shared data sets are often read-only, in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "shiftjax"
+    cache = listing.cache_folder()
     return f"{folder}/{INDEX}", f"{cache}/{hashlib.sha256(os.fsencode(folder)).hexdigest()}.npz"
 
 

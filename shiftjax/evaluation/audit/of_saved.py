@@ -24,7 +24,7 @@ def audit_saved(
 ) -> Audit:
     """Audits a model with and without its anchor, and beside a baseline with the same weights."""
     description, side = saved.description, Side(saved.description)
-    plan: Plan = task_named(description.task).load("audit")(description, data, settings, baseline)
+    plan: Plan = task_named(description.task).load("plan")(description, data, settings, baseline)
     examples, total, notes, measure, remarks = plan
     variables = jax.device_put(saved.read())
 

@@ -33,25 +33,39 @@ def render(
     circumstances: Mapping[str, Any],
 ) -> str:
     """Returns the page, which has no scripts and loads nothing. `cases` are by their heading."""
-    page = Element("html", lang="en")
-    title = _title(circumstances) + ", against its baseline" * (len(cases) > 1)
-    head, body = _add(page, "head"), _add(page, "body")
+    note = (
+        "All but the radius and the changes in logits and embeddings are percentages. A circular "
+        "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
+    )
+    body = Element("body")
+    add_table(body, *table)
+    add(body, "p", note, "note")
+    for heading, own in cases.items():
+        _add_cases(body, own, heading)
+    return page(body, summary, circumstances, is_comparison=len(cases) > 1)
+
+
+def page(
+    content: Element, summary: str, circumstances: Mapping[str, Any], *, is_comparison: bool
+) -> str:
+    """Returns a report's text: a title and remarks, these elements, and the circumstances."""
+    root = Element("html", lang="en")
+    title = _title(circumstances) + ", against its baseline" * is_comparison
+    head, body = add(root, "head"), add(root, "body")
     SubElement(head, "meta", charset="utf-8")
     SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _ONLY_ITSELF})
     SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    _add(head, "title", title)
-    _add(head, "style", (resources.files(__package__) / "report.css").read_text())
+    add(head, "title", title)
+    add(head, "style", (resources.files(__package__) / "report.css").read_text())
 
-    _add(body, "h1", title)
-    _add(body, "p", summary)
+    add(body, "h1", title)
+    add(body, "p", summary)
     for remark in circumstances.get("remarks", ()):
-        _add(body, "p", remark, "remark")
-    _add_figures(body, *table)
-    for heading, own in cases.items():
-        _add_cases(body, own, heading)
-    _add(body, "h2", "Circumstances")
+        add(body, "p", remark, "remark")
+    body.extend(content)
+    add(body, "h2", "Circumstances")
     _add_circumstances(body, circumstances)
-    return f"<!DOCTYPE html>\n{tostring(page, 'unicode', 'html')}\n"
+    return f"<!DOCTYPE html>\n{tostring(root, 'unicode', 'html')}\n"
 
 
 def _title(known: Mapping[str, Any]) -> str:
@@ -78,53 +92,48 @@ def _listed(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={x}" for name, x in options.items())
 
 
-def _add_figures(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None:
-    table = _add(body, "table")
+def add_table(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None:
+    table = add(body, "table")
     for tag, texts in [("th", heads), *(("td", row) for row in rows)]:
-        row = _add(table, "tr")
+        row = add(table, "tr")
         for head, text in zip(heads, texts, strict=True):
-            _add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
-    note = (
-        "All but the radius and the changes in logits and embeddings are percentages. A circular "
-        "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
-    )
-    _add(body, "p", note, "note")
+            add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
 
 
 def _add_cases(body: Element, cases: Sequence[Case], heading: str) -> None:
     if not cases:
         return
-    _add(body, "h2", heading)
+    add(body, "h2", heading)
     note = f"{cases[0].note} A shift is in pixels, down and to the right."
-    _add(body, "p", note + _GRID * (cases[0].probabilities is not None), "note")
-    cards = _add(body, "div", style="cards")
+    add(body, "p", note + _GRID * (cases[0].probabilities is not None), "note")
+    cards = add(body, "div", style="cards")
     for case in cases:
-        _add_case(_add(cards, "article"), case)
+        _add_case(add(cards, "article"), case)
 
 
 def _add_case(card: Element, case: Case) -> None:
-    _add(card, "h3", case.name)
+    add(card, "h3", case.name)
     if case.truth is not None:
-        _add(_add(card, "p", "True class: "), "bdi", case.truth)
+        add(add(card, "p", "True class: "), "bdi", case.truth)
     if "label" not in case.views[0] and len(case.pictures) == len(case.views):
-        _add(card, "p", f"Distance: {case.instability:.3g}")
+        add(card, "p", f"Distance: {case.instability:.3g}")
     if case.crop:
         text = "Unshifted, the crop starts at row {offset[0]}, column {offset[1]}. Radius: {radius}"
-        _add(card, "p", text.format(**case.crop), "note")
-    row = _add(card, "div", style="views")
+        add(card, "p", text.format(**case.crop), "note")
+    row = add(card, "div", style="views")
     for view, pixels in zip(case.views, case.pictures, strict=False):
         caption = _add_picture(row, pixels, "Shift {:+g}, {:+g}".format(*view["shift"]))
         if "label" in view:
             verdict = "" if case.truth is None else ("wrong", "right")[view["label"] == case.truth]
-            _add(caption, "bdi", view["label"], f"label {verdict}")
-            _add(caption, "span", f"{view['probability']:.0%}")
+            add(caption, "bdi", view["label"], f"label {verdict}")
+            add(caption, "span", f"{view['probability']:.0%}")
     for pixels in case.pictures[len(case.views) :]:
         _add_picture(row, pixels, f"{case.instability:.1%} changed")
     if case.probabilities is not None:
         colours = colormaps["viridis"](case.probabilities, bytes=True)[..., :3]
         whose = "unshifted label" if case.truth is None else "true class"
         caption = _add_picture(row, colours, f"P({whose})")
-        _add(caption, "div", f"{case.probabilities.min():.0%} to {case.probabilities.max():.0%}")
+        add(caption, "div", f"{case.probabilities.min():.0%} to {case.probabilities.max():.0%}")
 
 
 def _add_picture(parent: Element, pixels: np.ndarray, caption: str) -> Element:
@@ -132,24 +141,28 @@ def _add_picture(parent: Element, pixels: np.ndarray, caption: str) -> Element:
     image, file = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
     image.save(file, "PNG")
-    figure, source = _add(parent, "figure"), base64.b64encode(file.getvalue()).decode()
-    picture = SubElement(figure, "img", src=f"data:image/png;base64,{source}", alt=caption)
+    picture = add_png(figure := add(parent, "figure"), file.getvalue(), caption)
     if max(image.size) <= 64:
         picture.set("class", "blocky")
-    return _add(figure, "figcaption", caption)
+    return add(figure, "figcaption", caption)
+
+
+def add_png(parent: Element, png: bytes, caption: str) -> Element:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return SubElement(parent, "img", src=source, alt=caption)
 
 
 def _add_circumstances(body: Element, circumstances: Mapping[str, Any]) -> None:
-    terms = _add(body, "dl")
+    terms = add(body, "dl")
     for key, value in circumstances.items():
         if isinstance(value, Mapping):
             value = _listed(value) or "none"
         if key != "remarks":
-            _add(terms, "dt", key)
-            _add(terms, "dd", str(value))
+            add(terms, "dt", key)
+            add(terms, "dd", str(value))
 
 
-def _add(parent: Element, tag: str, text: str | None = None, style: str = "") -> Element:
+def add(parent: Element, tag: str, text: str | None = None, style: str = "") -> Element:
     element = SubElement(parent, tag, {"class": style} if style else {})
     element.text = text
     return element

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,10 +43,7 @@ class Audit:
 
         table = [("Figure", *self.columns, "Meaning"), *self.rows()]
         page = render(self.summary, table, self.cases, self.reported)
-        texts = json.dumps(self.to_json(), indent=2) + "\n", page
-        for path, text in zip(output_paths(folder, overwrite), texts, strict=True):
-            # A file's name need not be valid Unicode.
-            path.write_text(text, "utf-8", errors="backslashreplace")
+        write(folder, overwrite, self.to_json(), page)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -69,12 +67,7 @@ class Audit:
 
     def __str__(self) -> str:
         rows = [("", *self.columns), *(row[:-1] for row in self.rows())]
-        forms = [
-            f"{'<' if column[0] in PROSE_COLUMNS else '>'}{max(map(len, column))}"
-            for column in zip(*rows, strict=True)
-        ]
-        lines = ["   ".join(map(format, row, forms)).rstrip() for row in rows]
-        return "\n".join([*lines, self.summary])
+        return "\n".join([*as_columns(rows), self.summary])
 
     @property
     def summary(self) -> str:
@@ -99,12 +92,31 @@ def as_texts(key: str, figure: Estimate, sign: str = "") -> tuple[str, str]:
 
 
 def output_paths(folder: str | os.PathLike[str], overwrite: bool) -> list[Path]:
-    """Makes the folder, and returns the paths of the JSON and the report if they are free."""
+    """Returns the paths of the JSON and the report, if they are free and can be written."""
     if "://" in str(folder):
         raise UsageError(f"An audit is written to a folder on a disk, not to {folder}.")
     paths = [Path(folder).expanduser() / name for name in (JSON_FILE, REPORT_FILE)]
+    nearest = next(x for x in paths[0].absolute().parents if x.exists())
+    tempfile.TemporaryFile(dir=nearest).close()
     for path in paths:
         if path.exists() and not overwrite:
             raise UsageError(f"{path} exists. Choose another folder, or ask to overwrite it.")
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
     return paths
+
+
+def write(folder: str | os.PathLike[str], overwrite: bool, found: Any, page: str) -> None:
+    """Writes an audit's JSON and its report."""
+    texts = json.dumps(found, indent=2) + "\n", page
+    for path, text in zip(output_paths(folder, overwrite), texts, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A file's name need not be valid Unicode.
+        path.write_text(text, "utf-8", errors="backslashreplace")
+
+
+def as_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligns a table whose first row has the heads."""
+    forms = [
+        f"{'<' if column[0] in PROSE_COLUMNS else '>'}{max(map(len, column))}"
+        for column in zip(*rows, strict=True)
+    ]
+    return ["   ".join(map(format, row, forms)).rstrip() for row in rows]

@@ -1,0 +1,81 @@
+"""pdequinox's U-Nets and FNO, trained on the batches and with the loss of a shiftjax run."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+import pdequinox
+
+from shiftjax.training.optimizer import learning_rate_schedule
+from shiftjax.training.tasks.regression import Regression
+
+_UNET: dict[str, Any] = {"hidden_channels": 16, "activation": jax.nn.gelu}
+NETWORKS = {
+    "unet": functools.partial(pdequinox.arch.ModernUNet, num_levels=2, num_blocks=1, **_UNET),
+    "classic_unet": functools.partial(pdequinox.arch.ClassicUNet, num_levels=3, **_UNET),
+    "fno": functools.partial(pdequinox.arch.ClassicFNO, hidden_channels=16),
+    "wide_fno": functools.partial(pdequinox.arch.ClassicFNO, hidden_channels=32),
+}
+
+
+class Rival:
+    """A network with our model's normalisation, and a residual output that starts at zero."""
+
+    def __init__(self, name: str, experiment: Regression) -> None:
+        config, found = experiment.config, experiment.train_source.survey
+        channels = len(experiment.preprocessing.variables)
+        network = NETWORKS[name](2, channels, channels, key=jax.random.key(config.seed))
+        network = eqx.tree_at(lambda x: x.projection, network, replace_fn=optax.tree.zeros_like)
+        params, rest = eqx.partition(network, eqx.is_array)
+        leaves, structure = jax.tree.flatten(params)
+        mean, scale, change = (
+            jnp.asarray(x[None, None, None], jnp.float32)
+            for x in (found.inputs.mean, found.inputs.scale, found.changes.std)
+        )
+
+        def apply(leaves: Any, x: jax.Array) -> jax.Array:
+            whole = eqx.combine(structure.unflatten(leaves), rest)
+            y = jax.vmap(whole)(jnp.moveaxis((x - mean) / scale, -1, 1))
+            return x + change * jnp.moveaxis(y, 1, -1)
+
+        def loss(leaves: Any, batch: Any) -> jax.Array:
+            return jnp.mean(((apply(leaves, batch["input"]) - batch["target"][:, 0]) / change) ** 2)
+
+        optimizer = _optimizer(experiment, leaves)
+
+        @jax.jit
+        def step(state: Any, batch: Any) -> Any:
+            leaves, moments = state
+            updates, moments = optimizer.update(jax.grad(loss)(leaves, batch), moments, leaves)
+            return optax.apply_updates(leaves, updates), moments
+
+        self.state, self._step, self._apply = (leaves, optimizer.init(leaves)), step, jax.jit(apply)
+
+    def take_step(self, batch: Any) -> None:
+        self.state = jax.block_until_ready(self._step(self.state, batch))
+
+    @property
+    def function(self) -> Callable[[Any], Any]:
+        return functools.partial(self._apply, self.state[0])
+
+
+def _optimizer(experiment: Regression, leaves: list[jax.Array]) -> optax.GradientTransformation:
+    """As the trainer's. Kernels here are `(out, in, rows, columns)`."""
+    settings, schedule = experiment.config.optimizer, learning_rate_schedule(experiment.config)
+    rule = optax.adamw(
+        schedule, weight_decay=settings.weight_decay, mask=[x.ndim > 3 for x in leaves]
+    )
+    if settings.name == "muon":
+        axes = optax.contrib.MuonDimensionNumbers((1, 2, 3), 0)
+        hidden = [axes if x.ndim == 4 and min(x.shape[:2]) > 1 else None for x in leaves]
+        rule = optax.contrib.muon(
+            schedule,
+            weight_decay=settings.weight_decay,
+            muon_weight_dimension_numbers=lambda _: hidden,
+            consistent_rms=0.2,
+        )
+    return optax.chain(optax.clip_by_global_norm(settings.clip_norm), rule)

@@ -1,0 +1,101 @@
+"""One job of `experiments.fields.run`: it trains a network, or times them all.
+
+python -m experiments.fields.train FILE NETWORK OVERRIDES_AS_JSON
+"""
+
+import functools
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.fields import rivals
+from shiftjax.evaluation.sides import Side
+from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
+from shiftjax.training.loop import train
+from shiftjax.training.program import Program
+from shiftjax.training.tasks.regression import Regression
+from shiftjax.weights.adapting import adapt
+from shiftjax.weights.loading import open_saved
+
+SWINS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "modules": {"model.name": "a_swin_micro_unet"},
+    "open": {"model.boundary": "open", "data.boundary": "circular"},
+}
+_ROUNDS, _STEPS_IN_ROUND = 7, 5
+
+
+def measured(network: str, overrides: Mapping[str, Any], workdir: Path) -> dict[str, Any]:
+    """Trains a network, and returns the metrics of each row of the table that it gives."""
+    experiment = _experiment(network, overrides)
+    measure = experiment.measure(experiment.eval_source)
+    if network not in SWINS:
+        rival = rivals.Rival(network, experiment)
+        for batch in experiment.training_batches(range(experiment.config.total_steps)):
+            rival.take_step(batch)
+        return {network: measure.metrics(function := rival.function, function)[0]}
+
+    rows = {network: train(experiment.config, workdir)}
+    if network == "default":  # the same weights, without the anchor's choice or with more views
+        saved = open_saved(workdir)
+        bind = experiment.bind(jax.device_put(saved.read()))
+        four = adapt(saved, {"views": 4}).description
+        sides = {
+            "twin": Side(saved.description, chooses=False),
+            "four_views": Side(four),
+            "twin_four_passes": Side(four, chooses=False),
+        }
+        for name, side in sides.items():
+            rows[name] = measure.metrics(function := side.functions(bind)[0], function)[0]
+    return rows
+
+
+def paces(optimizers: Mapping[str, list[str]]) -> dict[str, float]:
+    """The median seconds of a step, for each network and optimizer, timed in turns."""
+    steps = {
+        f"{network} {name}": _stepper(network, {"optimizer.name": name})
+        for network, names in optimizers.items()
+        for name in names
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(1 + _ROUNDS):
+        for name, step in steps.items():
+            start = time.perf_counter()
+            for _ in range(_STEPS_IN_ROUND):
+                step()
+            seconds[name].append((time.perf_counter() - start) / _STEPS_IN_ROUND)
+    return {name: statistics.median(x[1:]) for name, x in seconds.items()}
+
+
+def _experiment(network: str, overrides: Mapping[str, Any]) -> Regression:
+    experiment = create_experiment(load_config("fields", {**SWINS.get(network, {}), **overrides}))
+    assert isinstance(experiment, Regression)
+    return experiment
+
+
+def _stepper(network: str, overrides: Mapping[str, Any]) -> Callable[[], None]:
+    experiment = _experiment(network, overrides)
+    (batch,) = experiment.training_batches(range(1))
+    if network not in SWINS:
+        return functools.partial(rivals.Rival(network, experiment).take_step, batch)
+    program = Program(experiment)
+    state, take_step, key = program.initial_state(), program.step_function(), program.step_key()
+
+    def step() -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(take_step(state, batch, key, 1))
+
+    return step
+
+
+if __name__ == "__main__":
+    path, network, given = Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
+    found = paces(given) if network == "paces" else measured(network, given, path.with_suffix(""))
+    path.write_text(json.dumps({"settings": given, "found": found}))

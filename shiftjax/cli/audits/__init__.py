@@ -1,0 +1,1 @@
+"""From the flags of `shiftjax evaluate` to each task's audit."""

@@ -1,0 +1,58 @@
+"""`shiftjax evaluate` for a model of fields."""
+
+import argparse
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from shiftjax.data.fields import clips
+from shiftjax.data.fields.datasets import READER_SPELLINGS
+from shiftjax.data.fields.survey import survey
+from shiftjax.errors import check_integer, settings_spelled
+from shiftjax.evaluation.audit.stored_images import spaced
+from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
+from shiftjax.evaluation.fields.measure import FieldMeasure
+from shiftjax.evaluation.sides import baseline_of
+from shiftjax.tasks.config_types import names_in
+from shiftjax.tasks.regression import ROLLOUT_STEPS
+from shiftjax.weights.description import Saved
+
+
+@settings_spelled(READER_SPELLINGS | {"splits": "--split"})
+def audit(
+    saved: Saved, original: Saved, config: Mapping[str, Any], flags: argparse.Namespace
+) -> FieldAudit:
+    """Audits a model, given how it was saved and its run's config, which an export lacks."""
+    spec: Any = saved.description.metadata.preprocessing
+    steps = (
+        config.get("evaluation.rollout_steps", ROLLOUT_STEPS)
+        if flags.steps is None
+        else flags.steps
+    )
+    seed = config.get("seed", 0) if flags.seed is None else flags.seed
+    check_integer("--steps", steps)
+    check_integer("--batch_size", flags.batch_size)
+    check_integer("--seed", seed, minimum=0)
+    baseline = baseline_of(saved, original.description) if flags.compare else None
+
+    name, remarks = flags.data or config["data.name"], []
+    root = clips.locate(name, flags.data_dir or (None if flags.data else config["data.data_dir"]))
+    request = dataclasses.replace(spec, axes=names_in(flags.axes) or spec.axes)
+    own = config and clips.place_of(config["data.name"], config["data.data_dir"]).resolve()
+    if not flags.data or root.resolve() == own:
+        names = [config["data.train_split"], flags.split or config["data.eval_split"]]
+    else:
+        names = [flags.split or clips.usual_split(root)]
+        remarks.append("This is not a run's own data, so the mean is that of the frames measured.")
+    parts = clips.open_splits(root, names, request)
+    measured = dataclasses.replace(parts[-1], looks_back=True).checked()
+    remarks += measured.dataset.differences(spec)
+    measure = FieldMeasure(
+        measured,
+        survey(parts[0].checked() if len(parts) > 1 else measured),
+        steps,
+        min(flags.batch_size, len(measured)),
+        seed,
+        share=lambda indices: spaced(len(indices), flags.examples),
+    )
+    return audit_saved(saved, measure, baseline, {"data": name, "remarks": remarks})

@@ -1,0 +1,99 @@
+"""`shiftjax evaluate` for a model of images."""
+
+import argparse
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from shiftjax.data.segmentation.labels import Labelling
+from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.evaluation.audit.of_saved import audit_saved
+from shiftjax.evaluation.audit.plan import Data
+from shiftjax.evaluation.audit.result import Audit
+from shiftjax.evaluation.measures import Settings
+from shiftjax.evaluation.sides import baseline_of
+from shiftjax.preprocessing import Preprocessing
+from shiftjax.weights.description import Saved
+
+# The flags behind the settings that errors in the data name. The last ones only a run can give.
+_SPELLINGS = {
+    **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
+    **dict.fromkeys(("splits", "eval_split"), "--split"),
+    **{name: f"the run's data.{name}" for name in ("class_names", "colours")},
+    "num_classes": "the model's num_classes",
+}
+
+
+@settings_spelled(_SPELLINGS)
+def audit(
+    saved: Saved, original: Saved, config: Mapping[str, Any], flags: argparse.Namespace
+) -> Audit:
+    """Audits a model, given how it was saved and its run's config, which an export lacks."""
+    preprocessing: Any = saved.description.metadata.preprocessing
+    settings = Settings.for_size(
+        preprocessing.trained_size,
+        max_shift=_first(flags.max_shift, config.get("evaluation.max_shift")),
+        worst_shift=flags.worst_shift,
+        batch_size=flags.batch_size,
+        seed=_first(flags.seed, config.get("seed"), 0),
+        cases=flags.cases,
+        shifts=flags.shifts,
+    )
+    if flags.crop_fraction is not None:
+        saved = _with_crop(saved, crop_fraction=flags.crop_fraction)
+        _check_room(saved)
+    elif flags.compare:
+        saved = _with_room(saved, settings.reach)
+    baseline = baseline_of(saved, original.description) if flags.compare else None
+    return audit_saved(saved, _data(flags, config, saved), settings, baseline)
+
+
+def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) -> Data:
+    """A run's own data, unless the flags name other."""
+    name, split = flags.data, flags.split
+    if name is None:
+        name, split = config["data.name"], split or config["data.eval_split"]
+    data_dir = _first(flags.data_dir, None if flags.data else config.get("data.data_dir"))
+    labelling = Labelling(
+        config.get("data.class_names"),
+        saved.description.options["num_classes"],
+        _first(flags.ignore_label, config.get("data.ignore_label", 255)),
+        config.get("data.colours"),
+    )
+    skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
+    return Data(name, split, data_dir, flags.examples, not flags.no_labels, skips, labelling)
+
+
+def _with_room(saved: Saved, reach: int) -> Saved:
+    """Scales photos so that no shift of a crop frame's view brings in the background."""
+    usual = saved.description.metadata.preprocessing
+    if not (isinstance(usual, Preprocessing) and usual.framed):
+        return saved
+    fraction = min(usual.crop_fraction, usual.image_size / (usual.side + 2 * reach))
+    return _with_crop(saved, crop_fraction=fraction, enlarge=True)
+
+
+def _check_room(saved: Saved) -> None:
+    """Raises for a fraction that the crop frame would overrule."""
+    given = saved.description.metadata.preprocessing
+    if isinstance(given, Preprocessing) and given.framed:
+        most = given.image_size / given.side
+        if given.crop_fraction > most:
+            raise UsageError(
+                f"The crop frame needs a margin, so --crop_fraction can be at most "
+                f"{math.floor(1000 * most) / 1000}, got {given.crop_fraction}."
+            )
+
+
+def _with_crop(saved: Saved, **changes: Any) -> Saved:
+    metadata = saved.description.metadata
+    if not isinstance(metadata.preprocessing, Preprocessing):
+        raise UsageError("--crop_fraction is only for classifiers.")
+    cropping = dataclasses.replace(metadata.preprocessing, **changes)
+    metadata = dataclasses.replace(metadata, preprocessing=cropping)
+    return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)

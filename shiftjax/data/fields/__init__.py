@@ -1,0 +1,1 @@
+"""Fields on a grid, from files of arrays or from a solver."""

@@ -1,0 +1,90 @@
+"""An array in a file, as far as it is known without reading it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# What an axis can be for, in the order that every array is brought into.
+ROLES = ("trajectory", "time", "height", "width", "channel")
+_SHOWN = 8
+
+
+class Axis(NamedTuple):
+    """One axis of an array.
+
+    Attributes:
+        size: Its length.
+        name: What the file calls it, if anything.
+        values: Its coordinates.
+        attributes: Theirs, such as `units`.
+        role: One of `ROLES`, once it is known.
+        wraps: Whether it is circular, if the file tells.
+    """
+
+    size: int
+    name: str = ""
+    values: np.ndarray | None = None
+    attributes: Mapping[str, Any] = {}
+    role: str = ""
+    wraps: bool | None = None
+
+    @property
+    def descends(self) -> bool:
+        """Whether it is an axis of space whose coordinates fall, and which is read backwards."""
+        if self.role not in ("height", "width") or self.values is None or self.size < 2:
+            return False
+        return self.values.dtype.kind in "iuf" and bool(np.median(np.diff(self.values * 1.0)) < 0)
+
+
+class Array(NamedTuple):
+    """One array of a file.
+
+    Attributes:
+        path: The file.
+        library: What reads it.
+        place: Where that library finds it.
+        name: The variable's name. The one array of a .npy file has none.
+        axes: Its axes, as they are stored.
+        attributes: Its units, and how it is packed.
+        group: The part of the file that it belongs to, where each part is a trajectory.
+        moment: The time of a file that has one frame, and no axis for it.
+        use: `"variables"` or `"constants"` if the file says which it is among.
+    """
+
+    path: str
+    library: str
+    place: str
+    name: str
+    axes: tuple[Axis, ...]
+    attributes: Mapping[str, Any] = {}
+    group: str = ""
+    moment: Axis | None = None
+    use: str = ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    def axis(self, role: str) -> Axis | None:
+        found = next((axis for axis in self.axes if axis.role == role), None)
+        return found or (self.moment if role == "time" else None)
+
+    def length(self, role: str) -> int:
+        return math.prod(axis.size for axis in self.axes if axis.role == role)
+
+    def __str__(self) -> str:
+        sizes = (f"{axis.name} {axis.size}".lstrip() for axis in self.axes)
+        return f"{self.name or 'an array'} ({', '.join(sizes)})"
+
+
+def holdings(arrays: Iterable[Array]) -> str:
+    """Says what files hold, largest first, for the end of a message."""
+    named = {x.name: str(x) for x in sorted(arrays, key=lambda x: -x.size)}
+    return f"It holds {listed(named.values()) or 'no array of real numbers'}."
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)

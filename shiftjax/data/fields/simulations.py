@@ -1,0 +1,70 @@
+"""Two systems on a torus, which exponax's spectral solver simulates on first use."""
+
+import math
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+TRAJECTORIES, FRAMES, SIDE = 200, 21, 32
+# The solver works on a finer grid, of which the frames keep the wavenumbers that they can hold.
+_SOLVED_SIDE = 64
+
+
+class _System(NamedTuple):
+    field: str
+    stepper: str
+    options: dict[str, Any]
+    steps_per_frame: int
+    frames_skipped: int  # until the random start has become a typical state
+
+
+# Stored runs know these by name, so a change to the numbers needs a new name.
+SYSTEMS = {
+    "turbulence": _System(
+        "vorticity",
+        "NavierStokesVorticity",
+        {"domain_extent": 2 * math.pi, "dt": 0.05, "diffusivity": 2e-3, "order": 4},
+        steps_per_frame=16,
+        frames_skipped=3,
+    ),
+    "kuramoto_sivashinsky": _System(
+        "front",
+        "KuramotoSivashinsky",
+        {"domain_extent": 40.0, "dt": 0.1},
+        steps_per_frame=5,
+        frames_skipped=120,
+    ),
+}
+
+
+def simulate(name: str, path: Path) -> None:
+    """Writes a system's field, `(trajectory, time, height, width, channel)`, to an archive."""
+    print(f"Simulating {TRAJECTORIES} trajectories of {name}, once, for {path}", file=sys.stderr)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    arrays: dict[str, Any] = {SYSTEMS[name].field: _solve(SYSTEMS[name])}
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        np.savez(Path(scratch, path.name), **arrays)
+        Path(scratch, path.name).replace(path)
+
+
+def _solve(system: _System) -> np.ndarray:
+    import exponax
+
+    def trajectory(key: jax.Array) -> jax.Array:
+        solver = getattr(exponax.stepper, system.stepper)(
+            2, num_points=_SOLVED_SIDE, **system.options
+        )
+        step = exponax.RepeatedStepper(solver, system.steps_per_frame)
+        start = exponax.ic.RandomTruncatedFourierSeries(2, cutoff=4, std_one=True)
+        state = exponax.repeat(step, system.frames_skipped)(start(_SOLVED_SIDE, key=key))
+        states = exponax.rollout(step, FRAMES - 1, include_init=True)(state)
+        return jax.vmap(lambda x: exponax.map_between_resolutions(x, SIDE))(states)
+
+    solve = jax.jit(trajectory)
+    with jax.numpy_rank_promotion("allow"):
+        states = [np.asarray(solve(jax.random.key(seed))) for seed in range(TRAJECTORIES)]
+    return np.moveaxis(np.stack(states), 2, -1)

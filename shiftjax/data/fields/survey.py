@@ -1,0 +1,136 @@
+"""One look through a split: its statistics, and whether it is what the settings say."""
+
+import hashlib
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from shiftjax.data.fields.arrays import holdings, listed
+from shiftjax.data.fields.clips import Clips
+from shiftjax.errors import UsageError
+from shiftjax.ops.boundaries import circular_axes
+
+# A large split is sampled: this many values, but no fewer and no more examples than these.
+_VALUES, _FEWEST, _MOST = 2**25, 64, 4096
+_USUAL_FILLS = np.float32(
+    [-999, -9999, -99999, -32767, -32768, 1e20, -1e20, 1e30, -1e30, -1e34, 1e35]
+)
+
+
+class Moments:
+    """The mean and the spread of each channel, leaving out what is missing."""
+
+    def __init__(self, channels: int) -> None:
+        self.count, self.mean, self._squares = np.zeros((3, channels))
+        self.least, self.greatest = np.full((2, channels), np.nan, np.float32)
+
+    def add(self, values: np.ndarray) -> None:
+        values = values.reshape(-1, len(self.count))
+        self.least = np.fmin(self.least, np.fmin.reduce(values))
+        self.greatest = np.fmax(self.greatest, np.fmax.reduce(values))
+        # Welford's update, since the squares of a pressure in pascals would drown its variance.
+        self.count += np.isfinite(values).sum(axis=0)
+        before = values - self.mean
+        self.mean = self.mean + np.nansum(before, axis=0) / np.maximum(self.count, 1)
+        self._squares += np.nansum(before * (values - self.mean), axis=0)
+
+    @property
+    def std(self) -> np.ndarray:
+        """It is exactly zero for a constant channel."""
+        spread = np.sqrt(self._squares.clip(0) / np.maximum(self.count, 1))
+        return np.where(self.least < self.greatest, spread, 0)
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The spread, or for a constant channel something else in its units to divide by."""
+        return np.where(self.std > 0, self.std, np.where(self.mean, np.abs(self.mean), 1))
+
+
+class Survey(NamedTuple):
+    """What a split is like.
+
+    Attributes:
+        inputs: The moments of the latest frame's channels, and then of the constants.
+        outputs: Those of the first step's targets.
+        changes: Those of a forecast's change in one step.
+        mean: The targets' mean at each point, `(height, width, channels)`.
+        digest: A short text that changes with the values.
+    """
+
+    inputs: Moments
+    outputs: Moments
+    changes: Moments
+    mean: np.ndarray
+    digest: str
+
+
+def survey(clips: Clips) -> Survey:
+    """Reads a seeded sample of the examples. It raises or warns for data that would mislead."""
+    spec = clips.dataset.spec
+    count, skipped = len(spec.variables), (spec.history - 1) * len(spec.variables)
+    inputs, outputs, changes = map(Moments, (spec.shape[2] - skipped, *[len(spec.outputs)] * 2))
+    total, seen = np.zeros((2, *spec.size, len(spec.outputs)))
+    roughness = [np.zeros((2, length, count)) for length in spec.size]
+    digest, sample = hashlib.sha256(), np.clip(_VALUES // np.prod(spec.shape), _FEWEST, _MOST)
+    for index in np.sort(np.random.RandomState(0).permutation(len(clips))[:sample]):
+        example = clips[index]
+        latest, target = example["input"][..., skipped:], example["target"][0]
+        inputs.add(latest)
+        outputs.add(target)
+        if spec.is_forecast:
+            changes.add(target - latest[..., :count])
+        total += np.nan_to_num(target)
+        seen += np.isfinite(target)
+        for axis, sums in enumerate(roughness):
+            steps = np.square(
+                latest[..., :count] - np.roll(latest[..., :count], -1, axis), dtype=float
+            )
+            sums += np.nansum(steps, 1 - axis), np.isfinite(steps).sum(1 - axis)
+        digest.update(np.nan_to_num(latest).tobytes() + np.nan_to_num(target).tobytes())
+
+    _check_values(clips, (*spec.variables, *spec.constants), inputs)
+    _check_values(clips, spec.targets, outputs)
+    for axis, wraps in enumerate(circular_axes(spec.boundary)):
+        if wraps and spec.size[axis] > 3:
+            _check_wrap(clips, axis, roughness[axis][0] / np.maximum(roughness[axis][1], 1))
+    mean = np.where(seen > 0, total / np.maximum(seen, 1), outputs.mean)
+    return Survey(inputs, outputs, changes, mean.astype(np.float32), digest.hexdigest()[:12])
+
+
+def _check_values(clips: Clips, names: tuple[str, ...], moments: Moments) -> None:
+    array = clips.dataset.main.first
+    for name, count, *ends in zip(
+        names, moments.count, moments.least, moments.greatest, strict=False
+    ):
+        if not count:
+            raise UsageError(
+                f"Every value of {name} in {array.path} is missing. Leave it out of `variables`. "
+                f"{holdings([array])}"
+            )
+        if ends[0] < ends[1] and (fills := np.intersect1d(ends, _USUAL_FILLS)).size:
+            warnings.warn(
+                f"{name} reaches exactly {fills[0]:g}, and that is taken for a measurement. If it "
+                "marks what is missing, give it as the data's fill_value.",
+                stacklevel=2,
+            )
+
+
+def _check_wrap(clips: Clips, axis: int, steps: np.ndarray) -> None:
+    """Judges the mean square step from each line to the next. The last is across the edge."""
+    array, line = clips.dataset.main.first, ("row", "column")[axis]
+    seam, beside = steps[-1], np.minimum(steps[0], steps[-2])
+    is_mirrored = np.allclose(steps[0], steps[-2], atol=0)  # then the edges are equal by right
+    if beside.any() and (seam <= 1e-6 * beside).all() and not is_mirrored:
+        raise UsageError(
+            f"The last {line} of {array.path} repeats the first. Save it without that {line} or, "
+            f"if those are walls, make that axis open with `boundary`. {holdings([array])}"
+        )
+    if (jumps := seam > 3 * steps[:-1].max(axis=0)).any():
+        names = np.array(clips.dataset.spec.variables)[jumps]
+        warnings.warn(
+            f"The {('height', 'width')[axis]} is taken to be circular, but {listed(names)} jumps "
+            f"from the last {line} to the first. If it does not wrap, give the data's boundary as "
+            f"{('open,circular', 'circular,open')[axis]} or open.",
+            stacklevel=2,
+        )

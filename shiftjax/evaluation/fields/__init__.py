@@ -1,0 +1,1 @@
+"""The errors of a model of fields, and their report."""

@@ -1,0 +1,1 @@
+"""`shiftjax predict` for a model of fields."""

@@ -1,0 +1,185 @@
+"""A U-shaped Swin that maps fields to fields, in their physical units."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from shiftjax import ops
+from shiftjax.errors import UsageError, check_flag, check_integer
+from shiftjax.layers import GridPolicy, PatchExpanding, Tokenizer
+from shiftjax.layers.choices import record
+from shiftjax.layers.standard import fan_in_init
+from shiftjax.models.canvas import Level, place
+from shiftjax.models.swin import Stage, Swin
+from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
+from shiftjax.ops.boundaries import circular_axes, pad_axis
+
+# The collection with each channel's `input_mean`, `input_scale`, `output_mean` and `output_scale`.
+NORMALISATION = "normalisation"
+
+
+class UNet(nn.Module):
+    """Goes down through Swin's stages, and up again at the offsets that were chosen on the way.
+
+    Patches overlap by half, in and out. An input of height one is a signal of one dimension. A
+    value that is not finite counts as missing, and is taken for its channel's mean.
+
+    Attributes:
+        backbone: Gives the sizes, the policy, the dtype and the kind of block.
+        out_channels: The channels of the output. None is as many as the input has in each frame.
+        history: How many frames the input has, one after another along its channels, oldest first.
+            Any further channels, such as constant fields, come last.
+        residual: Whether the output is the latest frame plus a change, which starts at zero. It is
+            then missing wherever that frame is.
+    """
+
+    backbone: Swin
+    out_channels: int | None = None
+    history: int = 1
+    residual: bool = False
+
+    def setup(self) -> None:
+        stages = range(len(self.backbone.depths))
+        self.encoder = [self.backbone.new_stage(index) for index in stages]
+        self.decoder = [self.backbone.new_stage(index) for index in stages[:-1]]
+
+    @nn.compact
+    def __call__(self, fields: Map, train: bool = False) -> Array:
+        """Returns `(batch, height, width, out_channels)`, in float32 or wider."""
+        check_floating(fields)
+        count, size, policy = self._count_outputs(fields), extent(fields), self.policy
+        step = _along(size, self.backbone.patch)
+        grid: dict[str, Any] = {
+            "patch": _along(size, 2 * self.backbone.patch),
+            "stride": step,
+            "padding": (step[0] // 2, step[1] // 2),
+            "policy": policy,
+            "dtype": self.dtype,
+        }
+        tokenizer = Tokenizer(self.backbone.width, **grid, name="tokenizer")
+        start = nn.initializers.zeros if self.residual else fan_in_init
+        head = PatchExpanding(count, **grid, kernel_init=start, name="head")
+
+        # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
+        normalised = functools.partial(self._normalised, count=fields.shape[-1])
+        fields, origin = place(
+            widen(fields),
+            policy,
+            self.stride,
+            lambda x, stride: tokenizer.centring_offset(normalised(x), stride),
+            lambda x: self._landmark_offset(normalised(x)),
+        )
+        canvas, (top, left) = self._padded(normalised(fields))
+        tokens, offset = tokenizer(canvas)
+        tokens = self._down_and_up(tokens, _along(size, 2), train)
+        output = head(tokens, offset if policy.adaptive_tokens else None)
+        output = widen(output[:, top : top + size[0], left : left + size[1]])
+
+        mean, scale = self._statistics("output", count)
+        output = mean + scale * output
+        if self.residual:
+            output += fields[..., (self.history - 1) * count : self.history * count]
+        is_moved = policy.anchored or policy.landmark or policy.adaptive_tokens
+        return ops.unanchor(output, origin) if is_moved else output
+
+    @property
+    def policy(self) -> GridPolicy:
+        return self.backbone.policy
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.backbone.dtype
+
+    @property
+    def stride(self) -> int:
+        """The backbone's total stride. An axis that it does not divide is padded."""
+        return self.backbone.stride
+
+    def _down_and_up(self, x: Map, stride: Pair, train: bool) -> Map:
+        def run(stage: Stage, x: Map) -> Map:
+            return stage(Level(x, jnp.zeros((1, 2), jnp.int32), 1), train)[-1].tokens
+
+        skips, x = [], run(self.encoder[0], x)
+        for i, width in enumerate(self.backbone.stage_widths[1:]):
+            merged, offset = self.backbone.new_merging(width, stride, name=f"merging_{i}")(x)
+            skips.append((x, offset if self.policy.adaptive_merging else None))
+            x = run(self.encoder[i + 1], merged)
+        for i, (skip, chosen) in reversed(list(enumerate(skips))):
+            expanding = PatchExpanding(
+                skip.shape[-1], stride, policy=self.policy, dtype=self.dtype, name=f"expanding_{i}"
+            )
+            x = run(self.decoder[i], skip + expanding(x, chosen))
+        return x
+
+    def _padded(self, x: Map) -> tuple[Map, Pair]:
+        """Pads to a multiple of the stride, and returns where the fields then start."""
+        starts = []
+        for axis, wraps in enumerate(circular_axes(self.policy.boundary)):
+            length = extent(x)[axis]
+            lacking = 0 if (axis, length) == (0, 1) else -length % self.stride
+            # A circle goes on for a while at both ends, so that its cut lies outside the fields.
+            lacking += self.stride * bool(wraps and lacking)
+            starts.append(lacking // 2)
+            x = pad_axis(x, axis, (starts[-1], lacking - starts[-1]), "wrap" if wraps else "edge")
+        return x, (starts[0], starts[1])
+
+    def _normalised(self, fields: Map, count: int) -> Map:
+        mean, scale = self._statistics("input", count)
+        return jnp.where(jnp.isfinite(fields), fields - mean, 0) / scale
+
+    def _statistics(self, side: str, count: int) -> tuple[Array, Array]:
+        def statistic(name: str, start: float) -> Array:
+            if not self.has_variable(NORMALISATION, name):
+                self.variable(NORMALISATION, name, jnp.full, count, start, jnp.float32)
+            return jnp.asarray(self.get_variable(NORMALISATION, name))[None, None, None]
+
+        return statistic(f"{side}_mean", 0.0), statistic(f"{side}_scale", 1.0)
+
+    def _landmark_offset(self, x: Map) -> Offset:
+        return record(self, ops.select_landmark(x, boundary=self.policy.boundary), "landmark")
+
+    def _count_outputs(self, fields: Map) -> int:
+        """Raises unless the input has the channels and the dimensions that the model is for."""
+        channels = fields.shape[-1]
+        if self.has_variable("params", "tokenizer"):
+            rows, _, expected, _ = self.variables["params"]["tokenizer"]["kernel"].shape
+            if channels != expected or (rows == 1) != (fields.shape[1] == 1):
+                raise UsageError(
+                    f"Expected fields of shape (batch, {1 if rows == 1 else 'height'}, width, "
+                    f"{expected}), as when the parameters were made, got {fields.shape}."
+                )
+        count = self.out_channels or channels // self.history
+        if not count or (self.residual and self.history * count > channels):
+            raise UsageError(
+                f"An input of {channels} channel(s) does not hold {self.history} frame(s) of "
+                f"{count or 'any'}. Check history, out_channels and residual."
+            )
+        return count
+
+    def __post_init__(self) -> None:
+        if self.out_channels is not None:
+            check_integer("out_channels", self.out_channels)
+        check_integer("history", self.history)
+        check_flag("residual", self.residual)
+        if self.backbone.patch % 2:
+            raise UsageError(
+                f"Patches overlap by half, so patch must be even, got {self.backbone.patch}."
+            )
+        super().__post_init__()
+
+
+def _along(size: Pair, length: int) -> Pair:
+    """A length along each axis that the fields extend in."""
+    return 1 if size[0] == 1 else length, length
+
+
+def defaults(baseline: str) -> dict[str, Any]:
+    """Returns the options that a U-Net on this backbone starts from."""
+    if "micro" in baseline:
+        return {"width": 64, "depths": (2, 2), "num_heads": (2, 4)}
+    # Simulations come in powers of two, and a forecast gains nothing from dropped branches.
+    return {"window": 8, "drop_path": 0.0}

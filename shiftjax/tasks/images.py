@@ -1,0 +1,16 @@
+"""The config keys and flags that the tasks on images share."""
+
+from shiftjax.tasks import config_types as kinds
+
+KEYS = {
+    "data.image_size": (None, kinds.optional(kinds.COUNT)),
+    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
+    "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
+    "augment.max_shift": (3, kinds.NATURAL),
+    "evaluation.max_shift": (3, kinds.COUNT),
+}
+PREDICT_FLAGS = ("top", "skip_unreadable")
+EVALUATE_FLAGS = (
+    *("cases", "no_labels", "skip_unreadable", "ignore_label"),
+    *("shifts", "max_shift", "worst_shift", "crop_fraction"),
+)

@@ -1,0 +1,252 @@
+"""Fields from fields."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from shiftjax.data.fields import clips
+from shiftjax.data.fields.arrays import listed
+from shiftjax.data.fields.clips import Clips
+from shiftjax.data.fields.simulations import SYSTEMS
+from shiftjax.data.fields.survey import Survey, survey
+from shiftjax.data.pipeline import loader
+from shiftjax.data.source import Source
+from shiftjax.errors import UsageError, check_integer, unknown
+from shiftjax.evaluation.fields.measure import FieldMeasure
+from shiftjax.evaluation.sides import Side
+from shiftjax.inference.rollout import advance, latest_frame
+from shiftjax.models.registry import Model, network_of
+from shiftjax.models.unet import NORMALISATION
+from shiftjax.ops.boundaries import boundary_pair, circular_axes
+from shiftjax.tasks.config_types import names_in
+from shiftjax.tasks.regression import FieldSpec
+from shiftjax.training.config import is_source
+from shiftjax.training.distributed import hosts
+from shiftjax.training.experiment import Experiment
+from shiftjax.weights.adapting import adapt
+from shiftjax.weights.description import Description, Metadata, Saved, Variables
+from shiftjax.weights.loading import open_saved
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FieldSource(Source):
+    """A split of fields, with the survey of the training split."""
+
+    survey: Survey
+
+    @property
+    def clips(self) -> Clips:
+        assert isinstance(self.records, Clips)
+        return self.records
+
+
+class Regression(Experiment):
+    train_source: FieldSource
+    unit = "examples"
+
+    @staticmethod
+    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
+        request, data = _request(config), config.data
+        training, *others = clips.open_splits(
+            clips.locate(data.name, data.data_dir), splits, request
+        )
+        parts = [
+            dataclasses.replace(training, steps=config.unroll).checked(),
+            *(dataclasses.replace(x, looks_back=True).checked() for x in others),
+        ]
+        _check_flips(config, training.dataset.spec)
+        print(_summary(data.name, parts), file=sys.stderr, flush=True)
+        found = survey(training)
+        # A solver's last bits differ from machine to machine.
+        digest = data.name if data.name in SYSTEMS else found.digest
+        return [
+            FieldSource(x, (), x.dataset.spec.shape[2], x.split, f"{x}, {digest}", survey=found)
+            for x in parts
+        ]
+
+    @staticmethod
+    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+        assert isinstance(source, FieldSource)
+        spec, options = source.clips.dataset.spec, dict(config.model)
+        name, metadata = options.pop("name"), Metadata((), spec, "regression")
+        if options.setdefault("out_channels", len(spec.outputs)) != len(spec.outputs):
+            raise UsageError(
+                f"The targets are {listed(spec.outputs)}. Leave model.out_channels out."
+            )
+        if spec.size[0] == 1 or "boundary" not in options:
+            options["boundary"] = (
+                spec.boundary
+                if "boundary" not in options
+                else boundary_pair(options["boundary"])[1]
+            )
+        if not any(circular_axes(options["boundary"])):
+            options |= {"frame": None, "views": 1}  # there is nothing to roll
+        if is_source(name):
+            pretrained = adapt(open_saved(name), {**options, "task": config.task})
+            _check_same_fields(pretrained.description.metadata.preprocessing, spec)
+            return dataclasses.replace(pretrained.description, metadata=metadata), pretrained
+        if options.setdefault("residual", spec.is_forecast) and not spec.is_forecast:
+            raise UsageError(
+                "model.residual is for a forecast, and data.targets names other fields."
+            )
+        return Description.of(name, options, metadata, config.task), None
+
+    @property
+    def trained_model(self) -> Model:
+        """The anchor frame would undo the random rolls, so training goes without it."""
+        return network_of(self.model)
+
+    def initialise(self, key: jax.Array) -> Variables:
+        found, spec = self.train_source.survey, self.preprocessing
+        outputs = found.changes if self.description.options["residual"] else found.outputs
+        count = len(spec.variables)
+        order = [*range(count)] * spec.history + [*range(count, count + len(spec.constants))]
+        statistics = {
+            "input_mean": found.inputs.mean[order],
+            "input_scale": found.inputs.scale[order],
+            # An untrained residual model is persistence.
+            "output_mean": outputs.mean * (outputs is found.outputs),
+            # What never changes has a scale of zero, and so stays exactly as it is.
+            "output_scale": np.where(
+                outputs is found.outputs, outputs.std, np.hypot(outputs.std, outputs.mean)
+            ),
+        }
+        normalisation = {name: jnp.asarray(x, jnp.float32) for name, x in statistics.items()}
+        return super().initialise(key) | {NORMALISATION: normalisation}
+
+    def training_batches(self, steps: range) -> loader.Batches:
+        config = self.config
+        negated = names_in(config.augment.negated) if config.augment.flip else None
+        return loader.training_batches(
+            self.train_source.records,
+            functools.partial(
+                clips.augment, spec=self.preprocessing, roll=config.augment.roll, negated=negated
+            ),
+            batch_size=config.batch_size,
+            seed=config.seed,
+            steps=steps,
+            host=self.host,
+            workers=config.data.workers,
+        )
+
+    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        spec, rows = self.preprocessing, self.config.batch_size
+        target = (rows, self.config.unroll, *spec.size, len(spec.outputs))
+        shapes = {"input": (rows, *spec.shape), "target": target}
+        return {key: jax.ShapeDtypeStruct(shape, np.float32) for key, shape in shapes.items()}
+
+    def objective(
+        self, model: nn.Module, batch: Mapping[str, jax.Array]
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The mean square error of each unrolled step, in units of the output's scale."""
+        spec, inputs = self.preprocessing, batch["input"]
+        scale = model.variables[NORMALISATION]["output_scale"]
+        scale = jnp.where(scale > 0, scale, jnp.inf)[None, None, None]
+        weights, losses = self.train_source.clips.dataset.weights[None], []
+        known: Any = True
+        if spec.is_forecast:
+            known = jnp.isfinite(latest_frame(inputs, spec.history, len(spec.variables)))
+        for target in jnp.swapaxes(batch["target"], 0, 1):
+            output, counted = model(inputs, train=True), known & jnp.isfinite(target)
+            errors = jnp.where(counted, output - target, 0) / scale
+            losses.append(jnp.sum(weights * errors**2) / jnp.maximum(jnp.sum(weights * counted), 1))
+            if spec.is_forecast:
+                inputs, _ = advance(inputs, output, spec.history)
+        return jnp.mean(jnp.stack(losses)), {}
+
+    def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
+        measure = self.measure(source)
+        function, unanchored = Side(self.description).functions(self.bind(variables))
+        if shifts:
+            return measure.metrics(function, unanchored)[0]
+        return measure.table(measure.errors(function, measure.clips), None)
+
+    def measure(self, source: Source) -> FieldMeasure:
+        assert isinstance(source, FieldSource)
+        config, layout, host = self.config, self.layout, self.host
+        at_once = config.batch_size // (config.microbatches * layout.mesh.size)
+        return FieldMeasure(
+            source.clips,
+            source.survey,
+            config.evaluation.rollout_steps,
+            at_once * layout.local.mesh.size,
+            config.seed,
+            share=lambda indices: indices[host.index :: host.count],
+            pool=hosts.total,
+        )
+
+    def circumstances(self) -> dict[str, Any]:
+        known = {key: x for key, x in super().circumstances().items() if key != "max_shift"}
+        return {**self.measure(self.eval_source).counts(), **known}
+
+
+def _request(config: ConfigDict) -> FieldSpec:
+    """What the config asks for, and else what the model that it starts from has."""
+    data, model, usual = config.data, config.model, FieldSpec()
+    if is_source(model.name):
+        saved = adapt(open_saved(model.name), {"task": config.task}).description
+        usual = dataclasses.replace(
+            saved.metadata.preprocessing,
+            axes=None,
+            boundary=None,
+            latitude_weights=None,
+            fill_value=None,
+        )
+    boundary = data.boundary or model.get("boundary")
+    given = {key: names_in(data[key]) for key in ("variables", "constants", "targets", "axes")}
+    given |= {key: data[key] for key in ("latitude_weights", "fill_value")}
+    given |= {"history": model.get("history"), "boundary": boundary and boundary_pair(boundary)}
+    request = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})
+    check_integer("model.history", request.history)
+    if config.unroll > 1 and not request.is_forecast:
+        raise UsageError("config.unroll is for a forecast, and data.targets names other fields.")
+    return request
+
+
+def _check_flips(config: ConfigDict, spec: FieldSpec) -> None:
+    negated, channels = (
+        names_in(config.augment.negated),
+        (*spec.variables, *spec.constants, *spec.targets),
+    )
+    if config.augment.flip and negated is None:
+        raise UsageError(
+            "A mirror changes the sign of some fields, such as vorticity and the velocity along "
+            "the width. Set augment.flip=False, or name them in augment.negated, or set that to ()."
+        )
+    for name in set(negated or ()) - set(channels):
+        raise UsageError(f"{unknown('channel', name, channels)} Check augment.negated.")
+
+
+def _check_same_fields(saved: FieldSpec, spec: FieldSpec) -> None:
+    def form(x: FieldSpec) -> str:
+        kind = "signals" if x.size[0] == 1 else "maps"
+        return f"{kind} with {len(x.variables)} channel(s) and {len(x.constants)} constant(s)"
+
+    if form(saved) != form(spec):
+        raise UsageError(f"The saved model takes {form(saved)}, and the data gives {form(spec)}.")
+
+
+def _summary(name: str, parts: Sequence[Clips]) -> str:
+    dataset = parts[0].dataset
+    spec, array = dataset.spec, dataset.main.first
+    axes = (f"{x.name} as {x.role}" if x.name not in ("", x.role) else x.role for x in array.axes)
+    sides = zip(("height", "width"), spec.size, spec.boundary, strict=True)
+    grid = ", ".join(f"{role} {length} ({end})" for role, length, end in sides if length > 1)
+    lines = {
+        "Axes": ", ".join(axes),
+        "Grid": grid + ", weighted by latitude" * bool(spec.latitude_weights),
+        "Inputs": f"{spec.history} frame(s) of {listed(spec.variables)}",
+        "Constants": listed(spec.constants),
+        "Targets": listed(spec.targets) or "the next frame",
+        "Left out": listed(dataset.unused),
+        **{f"Split {x.split!r}": f"{x}, {len(x)} examples" for x in parts},
+    }
+    return "\n".join([f"Found in {name}:", *(f"  {key}: {x}" for key, x in lines.items() if x)])
