@@ -16,7 +16,7 @@ def get_config(model_name: str = "swin_micro_unet") -> ConfigDict:
     config = default_config()
     config.task = "regression"
     config.model.name = model_name
-    if not model_name.startswith("a_") and not is_source(model_name):
+    if not str(model_name).startswith("a_") and not is_source(str(model_name)):
         config.model.frame = (
             "anchor"  # fixed grids learn from random rolls, and this makes them exact
         )

@@ -38,7 +38,7 @@ class Rival:
         )
 
         def apply(leaves: Any, x: jax.Array) -> jax.Array:
-            whole = eqx.combine(structure.unflatten(leaves), rest)
+            whole = eqx.combine(jax.tree.unflatten(structure, leaves), rest)
             y = jax.vmap(whole)(jnp.moveaxis((x - mean) / scale, -1, 1))
             return x + change * jnp.moveaxis(y, 1, -1)
 

@@ -24,9 +24,12 @@ CANDIDATES = {
     "unet": [
         *(("unet", "muon", rate) for rate in (3e-3, 1e-2, 3e-2)),
         ("unet", "adamw", 3e-3),
-        ("classic_unet", "muon", 1e-2),
+        *(("classic_unet", "muon", rate) for rate in (1e-2, 3e-2)),
     ],
-    "fno": [*(("fno", "adamw", rate) for rate in (3e-3, 1e-2, 3e-2)), ("wide_fno", "adamw", 1e-2)],
+    "fno": [
+        *(("fno", "adamw", rate) for rate in (3e-3, 1e-2, 3e-2, 1e-1)),
+        ("wide_fno", "adamw", 1e-2),
+    ],
 }
 _SWINS = ("default", "modules", "open")
 _VALIDATION = {"data.train_split": "train[:160]", "data.eval_split": "train[160:]"}

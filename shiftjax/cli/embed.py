@@ -7,6 +7,7 @@ from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.embeddings import embeddings, write_archive
 from shiftjax.inference.inputs import ImageFiles
+from shiftjax.tasks.regression import FieldSpec
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -33,6 +34,8 @@ def run(arguments: Sequence[str]) -> None:
         raise UsageError(f"{path} exists. Choose another --output, or add --overwrite.")
 
     _, saved = open_with_options(flags.source, options)
+    if isinstance(saved.description.metadata.preprocessing, FieldSpec):
+        raise UsageError("A model of fields has no embeddings. Use `shiftjax predict`.")
     images = ImageFiles(flags.images, skip_unreadable=flags.skip_unreadable)
     rows = embeddings(saved, images, dense=flags.dense, batch_size=flags.batch_size)
     shape = write_archive(path, rows)

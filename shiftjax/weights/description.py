@@ -12,9 +12,8 @@ from shiftjax.errors import UsageError
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import Model, create_model, network_of, options_of
-from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks import task_named, task_of
-from shiftjax.tasks.regression import FieldSpec
 
 FORMAT_VERSION = 1
 
@@ -27,14 +26,14 @@ class Metadata:
 
     Attributes:
         class_names: The name of each logit.
-        preprocessing: Call it on an image to get the model's input. For a model of fields, which
-            takes them as they are, it names the channels.
+        preprocessing: Call it on an image to get the model's input. A model of fields takes them
+            as they are, and has here the names of its `variables`, `constants` and `outputs`.
         problem: `"single_label"` for logits that a softmax takes, `"multi_label"` for those that
             each take a sigmoid, or `"regression"`.
     """
 
     class_names: tuple[str, ...]
-    preprocessing: Preprocessing | DensePreprocessing | FieldSpec
+    preprocessing: Any
     problem: str = "single_label"
 
 

@@ -22,6 +22,11 @@ def first_quick(cases, count=1):
     return quick_if(cases[:count].__contains__, cases)
 
 
+def first_rows_quick(rows, count=1):
+    """As `first_quick`, for cases that give several parameters."""
+    return [*rows[:count], *(pytest.param(*row, marks=pytest.mark.slow) for row in rows[count:])]
+
+
 def quick_if(is_quick, cases):
     """Leaves the cases that fail `is_quick` to `make test-slow`."""
     return [x if is_quick(x) else pytest.param(x, marks=pytest.mark.slow) for x in cases]

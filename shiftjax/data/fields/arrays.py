@@ -37,6 +37,13 @@ class Axis(NamedTuple):
             return False
         return self.values.dtype.kind in "iuf" and bool(np.median(np.diff(self.values * 1.0)) < 0)
 
+    @property
+    def rising(self) -> np.ndarray | None:
+        """Its coordinates in the order that it is read in, if they are numbers."""
+        if self.values is None or self.values.dtype.kind not in "iuf":
+            return None
+        return self.values[:: -1 if self.descends else 1].astype(float)
+
 
 class Array(NamedTuple):
     """One array of a file.
@@ -77,6 +84,11 @@ class Array(NamedTuple):
     def __str__(self) -> str:
         sizes = (f"{axis.name} {axis.size}".lstrip() for axis in self.axes)
         return f"{self.name or 'an array'} ({', '.join(sizes)})"
+
+
+def descending(axes: Iterable[Axis]) -> tuple[int, ...]:
+    """The places of the axes that are read backwards."""
+    return tuple(i for i, axis in enumerate(axes) if axis.descends)
 
 
 def holdings(arrays: Iterable[Array]) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 from shiftjax.data import listing, splits
 from shiftjax.data.fields import series
 from shiftjax.data.fields.arrays import holdings
-from shiftjax.data.fields.datasets import Dataset, open_dataset
+from shiftjax.data.fields.datasets import Dataset
+from shiftjax.data.fields.opening import open_dataset
 from shiftjax.data.fields.simulations import SYSTEMS, simulate
 from shiftjax.data.source import Row
 from shiftjax.errors import UsageError, unknown

@@ -13,8 +13,8 @@ from shiftjax.ops.boundaries import circular_axes
 
 # A large split is sampled: this many values, but no fewer and no more examples than these.
 _VALUES, _FEWEST, _MOST = 2**25, 64, 4096
-_USUAL_FILLS = np.float32(
-    [-999, -9999, -99999, -32767, -32768, 1e20, -1e20, 1e30, -1e30, -1e34, 1e35]
+_USUAL_FILLS = np.array(
+    [-999, -9999, -99999, -32767, -32768, 1e20, -1e20, 1e30, -1e30, -1e34], np.float32
 )
 
 

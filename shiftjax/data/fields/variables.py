@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import ROLES, Array, Axis, holdings, listed
+from shiftjax.data.fields.arrays import ROLES, Array, Axis, descending, holdings, listed
 from shiftjax.data.fields.formats import Reader
 from shiftjax.data.fields.series import Series, joined
 from shiftjax.errors import UsageError
@@ -34,6 +34,11 @@ class Variable:
     @property
     def names(self) -> list[str]:
         return [channel_names(self.first)[i] for i in self.chosen]
+
+    @property
+    def extents(self) -> list[tuple[int, int]]:
+        """The trajectories and the frames of each series."""
+        return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]
 
     def read(
         self, reader: Reader, number: int, trajectory: int, frames: range, fill: float | None
@@ -66,7 +71,7 @@ class Variable:
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], chosen = chosen, slice(None)
         stored = reader.read(array, tuple(index.get(role, slice(None)) for role in roles))
-        stored = np.flip(stored, [i for i, axis in enumerate(array.axes) if axis.descends])
+        stored = np.flip(stored, descending(array.axes))
         stored = stored.transpose(np.argsort(list(map(ROLES.index, roles)), kind="stable"))
         space = array.length("height"), array.length("width")
         count = stored.shape[roles.count("trajectory")] if "time" in roles else 1

@@ -13,7 +13,8 @@ import numpy as np
 
 from shiftjax.data.fields import clips, series
 from shiftjax.data.fields.arrays import holdings
-from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset, open_dataset
+from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
+from shiftjax.data.fields.opening import open_dataset
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.inference.batches import batched, each_output
 from shiftjax.inference.fields import films, writing

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import ROLES, Array, Axis
+from shiftjax.data.fields.arrays import ROLES, Array, Axis, descending
 from shiftjax.data.fields.datasets import Dataset
 from shiftjax.data.fields.formats import library
 
@@ -82,9 +82,7 @@ def _as_stored(values: np.ndarray, axes: list[Axis]) -> np.ndarray:
     order = np.argsort([ROLES.index(axis.role) for axis in axes], kind="stable")
     lengths = dict(zip(ROLES[:-1], values.shape, strict=False))
     values = values.reshape([lengths.get(axes[i].role, axes[i].size) for i in order])
-    return np.flip(
-        values.transpose(np.argsort(order)), [i for i, x in enumerate(axes) if x.descends]
-    )
+    return np.flip(values.transpose(np.argsort(order)), descending(axes))
 
 
 def _kept(attributes: Any) -> dict[str, Any]:

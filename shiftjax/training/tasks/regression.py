@@ -81,12 +81,8 @@ class Regression(Experiment):
             raise UsageError(
                 f"The targets are {listed(spec.outputs)}. Leave model.out_channels out."
             )
-        if spec.size[0] == 1 or "boundary" not in options:
-            options["boundary"] = (
-                spec.boundary
-                if "boundary" not in options
-                else boundary_pair(options["boundary"])[1]
-            )
+        rows, columns = boundary_pair(options.get("boundary", spec.boundary))
+        options["boundary"] = (rows if spec.size[0] > 1 else columns, columns)
         if not any(circular_axes(options["boundary"])):
             options |= {"frame": None, "views": 1}  # there is nothing to roll
         if is_source(name):
@@ -106,18 +102,17 @@ class Regression(Experiment):
 
     def initialise(self, key: jax.Array) -> Variables:
         found, spec = self.train_source.survey, self.preprocessing
-        outputs = found.changes if self.description.options["residual"] else found.outputs
         count = len(spec.variables)
         order = [*range(count)] * spec.history + [*range(count, count + len(spec.constants))]
+        # What never changes gets a scale of zero, and so stays exactly as it is.
+        mean, scale = found.outputs.mean, found.outputs.std
+        if self.description.options["residual"]:  # it starts as persistence
+            mean, scale = np.zeros(count), np.hypot(found.changes.std, found.changes.mean)
         statistics = {
             "input_mean": found.inputs.mean[order],
             "input_scale": found.inputs.scale[order],
-            # An untrained residual model is persistence.
-            "output_mean": outputs.mean * (outputs is found.outputs),
-            # What never changes has a scale of zero, and so stays exactly as it is.
-            "output_scale": np.where(
-                outputs is found.outputs, outputs.std, np.hypot(outputs.std, outputs.mean)
-            ),
+            "output_mean": mean,
+            "output_scale": scale,
         }
         normalisation = {name: jnp.asarray(x, jnp.float32) for name, x in statistics.items()}
         return super().initialise(key) | {NORMALISATION: normalisation}
@@ -201,7 +196,9 @@ def _request(config: ConfigDict) -> FieldSpec:
             fill_value=None,
         )
     boundary = data.boundary or model.get("boundary")
-    given = {key: names_in(data[key]) for key in ("variables", "constants", "targets", "axes")}
+    given: dict[str, Any] = {
+        key: names_in(data[key]) for key in ("variables", "constants", "targets", "axes")
+    }
     given |= {key: data[key] for key in ("latitude_weights", "fill_value")}
     given |= {"history": model.get("history"), "boundary": boundary and boundary_pair(boundary)}
     request = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})

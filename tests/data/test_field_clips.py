@@ -1,0 +1,130 @@
+"""Splits, examples and statistics of fields."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+from shiftjax.data.fields import clips, simulations
+from shiftjax.data.fields.survey import survey
+from shiftjax.errors import UsageError
+from tests.support.fields import held_out, opened, read_all, waves
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(fields):
+        np.save(tmp_path / "x.npy", fields)
+        return tmp_path / "x.npy"
+
+    return save
+
+
+def numbered(trajectories, frames):
+    """Every value of a frame is 100 times its trajectory plus its time."""
+    numbers = 100 * np.arange(trajectories)[:, None] + np.arange(frames)
+    return np.broadcast_to(numbers[..., None, None, None], (trajectories, frames, 8, 8, 1))
+
+
+def numbers_in(part, key):
+    return [x[key][..., 0, 0, :].ravel().astype(int).tolist() for x in part]
+
+
+def test_whole_trajectories_are_held_out(saved):
+    training, test = opened(saved(numbered(20, 4)), "train", "test", history=2)
+    assert numbers_in(test, "input") == [[1800, 1801], [1801, 1802], [1900, 1901], [1901, 1902]]
+    assert numbers_in(test, "target") == [[1802], [1803], [1902], [1903]]
+    assert numbers_in(dataclasses.replace(training, steps=2), "target")[-1] == [1702, 1703]
+
+
+def test_end_of_a_single_series_is_held_out(saved):
+    training, test = opened(saved(numbered(1, 30)), "train", "test")
+    assert numbers_in(training, "target") == [[i] for i in range(1, 27)]
+    assert numbers_in(held_out(test), "target") == [[27], [28], [29]]
+    (late,) = opened(saved(numbered(1, 30)), "all[-3:]")
+    assert numbers_in(late, "input") == [[27], [28]]
+
+
+def test_splits_that_share_frames_are_refused(saved):
+    with pytest.raises(UsageError, match="would share frames"):
+        opened(saved(numbered(1, 30)), "all[:-2]", "all[-4:]")
+
+
+def test_one_field_from_another_needs_no_time(saved):
+    fields = waves(frames=1, channels=3)[:, 0]
+    part = opened(saved(fields), axes=("sample", "y", "x", "channel"), targets=("1",))
+    np.testing.assert_array_equal(part[3]["input"], fields[3][..., [0, 2]])
+    np.testing.assert_array_equal(part[3]["target"], fields[3:4, ..., 1:2])
+
+
+def test_clips_reach_a_worker_without_their_data(saved):
+    part = opened(saved(fields := waves(100)))
+    part[0]
+    message = pickle.dumps(part)
+    assert len(message) < fields.nbytes / 100
+    np.testing.assert_array_equal(pickle.loads(message)[7]["input"], fields[1, 2])
+
+
+@pytest.mark.parametrize("negated", [None, ("1",)])
+def test_augmentation_moves_input_and_target_alike_and_only_round_circles(saved, negated):
+    part = opened(saved(waves()), boundary=("open", "circular"))
+    original, moves = part[0], set()
+    for seed in range(40):
+        changed = clips.augment(
+            original, np.random.default_rng(seed), part.dataset.spec, True, negated
+        )
+        (move,) = (
+            (shift, flips)
+            for shift in range(24)
+            for flips in (False, True)
+            if all(
+                np.array_equal(
+                    changed[key], np.roll(np.flip(x, -2) * [1, -1] if flips else x, shift, -2)
+                )
+                for key, x in original.items()
+            )
+        )
+        moves.add(move)
+    assert len(moves) > 12
+    assert any(flips for _, flips in moves) == (negated is not None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_statistics_are_the_training_parts_in_any_units(saved):
+    fields = (waves(channels=4) * [1, 1e-20, 1e25, 0] + [1e5, 0, 0, 0.1]).astype(np.float32)
+    fields[-1] *= 50
+    fields[..., 2, 3, :] = np.nan
+    found, own = survey(opened(saved(fields), "train", "test")[0]), fields[:-1].astype(float)
+    axes = (0, 1, 2, 3)
+    np.testing.assert_allclose(found.inputs.mean, np.nanmean(own[:, :-1], axes), rtol=1e-6)
+    np.testing.assert_allclose(found.inputs.scale[:3], np.nanstd(own[:, :-1], axes)[:3], rtol=1e-6)
+    np.testing.assert_allclose(found.changes.std, np.nanstd(np.diff(own, axis=1), axes), rtol=1e-5)
+    assert (found.inputs.std[3], found.inputs.scale[3]) == (0, np.float32(0.1))
+
+
+def test_axis_that_does_not_wrap_is_named(saved):
+    path = saved(waves(width=48)[:, :, :, :24])
+    with pytest.warns(UserWarning, match="width is taken to be circular.*circular,open") as caught:
+        survey(opened(path))
+    assert len(caught) == 1
+
+
+def test_fill_value_that_no_file_declares_is_named(saved):
+    fields = waves()
+    fields[..., 4, 4, 0] = -9999
+    with pytest.warns(UserWarning, match="0 reaches exactly -9999"):
+        survey(opened(saved(fields)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("system", simulations.SYSTEMS)
+def test_system_is_simulated_once_and_wraps(system, tmp_path, monkeypatch):
+    monkeypatch.setattr(simulations, "TRAJECTORIES", 3)
+    part = opened(path := clips.locate(system, str(tmp_path)))
+    monkeypatch.setattr(simulations, "_solve", None)
+    assert [clips.locate(system, str(tmp_path))] == [path] == list(tmp_path.iterdir())
+    assert read_all(part).shape == (3, 21, 32, 32, 1)
+    found = survey(part)
+    assert 0.1 < found.changes.std[0] / found.inputs.std[0] < 0.7

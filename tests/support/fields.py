@@ -1,0 +1,85 @@
+"""Small fields with known dynamics, and the files that users keep them in."""
+
+import dataclasses
+
+import h5py
+import numpy as np
+import xarray as xr
+
+from shiftjax.data.fields import clips
+from shiftjax.tasks.regression import FieldSpec
+
+TINY = {
+    "model.width": 16,
+    "model.depths": (1, 1),
+    "model.num_heads": (1, 2),
+    "optimizer.name": "adamw",
+    "batch_size": 8,
+    "total_steps": 40,
+    "checkpoint_every": 20,
+    "log_every": 10,
+    "evaluation.rollout_steps": 3,
+}
+
+
+def waves(trajectories=10, frames=6, height=16, width=24, channels=2, seed=0):
+    """Smooth fields on a torus that drift one column a frame."""
+    rng = np.random.default_rng(seed)
+    spectrum = np.fft.fft2(rng.standard_normal((trajectories, channels, height, width)))
+    rows, columns = (abs(np.fft.fftfreq(n, 1 / n)) for n in (height, width))
+    start = np.fft.ifft2(spectrum * (rows[:, None] <= 2) * (columns <= 3)).real
+    fields = np.stack([np.roll(start / start.std(), t, -1) for t in range(frames)], axis=1)
+    return np.moveaxis(fields, 2, -1).astype(np.float32)
+
+
+def globe(series):
+    """A series `(time, lat, lon, 2)` as `u` and `v` with coordinates."""
+    frames, rows, columns, _ = series.shape
+    coordinates = {
+        "time": ("time", 6.0 * np.arange(frames), {"units": "hours since 2000-01-01"}),
+        "lat": np.linspace(-80, 80, rows),
+        "lon": np.arange(columns) * 360 / columns,
+    }
+    axes = ("time", "lat", "lon")
+    return xr.Dataset(
+        {x: (axes, series[..., i], {"units": "m/s"}) for i, x in enumerate("uv")}, coordinates
+    )
+
+
+def write_well(path, fields, conditions=("WALL", "PERIODIC")):
+    """Channel 0 is a scalar field, 1 and 2 a vector, and the first frame's 3 a constant."""
+    with h5py.File(path, "w") as file:
+        dimensions = file.create_group("dimensions")
+        dimensions.attrs["spatial_dims"] = ["x", "y"]
+        for name, length in zip(("time", "x", "y"), fields.shape[1:4], strict=True):
+            dimensions[name] = np.linspace(0, 1, length, dtype=np.float32)
+        for name, kind in zip("xy", conditions, strict=True):
+            condition = file.create_group(f"boundary_conditions/{name}_{kind.lower()}")
+            condition.attrs.update(associated_dims=[name], bc_type=kind)
+            condition["mask"] = np.zeros(len(dimensions[name]), bool)
+        stored = {
+            "t0_fields/pressure": (fields[..., 0], True, True),
+            "t1_fields/velocity": (fields[..., 1:3], True, True),
+            "t0_fields/density": (fields[:, 0, ..., 3], True, False),
+            "scalars/reynolds": (np.float32(100), False, False),
+        }
+        for name, (values, by_sample, by_time) in stored.items():
+            file[name] = values
+            file[name].attrs.update(
+                sample_varying=by_sample, time_varying=by_time, dim_varying=[True, True]
+            )
+
+
+def opened(path, *splits, **settings):
+    """The clips of each split, or of all the data."""
+    parts = clips.open_splits(path, splits or ["all"], FieldSpec(**settings))
+    return [x.checked() for x in parts] if splits else parts[0].checked()
+
+
+def read_all(part, group="variables"):
+    dataset = part.dataset
+    return np.stack([dataset.read(group, i, range(dataset.lengths[i])) for i in part.trajectories])
+
+
+def held_out(part):
+    return dataclasses.replace(part, looks_back=True)
