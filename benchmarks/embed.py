@@ -46,9 +46,9 @@ def write_model(folder: Path) -> None:
 
 
 def peak_bytes(arguments: list[str]) -> int:
-    """Runs the command in a process of its own."""
+    """Runs a command of shiftjax in a process of its own."""
     program = "import sys; from shiftjax.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, "embed", *arguments]
+    command = [sys.executable, "-c", program, *arguments]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
     if status:
         raise SystemExit("The command failed.")
@@ -69,7 +69,7 @@ def main() -> None:
         for folder in ("images/0", "images"):
             start = time.perf_counter()
             own = [source, str(root / folder), f"--output={output}", "--overwrite"]
-            peaks.append(peak_bytes([*own, *flags]))
+            peaks.append(peak_bytes(["embed", *own, *flags]))
             print(
                 f"  {peaks[-1] / 2**20:.0f} MiB at the peak (×{peaks[-1] / peaks[0]:.3f}), for a "
                 f"file of {output.stat().st_size / 2**20:.0f} MiB in "

@@ -108,7 +108,11 @@ def get_config(
 
 def _recipe_of(model_name: str) -> Recipe:
     families = {name: name.removeprefix("a_").partition("_")[0] for name in list_models()}
-    names = [name for name in families if families[name] in RECIPES and not name.endswith("net")]
+    names = [
+        name
+        for name in families
+        if families[name] in RECIPES and not name.endswith(("_upernet", "_unet"))
+    ]
     if is_source(model_name):
         raise UsageError(f"The paper trains from scratch. For {model_name} use --config=finetune.")
     if model_name not in names:

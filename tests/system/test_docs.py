@@ -16,11 +16,14 @@ from PIL import Image
 import shiftjax
 from scripts.random_weights import random_photo
 from shiftjax.cli import main
+from shiftjax.data.fields import simulations
 from shiftjax.evaluation import plots
 from shiftjax.training import loop
 from shiftjax.training.config import complete, default_config, flatten
+from shiftjax.training.config_files import load_config
 from shiftjax.training.distributed import hosts
 from tests.support.checkpoints import write_checkpoint
+from tests.support.fields import TINY, waves
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -87,6 +90,10 @@ def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
 )
 def test_command_runs(command, finished_run, tmp_path, monkeypatch):
     """Training and preparing stop once their flags and configs have been checked."""
+    if command.split()[1] == "runs/turbulence":
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        monkeypatch.setattr(simulations, "_solve", lambda _: waves(frames=4, channels=1))
+        loop.train(load_config("fields", {**TINY, "total_steps": 1}), "runs/turbulence")
     for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
         monkeypatch.setattr(owner, name, lambda *_: None)
     monkeypatch.setattr("shiftjax.data.classification.prepare.prepare", lambda *_, **__: "")
@@ -158,7 +165,9 @@ def test_readme_has_the_manuals_gains_of_the_crop_frame():
 
 
 def test_table_of_config_keys_is_true():
-    page = "".join((ROOT / f"docs/{x}.md").read_text("utf-8") for x in ("training", "segmentation"))
+    page = "".join(
+        (ROOT / f"docs/{x}.md").read_text("utf-8") for x in ("training", "segmentation", "fields")
+    )
     page = re.sub(r"\| Option \| Default.*?\n\n", "", page, flags=re.S)
     documented = dict(re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.M))
     assert documented == {key: repr(value) for key, value in flatten(default_config()).items()}
@@ -168,7 +177,8 @@ def test_every_public_name_is_documented():
     page = (ROOT / "docs/library.md").read_text("utf-8")
     names = [*shiftjax.__all__, *shiftjax.layers.__all__, *shiftjax.ops.__all__]
     names += [*shiftjax.testing.__all__, *plots.__all__]
-    names += [name.removesuffix("_upernet") for name in shiftjax.list_models()] + ["_upernet"]
+    names += [re.sub("_u(per)?net$", "", name) for name in shiftjax.list_models()]
+    names += ["_upernet", "_unet"]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 

@@ -8,6 +8,7 @@ from nbclient import NotebookClient
 
 from shiftjax.cli import main
 from tests.support.checkpoints import write_checkpoint
+from tests.support.fields import TINY
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
@@ -64,3 +65,11 @@ def test_modules_are_blamed_in_turn_until_none_is_left(tmp_path):
     printed, _ = execute(3, tmp_path)
     blamed = [line.split()[0] for line in printed.splitlines() if " breaks" in line]
     assert blamed == ["stem", "positions", "attention", "downsample", "Nothing"]
+
+
+@pytest.mark.slow
+def test_forecast_moves_with_its_start_only_in_the_frame(tmp_path):
+    printed, pictures = execute(4, tmp_path, TRAJECTORIES=4, CHANGES={**TINY, "total_steps": 4})
+    assert "In the anchor frame, every bit moves along: True" in printed
+    assert "Without it, every bit moves along: False" in printed
+    assert pictures == 2

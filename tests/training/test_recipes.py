@@ -108,7 +108,7 @@ def test_the_rate_follows_the_batch_unless_it_is_given(name):
 
 def test_other_sizes_take_their_familys_recipe():
     for name in list_models():
-        if "micro" in name and "upernet" not in name:
+        if name.endswith("micro"):
             full = next(x for x in MODELS if x.startswith(name.removesuffix("micro")))
             configs = (load_config("imagenet", {"model.name": x}) for x in (name, full))
             assert differences(*configs) == {"model.name"}
