@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import jobs
+from experiments.fields import tables
 from shiftjax.data.fields import clips
 from shiftjax.data.fields.simulations import SYSTEMS
 from shiftjax.training.config_files import load_config
@@ -31,6 +32,13 @@ CANDIDATES = {
         ("wide_fno", "adamw", 1e-2),
     ],
 }
+# Chosen on the 24 months before those that are held out.
+WINDS = {
+    "data.train_split": "all[:-24]",
+    "data.eval_split": "all[-24:]",
+    "batch_size": 4,
+    "total_steps": 200,
+}
 _SWINS = ("default", "modules", "open")
 _VALIDATION = {"data.train_split": "train[:160]", "data.eval_split": "train[160:]"}
 _SEARCH_SHARE = 1 / 3  # of the training time
@@ -45,6 +53,10 @@ def main() -> int:
     parser.add_argument("--workdir", type=Path, default=Path("runs/fields"))
     parser.add_argument(
         "--jobs", type=int, default=1, help="runs at once, which share out the cores"
+    )
+    parser.add_argument("--winds", type=Path, required=True, help="Ferret's monthly_navy_winds.cdf")
+    parser.add_argument(
+        "--record", action="store_true", help="rewrite docs/fields.md from the runs"
     )
     flags = parser.parse_args()
 
@@ -64,9 +76,13 @@ def main() -> int:
     optimizers: dict[str, list[str]] = {name: ["muon"] for name in _SWINS}
     for network, optimizer in sorted({x[:2] for own in CANDIDATES.values() for x in own}):
         optimizers.setdefault(network, []).append(optimizer)
-    paces = done({"paces": ("paces", optimizers)})["paces"]["found"]
-    searched = done(search_jobs(paces))
-    done(final_jobs(paces, searched))
+    results = done({"paces": ("paces", optimizers)})
+    results |= done(search_jobs(paces := results["paces"]["found"]))
+    winds = "winds", {"data.name": str(flags.winds.expanduser().absolute()), **WINDS}
+    results |= done({**final_jobs(paces, results), "winds": winds})
+    print(*tables.render(results).values(), sep="\n\n")
+    if flags.record:
+        tables.record(results)
     return 0
 
 

@@ -62,7 +62,9 @@ def errors(
 
 def record(results: Mapping[str, Any]) -> None:
     """Stores the results, and rewrites the page's tables."""
-    lines = (f"{json.dumps(name)}: {json.dumps(x)}" for name, x in results.items())
+    lines = [f"{json.dumps(name)}: {json.dumps(x)}" for name, x in results.items()]
+    winds = Path(results["winds"]["settings"]["data.name"])
+    lines = [line.replace(str(winds), winds.name) for line in lines]
     RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     PAGE.write_text(filled_with(PAGE.read_text("utf-8"), render(results)), "utf-8")
 
@@ -79,10 +81,10 @@ def _winds(found: Mapping[str, Any]) -> str:
         return [f"{field[who]['rmse']:.2f}" for field in found[row]["fields"].values()]
 
     rows = [
-        ["The model", *cells("default", "model")],
+        ["The model", *cells("winds", "model")],
         ["The model with 4 views", *cells("four_views", "model")],
-        ["Persistence", *cells("default", "persistence")],
-        ["The mean", *cells("default", "mean")],
+        ["Persistence", *cells("winds", "persistence")],
+        ["The mean", *cells("winds", "mean")],
         ["The mean of each calendar month", *(f"{x:.2f}" for x in found["monthly_means"])],
     ]
     return markdown(["Forecast", "Eastward wind, m/s", "Northward wind, m/s"], rows)

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from experiments.fields import rivals
+from shiftjax.data.fields.clips import Clips
 from shiftjax.evaluation.sides import Side
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
@@ -26,6 +28,7 @@ from shiftjax.weights.loading import open_saved
 
 SWINS: dict[str, dict[str, Any]] = {
     "default": {},
+    "winds": {},
     "modules": {"model.name": "a_swin_micro_unet"},
     "open": {"model.boundary": "open", "data.boundary": "circular"},
 }
@@ -42,8 +45,10 @@ def measured(network: str, overrides: Mapping[str, Any], workdir: Path) -> dict[
             rival.take_step(batch)
         return {network: measure.metrics(function := rival.function, function)[0]}
 
-    rows = {network: train(experiment.config, workdir)}
-    if network == "default":  # the same weights, without the anchor's choice or with more views
+    rows: dict[str, Any] = {network: train(experiment.config, workdir)}
+    if network == "winds":
+        rows["monthly_means"] = _monthly_means(measure.clips)
+    if experiment.description.frame:  # the same weights without the anchor's choice, or more views
         saved = open_saved(workdir)
         bind = experiment.bind(jax.device_put(saved.read()))
         four = adapt(saved, {"views": 4}).description
@@ -72,6 +77,15 @@ def paces(optimizers: Mapping[str, list[str]]) -> dict[str, float]:
                 step()
             seconds[name].append((time.perf_counter() - start) / _STEPS_IN_ROUND)
     return {name: statistics.median(x[1:]) for name, x in seconds.items()}
+
+
+def _monthly_means(held_out: Clips) -> list[float]:
+    """Each field's RMSE for the mean of the same calendar month in all earlier years."""
+    dataset, months = held_out.dataset, held_out.frames
+    assert months is not None
+    earlier, truth = (dataset.truth(0, x).astype(float) for x in (range(months.start), months))
+    means = np.stack([earlier[month % 12 :: 12].mean(axis=0) for month in months])
+    return list(np.sqrt(np.mean(dataset.weights * (means - truth) ** 2, axis=(0, 1, 2))))
 
 
 def _experiment(network: str, overrides: Mapping[str, Any]) -> Regression:
