@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import shiftjax
-from shiftjax.data.fields import clips
+from shiftjax.data.fields import splitting
 from shiftjax.inference.fields.films import draw_field, limits_of
 
 STEPS, SHIFT = 20, (1, 2)
@@ -20,7 +20,7 @@ STEPS, SHIFT = 20, (1, 2)
 
 def main(run: str) -> None:
     spec = shiftjax.metadata(run).preprocessing
-    (test,) = clips.open_splits(clips.locate("turbulence", None), ["test"], spec)
+    (test,) = splitting.open_splits(splitting.locate("turbulence", None), ["test"], spec)
     truth = test.dataset.truth(test.trajectories[0], range(STEPS + 1))
 
     def ends(frame: str | None) -> list[np.ndarray]:

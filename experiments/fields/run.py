@@ -15,7 +15,7 @@ from typing import Any
 
 from experiments import jobs
 from experiments.fields import tables
-from shiftjax.data.fields import clips
+from shiftjax.data.fields import splitting
 from shiftjax.data.fields.simulations import SYSTEMS
 from shiftjax.training.config_files import load_config
 
@@ -72,7 +72,7 @@ def main() -> int:
         return {name: json.loads(path.read_text()) for name, path in paths.items()}
 
     for system in SYSTEMS:
-        clips.locate(system, None)
+        splitting.locate(system, None)
     optimizers: dict[str, list[str]] = {name: ["muon"] for name in _SWINS}
     for network, optimizer in sorted({x[:2] for own in CANDIDATES.values() for x in own}):
         optimizers.setdefault(network, []).append(optimizer)

@@ -12,7 +12,7 @@ from shiftjax.ops.arrays import check_floating, widen
 
 
 def rollout(
-    function: Callable[[jax.Array], jax.Array], start: Any, steps: int, *, constants: Any = None
+    function: Callable[[jax.Array], Any], start: Any, steps: int, *, constants: Any = None
 ) -> jax.Array:
     """Applies a one-step forecast again and again. It works under `jit`, `vmap` and `grad`.
 

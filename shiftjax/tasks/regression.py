@@ -26,6 +26,9 @@ class FieldSpec:
         latitude_weights: Whether a row counts by the cosine of its latitude.
         fill_value: A number that stands for a missing value, and that the files do not declare.
         size: The height and width of the training data.
+        space: The names of those two axes in its files.
+        step: The time from one of its frames to the next, and the unit of that.
+        units: Pairs of a channel's name and its units.
     """
 
     variables: Any = None
@@ -37,6 +40,13 @@ class FieldSpec:
     latitude_weights: bool | None = None
     fill_value: float | None = None
     size: Any = None
+    space: Any = None
+    step: Any = None
+    units: Any = ()
+
+    def __post_init__(self) -> None:
+        # JSON has no tuples.
+        object.__setattr__(self, "units", tuple(map(tuple, self.units)))
 
     @property
     def is_forecast(self) -> bool:

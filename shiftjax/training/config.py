@@ -61,6 +61,7 @@ SPELLINGS = {
         x: f"data.{x}"
         for x in ("axes", "variables", "constants", "targets", "boundary", "fill_value")
     },
+    "latitude_weights": "data.latitude_weights",
     "history": "model.history",
     "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",

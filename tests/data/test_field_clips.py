@@ -6,10 +6,10 @@ import pickle
 import numpy as np
 import pytest
 
-from shiftjax.data.fields import clips, simulations
+from shiftjax.data.fields import clips, simulations, splitting
 from shiftjax.data.fields.survey import survey
 from shiftjax.errors import UsageError
-from tests.support.fields import held_out, opened, read_all, waves
+from tests.support.fields import globe, held_out, opened, read_all, waves
 
 
 @pytest.fixture
@@ -49,6 +49,29 @@ def test_end_of_a_single_series_is_held_out(saved):
 def test_splits_that_share_frames_are_refused(saved):
     with pytest.raises(UsageError, match="would share frames"):
         opened(saved(numbered(1, 30)), "all[:-2]", "all[-4:]")
+
+
+def test_series_with_a_gap_is_held_out_by_frames_and_no_example_spans_the_gap(tmp_path):
+    series = globe(np.repeat(numbered(1, 30)[0], 2, -1))
+    for name, frames in {"a": slice(4), "b": slice(6, 7), "c": slice(9, 30)}.items():
+        series.isel(time=frames).to_netcdf(tmp_path / f"{name}.nc")
+    training, test = opened(tmp_path, "train", "test", variables=("u",))
+    assert numbers_in(training, "target") == [[i] for i in [1, 2, 3, *range(10, 27)]]
+    assert numbers_in(held_out(test), "input") == [[26], [27], [28]]
+
+
+@pytest.mark.parametrize("names", [("train", "test", "dev"), ("train/a", "eval/a")])
+def test_file_in_no_split_is_refused(names, tmp_path):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, waves())
+    with pytest.raises(UsageError, match=f"{names[-1]}.npy lies beside splits"):
+        opened(tmp_path, "train", "test")
+
+
+def test_held_out_tenth_has_no_second_name(saved):
+    with pytest.raises(UsageError, match=r"Unknown split 'valid'.*train\[90%:\]"):
+        opened(saved(waves()), "train", "test", "valid")
 
 
 def test_one_field_from_another_needs_no_time(saved):
@@ -122,9 +145,9 @@ def test_fill_value_that_no_file_declares_is_named(saved):
 @pytest.mark.parametrize("system", simulations.SYSTEMS)
 def test_system_is_simulated_once_and_wraps(system, tmp_path, monkeypatch):
     monkeypatch.setattr(simulations, "TRAJECTORIES", 3)
-    part = opened(path := clips.locate(system, str(tmp_path)))
+    part = opened(path := splitting.locate(system, str(tmp_path)))
     monkeypatch.setattr(simulations, "_solve", None)
-    assert [clips.locate(system, str(tmp_path))] == [path] == list(tmp_path.iterdir())
+    assert [splitting.locate(system, str(tmp_path))] == [path] == list(tmp_path.iterdir())
     assert read_all(part).shape == (3, 21, 32, 32, 1)
     found = survey(part)
     assert 0.1 < found.changes.std[0] / found.inputs.std[0] < 0.7

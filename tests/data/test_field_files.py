@@ -77,6 +77,12 @@ PLAIN = {
     "x.h5": (lambda p: hdf5(p, **{"fields/u": FIRST.astype(">f4"), "mask": FIELDS[0, 0]}), None),
     "pdebench.hdf5": (pdebench, None),
     "groups.h5": (pdebench_groups, None),
+    "nested.h5": (
+        lambda p: hdf5(
+            p, t=np.arange(6), **{f"sims/run_{5 * i}/u": x for i, x in enumerate(FIELDS)}
+        ),
+        ("t", "y", "x", "channel"),
+    ),
     "x.zarr": (lambda p: zarr.save_array(p, FIELDS), None),
     "members.nc": (lambda p: members().to_netcdf(p), None),
     "unnamed.nc": (lambda p: xr.DataArray(FIELDS).to_netcdf(p), None),
@@ -132,6 +138,19 @@ ON_THE_GLOBE = {
     "years": lambda p: folder(p, to_netcdf, YEARS, "{}.nc"),
     "own_units": lambda p: folder(p, to_netcdf, map(in_days, YEARS), "{}.nc"),
     "days": lambda p: folder(p, to_netcdf, (GLOBE.isel(time=i) for i in range(6)), "{}.nc"),
+    "by_level": lambda p: folder(
+        p,
+        to_netcdf,
+        (
+            y[[x]].rename({x: "z"}).assign_coords(level=n)
+            for x, n in [("u", 500), ("v", 850)]
+            for y in YEARS
+        ),
+        "{}.nc",
+    ),
+    "one_member": lambda p: folder(
+        p, to_netcdf, (x.expand_dims(number=[0]) for x in YEARS), "{}.nc"
+    ),
     "by_variable": lambda p: folder(p, to_netcdf, (y[[x]] for x in "vu" for y in YEARS), "{}.nc"),
 }
 
@@ -153,6 +172,28 @@ def test_levels_and_coordinates_are_chosen_by_name(tmp_path):
     np.testing.assert_array_equal(read_all(part), FIELDS[:1, ..., 1:])
     np.testing.assert_allclose(part[0]["input"][:, 5, 1], GLOBE.lat, rtol=1e-6)
     assert part.dataset.unused == ["T_850"]
+
+
+def test_names_in_a_file_outrank_the_axes_of_another(tmp_path):
+    GLOBE.transpose("time", "lon", "lat").to_netcdf(tmp_path / "x.nc")
+    part = opened(tmp_path / "x.nc", axes=("time", "height", "width"))
+    np.testing.assert_array_equal(read_all(part), FIELDS[:1])
+
+
+def test_x_and_y_lie_as_they_did_in_training(tmp_path):
+    pdebench(tmp_path / "x.h5")
+    trained = opened(tmp_path / "x.h5").dataset.spec
+    xr.Dataset({"u": (("sample", "t", "x", "y"), FIELDS[..., 0])}).to_netcdf(tmp_path / "x.nc")
+    assert opened(tmp_path / "x.nc").dataset.spec.size == (24, 16)
+    np.testing.assert_array_equal(
+        read_all(opened(tmp_path / "x.nc", space=trained.space)), FIELDS[..., :1]
+    )
+
+
+def test_axes_given_as_lat_and_lon_are_a_globe(tmp_path):
+    np.save(tmp_path / "x.npy", FIELDS[0, ..., 0])
+    spec = opened(tmp_path / "x.npy", axes=("time", "lat", "lon")).dataset.spec
+    assert (spec.boundary, spec.latitude_weights) == (("open", "circular"), True)
 
 
 def test_part_of_the_globe_does_not_wrap(tmp_path):
@@ -183,11 +224,26 @@ def test_signals_are_maps_of_height_one(tmp_path):
     np.testing.assert_array_equal(read_all(part), FIELDS[:, :, :1, :, :1])
 
 
-def never_written(path, holed):
+def never_written(path, holed, kind="f4", **attributes):
     with netCDF4.Dataset(path, "w") as file:
         for name, length in zip(("time", "lat", "lon", "level"), holed.shape, strict=True):
             file.createDimension(name, length)
-        file.createVariable("u", "f4", tuple(file.dimensions))[:] = np.ma.masked_invalid(holed)
+        variable = file.createVariable("u", kind, tuple(file.dimensions))
+        variable.setncatts(attributes)
+        variable[:] = np.ma.masked_array(np.nan_to_num(holed), np.isnan(holed))
+
+
+def packed_unwritten(path, holed):
+    never_written(path, holed, "i2", scale_factor=2e-4)
+
+
+def out_of_range(path, holed):
+    never_written(path, np.nan_to_num(holed, nan=-888), valid_range=np.float32([-50, 50]))
+
+
+def with_fill_value(path, holed):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("u", data=np.nan_to_num(holed, nan=-7777)[None], fillvalue=-7777)
 
 
 def with_attribute(path, holed):
@@ -205,6 +261,14 @@ def with_attribute(path, holed):
             None,
         ),
         ("default.nc", never_written, None),
+        ("packed.nc", packed_unwritten, None),
+        ("range.nc", out_of_range, None),
+        ("fill.h5", with_fill_value, None),
+        (
+            "x.zarr",
+            lambda p, x: zarr.save_array(p, np.nan_to_num(x, nan=-7)[None], fill_value=-7),
+            None,
+        ),
         ("x.h5", with_attribute, None),
         ("inf.npy", lambda p, x: np.save(p, np.nan_to_num(x, nan=np.inf)[None]), None),
         ("own.npy", lambda p, x: np.save(p, np.nan_to_num(x, nan=-99.9)[None]), -99.9),
@@ -299,6 +363,51 @@ MISTAKES = {
         {},
         "does not have the points",
     ),
+    "rolled": (
+        lambda p: folder(
+            p, to_netcdf, [YEARS[0], YEARS[1].assign_coords(lon=GLOBE.lon - 180)], "{}.nc"
+        ),
+        {},
+        "same values of lon",
+    ),
+    "units": (
+        lambda p: folder(
+            p,
+            to_netcdf,
+            [YEARS[0], YEARS[1].assign(u=YEARS[1].u.assign_attrs(units="kn"))],
+            "{}.nc",
+        ),
+        {},
+        "same units, and these have kn and m/s",
+    ),
+    "overlap": (
+        lambda p: folder(p, to_netcdf, [GLOBE.isel(time=slice(4)), YEARS[0]], "{}.nc"),
+        {},
+        "some of the same frames",
+    ),
+    "merged": (
+        lambda p: folder(p, to_netcdf, [*YEARS, GLOBE], "{}.nc"),
+        {},
+        "some of the same frames",
+    ),
+    "steps": (
+        lambda p: folder(p, to_netcdf, [GLOBE, globe(FIELDS[1]).isel(time=[0, 2, 4])], "{}.nc"),
+        {},
+        "every 43200 second, .* every 21600",
+    ),
+    "splits.npz": (
+        lambda p: np.savez(p, train=FIELDS, test=FIELDS),
+        {},
+        "whether test, train .* are fields",
+    ),
+    "runs.npz": (lambda p: np.savez(p, *FIELDS[:, None]), {}, "whether arr_0, arr_1, arr_2, arr_3"),
+    "clash.nc": (
+        lambda p: members().rename(member="k").to_netcdf(p),
+        {"axes": ("time", "channel", "y", "x")},
+        "which are not",
+    ),
+    "same.nc": (GLOBE.to_netcdf, {"variables": ("u",), "targets": ("u",)}, "u is named twice"),
+    "torus.nc": (GLOBE.to_netcdf, {"boundary": ("circular",) * 2}, "latitude, which does not wrap"),
     "huge.npy": (lambda p: np.save(p, FIELDS.astype(float) * 1e60), {}, "float32 cannot hold"),
     "void.npy": (lambda p: np.save(p, FIELDS * [1, np.nan]), {}, "Every value of 1"),
     "complex.npy": (lambda p: np.save(p, FIELDS + 0j), {}, "no array of real numbers"),

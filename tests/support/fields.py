@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields import clips
+from shiftjax.data.fields import splitting
 from shiftjax.tasks.regression import FieldSpec
 
 TINY = {
@@ -72,7 +72,7 @@ def write_well(path, fields, conditions=("WALL", "PERIODIC")):
 
 def opened(path, *splits, **settings):
     """The clips of each split, or of all the data."""
-    parts = clips.open_splits(path, splits or ["all"], FieldSpec(**settings))
+    parts = splitting.open_splits(path, splits or ["all"], FieldSpec(**settings))
     return [x.checked() for x in parts] if splits else parts[0].checked()
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 from PIL import Image
 
 import shiftjax
+from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
@@ -215,6 +216,7 @@ def test_forecast_on_the_globe_has_its_files_coordinates(shell, tmp_path):
     changes = {"model__history": 2, "unroll": 2, "data__constants": "land", "eval_every": 20}
     changes |= {
         "data__validation_split": "train[-4:]",
+        "data__train_split": "train[:-4]",
         "optimizer__ema_decay": 0.9,
         "microbatches": 2,
     }
@@ -241,6 +243,26 @@ def test_forecast_on_the_globe_has_its_files_coordinates(shell, tmp_path):
         step_of(tmp_path / "run"), start, 1, constants=land[None, ..., None]
     )
     np.testing.assert_allclose(one.v[0], expected[0, 0, ..., 1], atol=1e-4)
+
+
+@slow
+def test_other_data_gets_the_models_times_and_a_word_on_what_differs(capsys, tmp_path):
+    clean = globe(waves(1, frames=12)[0])
+    clean.to_netcdf(tmp_path / "clean.nc")
+    train(config_for(tmp_path / "clean.nc", total_steps=1), run := tmp_path / "run")
+    days = ("time", [0.0, 1, 2], {"units": "days since 2010-01-01"})
+    daily = clean.isel(time=[0, 4, 8], lon=slice(16)).assign_coords(time=days)
+    daily.assign(u=daily.u.assign_attrs(units="kn")).to_netcdf(tmp_path / "daily.nc")
+    clean.isel(time=2).to_netcdf(tmp_path / "one.nc")
+
+    files = [str(tmp_path / name) for name in ("daily.nc", "one.nc")]
+    assert main(["predict", str(run), *files, f"--output={tmp_path}", "--steps=2"]) == 0
+    for name, times in {"daily": [2.25, 2.5], "one": [18, 24]}.items():
+        forecast = xr.load_dataset(tmp_path / f"{name}_forecast.nc", decode_times=False)
+        assert forecast.time.values.tolist() == times
+    assert main(["evaluate", str(run), f"--data={files[0]}", f"--output={tmp_path}"]) == 2
+    said = capsys.readouterr().err
+    assert all(x in said for x in ("u is in kn", "does not wrap", "a frame every 86400 second"))
 
 
 @slow

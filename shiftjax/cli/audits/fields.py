@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from shiftjax.data.fields import clips
+from shiftjax.data.fields import splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS
 from shiftjax.data.fields.survey import survey
 from shiftjax.errors import check_integer, settings_spelled
@@ -35,16 +35,19 @@ def audit(
     check_integer("--seed", seed, minimum=0)
     baseline = baseline_of(saved, original.description) if flags.compare else None
 
-    name, remarks = flags.data or config["data.name"], []
-    root = clips.locate(name, flags.data_dir or (None if flags.data else config["data.data_dir"]))
+    name = flags.data or config["data.name"]
+    remarks: list[str] = []
+    root = splitting.locate(
+        name, flags.data_dir or (None if flags.data else config["data.data_dir"])
+    )
     request = dataclasses.replace(spec, axes=names_in(flags.axes) or spec.axes)
-    own = config and clips.place_of(config["data.name"], config["data.data_dir"]).resolve()
+    own = config and splitting.place_of(config["data.name"], config["data.data_dir"]).resolve()
     if not flags.data or root.resolve() == own:
         names = [config["data.train_split"], flags.split or config["data.eval_split"]]
     else:
-        names = [flags.split or clips.usual_split(root)]
+        names = [flags.split or splitting.usual_split(root)]
         remarks.append("This is not a run's own data, so the mean is that of the frames measured.")
-    parts = clips.open_splits(root, names, request)
+    parts = splitting.open_splits(root, names, request)
     measured = dataclasses.replace(parts[-1], looks_back=True).checked()
     remarks += measured.dataset.differences(spec)
     measure = FieldMeasure(

@@ -1,22 +1,16 @@
-"""Splits of fields, and the examples that they are cut into."""
+"""The examples that a split of fields is cut into."""
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shiftjax.data import listing, splits
-from shiftjax.data.fields import series
-from shiftjax.data.fields.arrays import holdings
 from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.opening import open_dataset
-from shiftjax.data.fields.simulations import SYSTEMS, simulate
+from shiftjax.data.fields.files.arrays import holdings
 from shiftjax.data.source import Row
-from shiftjax.errors import UsageError, unknown
+from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 from shiftjax.tasks.regression import FieldSpec
 
@@ -29,7 +23,8 @@ class Clips(Sequence[Row]):
         dataset: Where they come from.
         split: The name that they were found by.
         trajectories: The numbers of the split's trajectories.
-        frames: The split's part of a single series. None is every frame of each trajectory.
+        frames: The split's part of a single series, counted on across any gaps between its
+            trajectories. None is every frame of each trajectory.
         steps: How many frames a target has.
         spacing: The frames from one example to the next.
         looks_back: Whether an input may lie before `frames`. A target never does.
@@ -58,14 +53,13 @@ class Clips(Sequence[Row]):
         """Returns an example's trajectory, and the frames of its target."""
         index = range(len(self))[index]
         place = int(np.searchsorted(self._firsts, index, side="right")) - 1
-        start = self._start + self.spacing * (index - int(self._firsts[place]))
+        start = int(self._spans[0, place]) + self.spacing * (index - int(self._firsts[place]))
         return self.trajectories[place], range(start, start + self.steps)
 
     @property
     def room(self) -> np.ndarray:
         """How many frames of each trajectory can be targets."""
-        stops = [self.frames.stop] if self.frames else self.dataset.lengths[self.trajectories]
-        return np.subtract(stops, self._start)
+        return np.asarray(self._spans[1] - self._spans[0])
 
     def checked(self) -> "Clips":
         """Returns these clips, or raises if a trajectory has none."""
@@ -75,9 +69,11 @@ class Clips(Sequence[Row]):
                 f"{dataset.main.first.path} has no time axis to forecast along. "
                 f"{holdings([dataset.main.first])} Check `axes`, or name `targets` to predict."
             )
-        if (short := self.steps - int(self.room.min())) > 0:
-            trajectory = self.trajectories[int(self.room.argmin())]
-            length = len(self.frames) if self.frames else int(dataset.lengths[trajectory])
+        # A series needs only one stretch that is long enough.
+        place = int(self.room.argmax() if self.frames else self.room.argmin())
+        if (short := self.steps - int(self.room[place])) > 0:
+            trajectory = self.trajectories[place]
+            length = int(min(dataset.lengths[trajectory], len(self.frames or ()) or np.inf))
             array = dataset.array_of(trajectory)
             raise UsageError(
                 f"The split {self.split!r} of {array.path} is too short: a trajectory has {length} "
@@ -88,70 +84,26 @@ class Clips(Sequence[Row]):
 
     def __str__(self) -> str:
         if self.frames:
-            return f"frames {self.frames[0]} to {self.frames[-1]} of one series"
+            gaps = len(self.trajectories) - 1
+            series = f"a series with {gaps} gap(s)" if gaps else "one series"
+            return f"frames {self.frames[0]} to {self.frames[-1]} of {series}"
         lengths = self.dataset.lengths[self.trajectories]
         span = " to ".join(map(str, sorted({lengths.min(), lengths.max()})))
-        return f"{len(lengths)} trajectories of {span} frame(s)"
+        return f"{len(lengths)} {'trajectories' if len(lengths) > 1 else 'trajectory'} of {span} frame(s)"
 
-    @property
-    def _start(self) -> int:
-        """The first frame that can be a target."""
-        spec, first = self.dataset.spec, self.frames.start if self.frames else 0
+    @functools.cached_property
+    def _spans(self) -> np.ndarray:
+        """For each trajectory, the first frame that can be a target and the end of its part."""
+        spec, lengths = self.dataset.spec, self.dataset.lengths[self.trajectories]
+        frames, passed = self.frames or range(lengths.sum()), np.cumsum(lengths) - lengths
+        first, stop = (np.clip(end - passed, 0, lengths) for end in (frames.start, frames.stop))
         before = spec.history - 1 + spec.is_forecast
-        return max(first, before) if self.looks_back else first + before
+        return np.stack([np.maximum(first, before) if self.looks_back else first + before, stop])
 
     @functools.cached_property
     def _firsts(self) -> np.ndarray:
         counts = ((self.room - self.steps) // self.spacing + 1).clip(0)
         return np.concatenate([[0], np.cumsum(counts)])
-
-
-def place_of(name: str, data_dir: str | None) -> Path:
-    """Returns the file or folder of this name. A system's name always means its simulation."""
-    if "://" in name or "://" in (data_dir or ""):
-        raise UsageError(f"Fields are read from a disk. Copy or mount {name}.")
-    if name in SYSTEMS:
-        return Path(listing.absolute(f"{name}.npz", data_dir or str(listing.cache_folder())))
-    path = Path(listing.absolute(name, data_dir))
-    return path if path.exists() else Path(listing.absolute(name))
-
-
-def locate(name: str, data_dir: str | None) -> Path:
-    """As `place_of`, and it simulates a system on first use."""
-    if not (path := place_of(name, data_dir)).exists() and name in SYSTEMS:
-        simulate(name, path)
-    return path
-
-
-def usual_split(root: Path) -> str:
-    """The data's own test split if it has one, and otherwise all of it."""
-    return splits.stand_in("test", series.files_by_split(root)) or "all"
-
-
-def open_splits(root: Path, names: Sequence[str], request: FieldSpec) -> list[Clips]:
-    """Opens splits by their names. All get the fields that the first one settles."""
-    files = series.files_by_split(root)
-    datasets: dict[str, Dataset] = {}
-
-    def part(split: str) -> Clips:
-        nonlocal request
-        name = splits.name_of(split)
-        own = splits.stand_in(name, files) if len(files.keys() - {""}) > 1 else None
-        if own is None and (len(files.keys() - {""}) > 1 or name not in ("all", *splits.STAND_INS)):
-            valid = sorted(files.keys() - {""}) or ["train", "test", "all"]
-            raise UsageError(f"{root}: {unknown('split', name, valid)} Check `splits`.")
-        if (key := own or "") not in datasets:
-            paths = (
-                [*files[own], *files.get("", ())] if own else [*itertools.chain(*files.values())]
-            )
-            datasets[key] = _opened(paths, request, list(datasets.values()))
-            request = datasets[key].spec
-        return _part(datasets[key], split, own)
-
-    parts = list(map(part, names))
-    for other in parts[1:]:
-        _check_apart(parts[0], other)
-    return parts
 
 
 def augment(
@@ -175,44 +127,3 @@ def augment(
         }
         example = {key: np.flip(x, -2) * signs[key] for key, x in example.items()}
     return example
-
-
-def _opened(paths: Sequence[Path], request: FieldSpec, others: Sequence[Dataset]) -> Dataset:
-    dataset = open_dataset(paths, request)
-    if others and dataset.spec.size != others[0].spec.size:
-        first, second = others[0].main.first, dataset.main.first
-        raise UsageError(
-            f"{first.path} holds {first}, and {second.path} {second}. They need one grid."
-        )
-    for one in dataset.main.series if dataset.spec.is_forecast else ():
-        series.check_steps(one)
-    return dataset
-
-
-def _part(dataset: Dataset, split: str, own: str | None) -> Clips:
-    """Without splits of its own, the data's last tenth is held out."""
-    name, is_single = splits.name_of(split), len(dataset.lengths) == 1
-    units = range(dataset.lengths[0] if is_single else len(dataset.lengths))
-    if own is None and name != "all":
-        if len(units) < 2:
-            array = dataset.main.first
-            raise UsageError(
-                f"{array.path} is too short: it has one frame, so none can be held out. "
-                f"{holdings([array])}"
-            )
-        held = max(1, round(len(units) / splits.HELD_OUT_EVERY))
-        units = units[:-held] if name in splits.TRAINING else units[-held:]
-    units = units[splits.slice_of(split, len(units))]
-    found = (own or name) + split.removeprefix(name)
-    return Clips(dataset, found, *((range(1), units) if is_single else (units,)))
-
-
-def _check_apart(training: Clips, other: Clips) -> None:
-    a, b = (x.frames or x.trajectories for x in (training, other))
-    is_shared = training.dataset is other.dataset and a.start < b.stop and b.start < a.stop
-    # Someone who names the training split means it.
-    if is_shared and splits.name_of(other.split) not in splits.TRAINING:
-        raise UsageError(
-            f"The splits {training.split!r} and {other.split!r} would share frames. Choose "
-            "`splits` that are apart."
-        )

@@ -3,15 +3,16 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from shiftjax.data.fields import axes, series
-from shiftjax.data.fields.arrays import Array, Axis, holdings
 from shiftjax.data.fields.datasets import GROUPS, Dataset
-from shiftjax.data.fields.formats import arrays_in
+from shiftjax.data.fields.files import axes, series
+from shiftjax.data.fields.files.arrays import Array, Axis, coincide, holdings, listed
+from shiftjax.data.fields.files.formats import arrays_in
 from shiftjax.data.fields.variables import Variable, by_name, channel_names, choose
 from shiftjax.errors import UsageError
 from shiftjax.tasks.regression import FieldSpec
@@ -21,19 +22,25 @@ def open_dataset(
     paths: Sequence[Path], request: FieldSpec, *, inputs_only: bool = False
 ) -> Dataset:
     """Reads what the files say of their arrays, and none of the fields themselves."""
-    held, understood = _arrays(paths, request.axes)
+    held, understood = _arrays(paths, request)
     named, wanted = by_name(understood), {x: getattr(request, x) for x in GROUPS}
-    wanted["targets"] = () if inputs_only else request.targets
+    channels = {name for x, *_ in named.values() for name in channel_names(x)}
+    if inputs_only and not channels.issuperset(request.targets):
+        wanted["targets"] = ()
     groups = {x: choose(wanted[x], named, held, x) for x in GROUPS if wanted[x] is not None}
     for group, usual in _usual_names(named).items():
         if group not in groups:
             taken = _names(*groups.values())
             groups[group] = choose([x for x in usual if x not in taken], named, held, group)
+    if request.variables is None:
+        _check_channels(groups["variables"])
     if not groups["variables"]:
         raise UsageError(f"No field of {paths[0]} is left as an input. {holdings(held)}")
-    inputs = collections.Counter(_names(groups["variables"], groups["constants"]))
+    inputs = collections.Counter(_names(*groups.values()))
     if (twice := inputs.most_common(1)[0])[1] > 1:
-        raise UsageError(f"{twice[0]} is an input twice. Check `variables` and `constants`.")
+        raise UsageError(
+            f"{twice[0]} is named twice. Check `variables`, `constants` and `targets`."
+        )
 
     changing = [*groups["variables"], *groups["targets"]]
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.size))
@@ -41,24 +48,45 @@ def open_dataset(
         groups[group] = [_in_step(x, main, is_constant=group == "constants") for x in chosen]
 
     fields = (name for x, *_ in named.values() if _is_field(x) for name in channel_names(x))
-    unclear = (x.name for x in held if x.name not in named and len(x.axes) > 2)
+    places = {x.place for x in understood}
+    unclear = (x.name for x in held if x.place not in places and len(x.axes) > 2)
     used = {*_names(*groups.values()), *request.targets}
     unused = [name for name in dict.fromkeys([*fields, *unclear]) if name not in used]
-    return Dataset(_settled(request, groups, main.first), groups, main, unused)
+    return Dataset(_settled(request, groups, main), groups, main, unused)
 
 
-def _arrays(paths: Sequence[Path], given: Sequence[str] | None) -> tuple[list[Array], list[Array]]:
+def _arrays(paths: Sequence[Path], request: FieldSpec) -> tuple[list[Array], list[Array]]:
     """All the files' arrays, and those whose axes are understood."""
-    held, understood = [], []
+    held: list[Array] = []
+    understood: list[Array] = []
     for path in paths:
-        if not (arrays := sorted(arrays_in(path), key=lambda x: series.natural(x.group))):
+        if not (arrays := arrays_in(path)):
             raise UsageError(
-                f"{path} holds no array of real numbers, and a pickle is never loaded."
+                f"{path} holds no array of real numbers. The groups of a netCDF file are not "
+                "searched, and a pickle is never loaded."
             )
         held += arrays
+        is_grouped = bool(max(arrays, key=lambda x: x.size).group)
+        arrays = sorted(
+            (x for x in arrays if bool(x.group) == is_grouped),
+            key=lambda x: series.natural(x.group),
+        )
         for _, group in itertools.groupby(arrays, lambda x: x.group):
-            understood += axes.with_roles(list(group), given)
+            understood += (
+                axes.oriented(x, request.space) for x in axes.with_roles([*group], request.axes)
+            )
     return held, understood
+
+
+def _check_channels(variables: Sequence[Variable]) -> None:
+    """Raises for arrays that would become channels, and may as well be splits or runs."""
+    names = [x.first.name for x in variables if not all(axis.name for axis in x.first.axes)]
+    stems = collections.Counter(re.sub(r"\d+", "", name) for name in names)
+    if len(names) > 1 and (max(stems.values()) > 3 or any(map(series.SPLIT.search, names))):
+        raise UsageError(
+            f"Cannot tell whether {listed(names)} in {variables[0].first.path} are fields, or "
+            "splits or trajectories. Name fields in `variables`, and save others as files."
+        )
 
 
 def _names(*groups: Sequence[Variable]) -> tuple[str, ...]:
@@ -101,12 +129,12 @@ def _in_step(variable: Variable, main: Variable, *, is_constant: bool) -> Variab
     for (count, length), (all_count, all_length), own, theirs in pairs:
         fits &= count in (1, all_count) and (length == all_length or (is_constant and length == 1))
         if fits and length > 1 and (times := series.times([*own, *theirs])) is not None:
-            fits = _coincide(*np.split(times, 2))
+            fits = coincide(*np.split(times, 2))
     for role in ("height", "width"):
         first, second = (x.first.axis(role) or Axis(1) for x in (variable, main))
         fits &= first.size in (1, second.size)
         if fits and first.size > 1 and first.rising is not None and second.rising is not None:
-            fits = _coincide(first.rising, second.rising)
+            fits = coincide(first.rising, second.rising)
     if not fits:
         raise UsageError(
             f"{variable.first} in {variable.first.path} does not have the points, times and "
@@ -117,26 +145,32 @@ def _in_step(variable: Variable, main: Variable, *, is_constant: bool) -> Variab
     return variable
 
 
-def _coincide(first: np.ndarray, second: np.ndarray) -> bool:
-    """Tells whether two coordinates agree to a hundredth of a step."""
-    return np.allclose(first, second, rtol=0, atol=np.ptp(second) / len(second) / 100)
-
-
 def _settled(
-    request: FieldSpec, groups: Mapping[str, Sequence[Variable]], main: Array
+    request: FieldSpec, groups: Mapping[str, Sequence[Variable]], main: Variable
 ) -> FieldSpec:
-    found = [axes.wraps(main, role) for role in ("height", "width")]
-    boundary = request.boundary or tuple("open" if x is False else "circular" for x in found)
-    is_named, weighs = all(axis.name for axis in main.axes), request.latitude_weights
+    array, weighs = main.first, request.latitude_weights
+    weighs = axes.is_latitude(array.axis("height") or Axis(1)) if weighs is None else weighs
+    rows, columns = (axes.wraps(array, role) is not False for role in ("height", "width"))
+    found = tuple("circular" if wraps else "open" for wraps in (rows and not weighs, columns))
+    boundary = request.boundary or found
+    if weighs and boundary[0] == "circular":
+        raise UsageError(
+            "The height is weighted as a latitude, which does not wrap. Give `boundary` as "
+            "open,circular, or turn `latitude_weights` off."
+        )
+    is_named = all(axis.name for axis in array.axes)
+    variables = itertools.chain(*groups.values())
+    units = tuple((name, x.first.units) for x in variables for name in x.names if x.first.units)
     return dataclasses.replace(
         request,
         variables=_names(groups["variables"]),
         constants=_names(groups["constants"]),
         targets=_names(groups["targets"]) or request.targets,
-        axes=request.axes or (None if is_named else tuple(axis.role for axis in main.axes)),
-        boundary=boundary if main.length("height") > 1 else (boundary[1],) * 2,
-        latitude_weights=axes.is_latitude(main.axis("height") or Axis(1))
-        if weighs is None
-        else weighs,
-        size=(main.length("height"), main.length("width")),
+        axes=request.axes or (None if is_named else tuple(axis.role for axis in array.axes)),
+        boundary=boundary if array.length("height") > 1 else (boundary[1],) * 2,
+        latitude_weights=weighs,
+        size=(array.length("height"), array.length("width")),
+        space=request.space or axes.space_of(array),
+        step=request.step or next(filter(None, map(series.step_of, main.series)), None),
+        units=request.units or units,
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import holdings, listed
 from shiftjax.data.fields.clips import Clips
+from shiftjax.data.fields.files.arrays import holdings, listed
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 

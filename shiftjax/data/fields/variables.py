@@ -7,9 +7,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import ROLES, Array, Axis, descending, holdings, listed
-from shiftjax.data.fields.formats import Reader
-from shiftjax.data.fields.series import Series, joined
+from shiftjax.data.fields.files import axes, packing
+from shiftjax.data.fields.files.arrays import (
+    ROLES,
+    Array,
+    Axis,
+    coincide,
+    descending,
+    holdings,
+    listed,
+)
+from shiftjax.data.fields.files.formats import Reader
+from shiftjax.data.fields.files.series import Series, joined
 from shiftjax.errors import UsageError
 
 _FLOAT32 = np.finfo(np.float32)
@@ -61,10 +70,8 @@ class Variable:
     def _piece(
         self, reader: Reader, array: Array, trajectory: int, frames: slice, fill: float | None
     ) -> np.ndarray:
-        roles, chosen = (
-            [axis.role for axis in array.axes],
-            slice(self.chosen.start, self.chosen.stop),
-        )
+        roles = [axis.role for axis in array.axes]
+        chosen = slice(self.chosen.start, self.chosen.stop)
         index = {"time": frames}
         if array.length("trajectory") > 1:
             index["trajectory"] = slice(trajectory, trajectory + 1)
@@ -75,25 +82,27 @@ class Variable:
         stored = stored.transpose(np.argsort(list(map(ROLES.index, roles)), kind="stable"))
         space = array.length("height"), array.length("width")
         count = stored.shape[roles.count("trajectory")] if "time" in roles else 1
-        return _as_float32(stored.reshape(count, *space, -1)[..., chosen], fill, array)
+        stored = stored.reshape(count, *space, -1)[..., chosen]
+        return _as_float32(packing.unpacked(stored, array.attributes, fill), array)
 
 
 def channel_names(array: Array) -> list[str]:
     """`u` for a variable of one channel, and `T_850` or `velocity_0` for one of several."""
-
-    def labels(axis: Axis) -> list[str]:
-        values = range(axis.size) if axis.values is None else axis.values.tolist()
-        return [f"{x:g}" if isinstance(x, float) else str(x) for x in values]
-
-    axes = [x for x in array.axes if x.role == "channel" and (x.size > 1 or x.values is not None)]
-    parts = itertools.product(*([array.name],) * bool(array.name), *map(labels, axes))
+    own = [x for x in array.axes if x.role == "channel" and (x.size > 1 or x.values is not None)]
+    parts = itertools.product(*([array.name],) * bool(array.name), *(x.labels for x in own))
     return ["_".join(part) or "0" for part in parts]
 
 
 def by_name(arrays: Sequence[Array]) -> dict[str, list[Array]]:
+    """Files that hold one name at different levels hold different variables, such as `z_500`."""
+    levels = collections.defaultdict(set)
+    for array in arrays:
+        levels[array.name].add(axes.levels_of(array))
     named = collections.defaultdict(list)
     for array in arrays:
-        named[array.name].append(array)
+        is_apart = len(levels[array.name]) > 1 and len(array.axes) > 1
+        name = "_".join([array.name, *axes.levels_of(array) * is_apart])
+        named[name].append(array._replace(name=name))
     return dict(named)
 
 
@@ -123,31 +132,38 @@ def choose(
 
 
 def _series(arrays: Sequence[Array]) -> list[Series]:
-    """Raises unless every file has the variable on one grid and with the same channels."""
-
-    def grid(x: Array) -> tuple[object, ...]:
-        return x.length("height"), x.length("width"), channel_names(x)
-
     for array in arrays:
-        if grid(array) != grid(arrays[0]):
+        if difference := _difference(array, arrays[0]):
             raise UsageError(
                 f"{array.path} holds {array}, and {arrays[0].path} holds {arrays[0]}. All files "
-                "need the same grid and the same channels."
+                f"need the same {difference}."
             )
     return joined(arrays)
 
 
-def _as_float32(stored: np.ndarray, fill: float | None, array: Array) -> np.ndarray:
-    missing = ~np.isfinite(stored)
-    if fill is not None:
-        missing |= stored == (stored.dtype.type(fill) if stored.dtype.kind == "f" else fill)
-    values = np.where(missing, np.nan, stored) if missing.any() else stored
-    if (
-        stored.dtype.itemsize > 4
-        and (largest := np.abs(values[~missing]).max(initial=0)) > _FLOAT32.max
-    ):
+def _difference(array: Array, first: Array) -> str | None:
+    for role in ("height", "width"):
+        own, theirs = (x.axis(role) or Axis(1) for x in (array, first))
+        if own.size != theirs.size:
+            return "grid"
+        # Simulations may differ in the size of their domain, but there is one globe.
+        is_fixed = axes.is_latitude(first.axis("height") or Axis(1))
+        if (
+            is_fixed
+            and own.rising is not None
+            and theirs.rising is not None
+            and not coincide(own.rising, theirs.rising)
+        ):
+            return f"values of {own.name}"
+    if len(units := {first.units, array.units} - {""}) > 1:
+        return f"units, and these have {' and '.join(sorted(units))}"
+    return "channels" if channel_names(array) != channel_names(first) else None
+
+
+def _as_float32(values: np.ndarray, array: Array) -> np.ndarray:
+    if values.dtype.itemsize > 4 and (large := values[np.abs(values) > _FLOAT32.max]).size:
         raise UsageError(
-            f"{array.path} has {largest:g} in {array}, which float32 cannot hold. Save it in other "
-            "units, or name that value with `fill_value` if it marks what is missing."
+            f"{array.path} has {large[0]:g} in {array}, which float32 cannot hold. Save it in "
+            "other units, or name that value with `fill_value` if it marks what is missing."
         )
     return values.astype(np.float32)

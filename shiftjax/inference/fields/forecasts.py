@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from shiftjax.data.fields import clips, series
-from shiftjax.data.fields.arrays import holdings
+from shiftjax.data.fields import splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
+from shiftjax.data.fields.files import series
+from shiftjax.data.fields.files.arrays import holdings
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.inference.batches import batched, each_output
@@ -21,7 +22,7 @@ from shiftjax.inference.fields import films, writing
 from shiftjax.inference.inputs import remark
 from shiftjax.inference.rollout import advance
 from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import ROLLOUT_STEPS
+from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec
 from shiftjax.weights.description import Saved
 
 
@@ -59,84 +60,61 @@ def write_forecasts(
     check_integer("--steps", steps := ROLLOUT_STEPS if steps is None else steps)
     if "://" in (output := output or "predictions"):
         raise UsageError(f"--output must be a folder on a disk, got {output}.")
-    request, folder = (
-        dataclasses.replace(spec, axes=names_in(axes) or spec.axes),
-        Path(output).expanduser(),
-    )
+    request = dataclasses.replace(spec, axes=names_in(axes) or spec.axes)
+    folder, start = Path(output).expanduser(), -1 if start is None else start
     with settings_spelled(READER_SPELLINGS):
-        jobs = [
-            job
-            for name in inputs
-            for job in _jobs(name, request, folder, steps, -1 if start is None else start)
-        ]
+        jobs = [job for name in inputs for job in _jobs(name, request, folder, steps, start)]
     _check_paths(jobs, overwrite)
 
-    function = functools.partial(
-        jax.jit(saved.description.model.apply), jax.device_put(saved.read())
-    )
+    variables = jax.device_put(saved.read())
+    function = functools.partial(jax.jit(saved.description.model.apply), variables)
     folder.mkdir(parents=True, exist_ok=True)
     for job in jobs:
-        # The outputs wait on the disk, and a failure leaves no half-written file.
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            shape = (
-                len(job.trajectories),
-                len(job.frames),
-                *job.dataset.spec.size,
-                len(spec.outputs),
-            )
-            outputs = np.memmap(Path(scratch, "outputs"), np.float32, "w+", shape=shape)
-            (_roll_out if spec.is_forecast else _map_frames)(function, job, outputs, batch_size)
-            draft = Path(scratch, job.arrays.name)
-            writing.write_arrays(draft, job.dataset, job.stored[0], outputs, _times(job))
-            draft.replace(job.arrays)
-            if job.film:
-                _write_film(job.film, job, outputs)
-        yield {
-            "input": job.stored[-1].path,
-            "arrays": str(job.arrays),
-            "film": job.film and str(job.film),
-        }
+        _carry_out(job, function, batch_size)
+        film = job.film and str(job.film)
+        yield {"input": job.stored[-1].path, "arrays": str(job.arrays), "film": film}
 
 
-def _jobs(name: str, request: Any, folder: Path, steps: int, start: int) -> Iterator[_Job]:
-    root = clips.locate(name, None)
-    dataset = open_dataset(
-        [*itertools.chain(*series.files_by_split(root).values())], request, inputs_only=True
-    )
+def _carry_out(job: _Job, function: Callable[..., Any], batch_size: int) -> None:
+    """The outputs wait on the disk, and a failure leaves no half-written file."""
+    spec = job.dataset.spec
+    shape = (len(job.trajectories), len(job.frames), *spec.size, len(spec.outputs))
+    with tempfile.TemporaryDirectory(dir=job.arrays.parent, prefix=".partial-") as scratch:
+        outputs = np.memmap(Path(scratch, "outputs"), np.float32, "w+", shape=shape)
+        (_roll_out if spec.is_forecast else _map_frames)(function, job, outputs, batch_size)
+        draft = Path(scratch, job.arrays.name)
+        writing.write_arrays(draft, job.dataset, job.stored[0], outputs, _times(job))
+        draft.replace(job.arrays)
+        if job.film:
+            _write_film(job.film, job, outputs)
+
+
+def _jobs(name: str, request: FieldSpec, folder: Path, steps: int, start: int) -> Iterator[_Job]:
+    root = splitting.locate(name, None)
+    files = [*itertools.chain(*series.files_by_split(root).values())]
+    dataset = open_dataset(files, request, inputs_only=True)
+    dataset.check_times(any_step=request.history == 1)  # one frame is a start at any spacing
     for text in dataset.differences(request):
         remark(text)
-    for stored, (first, stop) in zip(
-        dataset.main.series, itertools.pairwise(dataset.firsts), strict=True
-    ):
-        length, array = int(dataset.lengths[first]), stored[-1]
-        latest = (start if start >= 0 else length + start) if request.is_forecast else length - 1
+    spans = itertools.starmap(range, itertools.pairwise(dataset.firsts))
+    for stored, trajectories in zip(dataset.main.series, spans, strict=True):
+        length, array = int(dataset.lengths[trajectories[0]]), stored[-1]
+        latest = start if start >= 0 else length + start
         if not request.history - 1 <= latest < length:
             raise UsageError(
                 f"{array.path} has {length} frame(s), and the model needs {request.history} that "
                 f"end at frame {latest}. Check --start. {holdings([array])}"
             )
-        frames = (
-            range(latest + 1, latest + 1 + steps)
-            if request.is_forecast
-            else range(request.history - 1, length)
-        )
-        parts = (
-            Path(array.path).relative_to(root).with_suffix("").parts
-            if Path(array.path) != root
-            else [root.stem]
-        )
-        stem = "_".join(
-            [
-                *parts,
-                *[array.group] * bool(array.group),
-                "forecast" if request.is_forecast else "prediction",
-            ]
-        )
-        film = folder / f"{stem}.gif" if first == 0 else None
+        frames, ending = range(latest + 1, latest + 1 + steps), "forecast"
+        if not request.is_forecast:
+            frames, ending = range(request.history - 1, length), "prediction"
+        place = Path(array.path).relative_to(root.parent if [root] == files else root)
+        stem = "_".join([*place.with_suffix("").parts, *Path(array.group).parts, ending])
+        film = folder / f"{stem}.gif" if trajectories[0] == 0 else None
         yield _Job(
             dataset,
             stored,
-            range(first, stop),
+            trajectories,
             frames,
             folder / (stem + writing.suffix_for(dataset)),
             film,
@@ -181,13 +159,22 @@ def _map_frames(
         rows[i] = output
 
 
+def _has_truth(job: _Job) -> bool:
+    length = job.dataset.lengths[job.trajectories[0]]
+    return bool(job.frames.stop <= length) and job.dataset.has_step(job.stored)
+
+
 def _times(job: _Job) -> np.ndarray | None:
-    """Beyond the series, time goes on by its mean step."""
-    known = series.times(job.stored)
-    if known is None or (len(known) < 2 and job.frames.stop > 1):
+    """The file's own times where it has them, and otherwise those of the model's step."""
+    if (known := series.times(job.stored)) is None:
         return None
-    beyond = np.arange(1, job.frames.stop) * np.ptp(known) / max(len(known) - 1, 1)
-    return np.concatenate([known, known[-1] + beyond])[job.frames]
+    if not job.dataset.spec.is_forecast or _has_truth(job):
+        return known[job.frames]
+    size, unit = series.unit_of(job.stored[0])
+    steps = (job.dataset.spec.step, series.step_of(job.stored))
+    if (step := next((x[0] for x in steps if x and x[1] == unit), None)) is None:
+        return None
+    return np.asarray(known[job.frames.start - 1] + step / size * np.arange(1, len(job.frames) + 1))
 
 
 def _write_film(path: Path, job: _Job, outputs: np.ndarray) -> None:
@@ -198,6 +185,6 @@ def _write_film(path: Path, job: _Job, outputs: np.ndarray) -> None:
         films.write_film(path, {"Model": rows}, spec.outputs, "Example")
         return
     columns = {"Forecast": outputs[0, : len(frames)]}
-    if frames.stop <= dataset.lengths[0]:
+    if _has_truth(job):
         columns["Truth"] = dataset.truth(0, frames)
     films.write_film(path, columns, spec.outputs, "Step")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import ROLES, Array, Axis, descending
 from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.formats import library
+from shiftjax.data.fields.files.arrays import ROLES, Array, Axis, descending
+from shiftjax.data.fields.files.formats import library
 
 _KEPT = ("units", "calendar", "axis", "standard_name", "long_name")
 
@@ -66,7 +66,8 @@ def _variables(
         yield "", flat._replace(axes=(*flat.axes[:place], *channels, *flat.axes[place:])), outputs
         return
     done: set[str] = set()
-    for variable in dataset.groups["variables"] if spec.is_forecast else ():
+    units = dict(spec.units)
+    for variable in dataset.groups["variables" if spec.is_forecast else "targets"]:
         array, start = variable.first, spec.outputs.index(variable.names[0])
         is_whole = array.length("channel"), array.length("height"), array.length("width")
         if is_whole == (len(variable.chosen), *spec.size):
@@ -74,7 +75,8 @@ def _variables(
             yield array.name, array, outputs[..., start : start + len(variable.chosen)]
     for i, name in enumerate(spec.outputs):
         if name not in done:
-            yield name, flat, outputs[..., i : i + 1]
+            known = {"units": units[name]} if name in units else {}
+            yield name, flat._replace(attributes=known), outputs[..., i : i + 1]
 
 
 def _as_stored(values: np.ndarray, axes: list[Axis]) -> np.ndarray:

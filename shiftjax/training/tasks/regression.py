@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from shiftjax.data.fields import clips
-from shiftjax.data.fields.arrays import listed
+from shiftjax.data.fields import clips, splitting
 from shiftjax.data.fields.clips import Clips
+from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.fields.simulations import SYSTEMS
 from shiftjax.data.fields.survey import Survey, survey
 from shiftjax.data.pipeline import loader
@@ -55,8 +55,8 @@ class Regression(Experiment):
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         request, data = _request(config), config.data
-        training, *others = clips.open_splits(
-            clips.locate(data.name, data.data_dir), splits, request
+        training, *others = splitting.open_splits(
+            splitting.locate(data.name, data.data_dir), splits, request
         )
         parts = [
             dataclasses.replace(training, steps=config.unroll).checked(),
@@ -188,13 +188,8 @@ def _request(config: ConfigDict) -> FieldSpec:
     data, model, usual = config.data, config.model, FieldSpec()
     if is_source(model.name):
         saved = adapt(open_saved(model.name), {"task": config.task}).description
-        usual = dataclasses.replace(
-            saved.metadata.preprocessing,
-            axes=None,
-            boundary=None,
-            latitude_weights=None,
-            fill_value=None,
-        )
+        kept = ("variables", "constants", "targets", "history", "space")
+        usual = FieldSpec(**{key: getattr(saved.metadata.preprocessing, key) for key in kept})
     boundary = data.boundary or model.get("boundary")
     given: dict[str, Any] = {
         key: names_in(data[key]) for key in ("variables", "constants", "targets", "axes")

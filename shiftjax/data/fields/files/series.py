@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.fields.arrays import Array, Axis
-from shiftjax.data.fields.formats import FORMATS, format_of, library
+from shiftjax.data.fields.files.arrays import Array, Axis
+from shiftjax.data.fields.files.formats import FORMATS, format_of, library
 from shiftjax.errors import UsageError
 
 # Arrays of one variable that follow each other in time. Each holds the same trajectories.
 Series = list[Array]
 
 # Months differ by a tenth, and a missing frame doubles a step.
-_LONGEST_STEP = 1.5
-_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])")
+_LONGEST_MONTH, _LONGEST_STEP = 1.15, 1.5
+_SECONDS = {"nanosecond": 1e-9, "second": 1, "minute": 60, "hour": 3600, "day": 86400}
+SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])")
 
 
 def files_by_split(root: Path) -> dict[str, list[Path]]:
@@ -28,7 +29,7 @@ def files_by_split(root: Path) -> dict[str, list[Path]]:
     groups = collections.defaultdict(list)
     for path in _files(root):
         names = (part.partition(".")[0].lower() for part in path.relative_to(root).parts)
-        found = (x[0] for name in names if (x := _SPLIT.search(name)))
+        found = (x[0] for name in names if (x := SPLIT.search(name)))
         groups[next(found, "")].append(path)
     if not groups:
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
@@ -37,11 +38,9 @@ def files_by_split(root: Path) -> dict[str, list[Path]]:
 
 def joined(arrays: Sequence[Array]) -> list[Series]:
     """Joins arrays whose times go on from one to the next. Any others are series of their own."""
-    if (
-        len(arrays) == 1
-        or any(x.axis("trajectory") for x in arrays)
-        or (every := times(arrays)) is None
-    ):
+    if len(arrays) == 1 or any(x.length("trajectory") > 1 or x.use for x in arrays):
+        return [[x] for x in arrays]
+    if (every := times(arrays)) is None:
         return [[x] for x in arrays]
     each = np.split(every, np.cumsum([x.length("time") for x in arrays[:-1]]))
     spans = sorted(zip(each, arrays, strict=True), key=lambda span: span[0][0])
@@ -77,20 +76,39 @@ def times(series: Sequence[Array]) -> np.ndarray | None:
     return np.concatenate(parts, dtype=float)
 
 
+def step_of(series: Series) -> tuple[float, str] | None:
+    """The mean time from one frame to the next, and its unit, which is a second if it can be."""
+    if (moments := times(series)) is None or len(moments) < 2:
+        return None
+    size, unit = unit_of(series[0])
+    return float(size * np.ptp(moments) / (len(moments) - 1)), unit
+
+
+def unit_of(array: Array) -> tuple[float, str]:
+    """What an array counts time in, as a multiple of the unit of `step_of`."""
+    units = str((array.axis("time") or Axis(1)).attributes.get("units", ""))
+    word = units.partition(" since ")[0].lower().removesuffix("s")
+    return (_SECONDS[word], "second") if word in _SECONDS else (1, word)
+
+
+def is_same_step(first: float, second: float) -> bool:
+    return max(first, second) <= _LONGEST_MONTH * min(first, second)
+
+
 def check_steps(series: Series) -> None:
     """Raises unless each frame follows the one before it by about the same time."""
     if (moments := times(series)) is None or len(moments) < 2:
         return
     steps = np.diff(moments)
     usual = np.median(steps)
-    if (
-        odd := (steps <= 0) | (steps > _LONGEST_STEP * usual) | (steps * _LONGEST_STEP < usual)
-    ).any():
+    odd = (steps <= 0) | (steps > _LONGEST_STEP * usual) | (steps * _LONGEST_STEP < usual)
+    if odd.any():
         i = int(np.argmax(odd))
         raise UsageError(
             f"A forecast needs time to rise in even steps, but in {series[0].path} frame {i} is at "
             f"{moments[i]:g} and the next at {moments[i + 1]:g}, where the usual step is "
-            f"{usual:g}. Sort the frames, or save each even stretch in a file of its own."
+            f"{usual:g}. Sort the frames, or save each even stretch in a file of its own, or drop "
+            "a time coordinate that only labels them."
         )
 
 

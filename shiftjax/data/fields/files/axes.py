@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import ROLES, Array, Axis, holdings
+from shiftjax.data.fields.files.arrays import ROLES, Array, Axis, holdings
 from shiftjax.errors import UsageError, unknown
 
 _LATITUDE, _LONGITUDE = ("lat", "latitude"), ("lon", "long", "longitude")
 _WORDS = {
     "trajectory": (
         *("trajectory", "trajectories", "traj", "sample", "samples", "batch", "run", "simulation"),
-        *("member", "ensemble", "realization", "number"),
+        *("member", "member_id", "ens", "ensemble", "realization", "number"),
     ),
     "time": ("time", "t", "times", "valid_time", "step", "frame"),
     "height": ("height", "y", "row", "rows", *_LATITUDE),
@@ -20,6 +20,7 @@ _WORDS = {
     "channel": (
         *("channel", "channels", "component", "variable", "field", "band"),
         *("level", "lev", "plev", "pressure", "pressure_level", "isobaricinhpa", "depth", "z"),
+        *("sigma", "hybrid", "levels"),
     ),
 }
 _ROLE_OF = {word: role for role, words in _WORDS.items() for word in words}
@@ -39,7 +40,8 @@ def with_roles(arrays: Sequence[Array], given: Sequence[str] | None) -> list[Arr
         if word.lower() not in _ROLE_OF:
             raise UsageError(f"{unknown('axis', word, _ROLE_OF, listed=ROLES)} Check `axes`.")
     by_size = sorted(arrays, key=lambda x: -x.size)
-    main = _as_given(by_size, given) if given else _as_named(by_size[0]) or _as_usual(by_size[0])
+    # A file knows its axes better than a setting that may have been made for another.
+    main = _as_named(by_size[0]) or (_as_given(by_size, given) if given else _as_usual(by_size[0]))
     if main is None:
         wrong = f", which are not ({', '.join(given)})" if given else ""
         raise UsageError(
@@ -48,6 +50,27 @@ def with_roles(arrays: Sequence[Array], given: Sequence[str] | None) -> list[Arr
         )
     fitted = (main if x.place == main.place else _beside(x, main) for x in arrays)
     return [x for x in fitted if x is not None]
+
+
+def oriented(array: Array, space: Sequence[str] | None) -> Array:
+    """Gives the height and the width to the axes that had these names in training."""
+    if not space or len(set(space)) < 2 or space_of(array) != tuple(reversed(space)):
+        return array
+    other = {"height": "width", "width": "height"}
+    return array._replace(
+        axes=tuple(x._replace(role=other.get(x.role, x.role)) for x in array.axes)
+    )
+
+
+def space_of(array: Array) -> tuple[str, ...]:
+    """The names of the height and the width."""
+    return tuple((array.axis(role) or Axis(1)).name for role in ("height", "width"))
+
+
+def levels_of(array: Array) -> tuple[str, ...]:
+    """The levels that a file states for all of its arrays."""
+    vertical = (x for x in array.beside if _role(x) == "channel" or x.name == "height")
+    return tuple(axis.labels[0] for axis in vertical)
 
 
 def is_latitude(axis: Axis) -> bool:
@@ -92,7 +115,12 @@ def _as_given(arrays: Sequence[Array], words: Sequence[str]) -> Array | None:
     state = [x for x in words if _ROLE_OF[x.lower()] not in ("trajectory", "time")]
     for names, array in itertools.product((words, state), arrays):
         if len(array.axes) == len(names) and (names is words or array is arrays[0]):
-            return _assigned(array, [_ROLE_OF[x.lower()] for x in names])
+            pairs = [(axis, x.lower()) for axis, x in zip(array.axes, names, strict=True)]
+            if any(_role(axis) not in ("", _ROLE_OF[x]) for axis, x in pairs):
+                return None
+            angles = (*_LATITUDE, *_LONGITUDE)  # they say more than a role does
+            own = (a._replace(name=a.name or x * (x in angles)) for a, x in pairs)
+            return _assigned(array._replace(axes=tuple(own)), [_ROLE_OF[x] for _, x in pairs])
     return None
 
 

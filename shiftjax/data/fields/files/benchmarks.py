@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields.arrays import Array, Axis
+from shiftjax.data.fields.files.arrays import Array, Axis
 from shiftjax.errors import UsageError
 
 

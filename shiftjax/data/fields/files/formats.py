@@ -6,14 +6,14 @@ import importlib
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields import benchmarks
-from shiftjax.data.fields.arrays import Array, Axis
+from shiftjax.data.fields.files import benchmarks, packing
+from shiftjax.data.fields.files.arrays import Array, Axis
 from shiftjax.errors import UsageError, one_line
 
 FORMATS = {
@@ -23,8 +23,6 @@ FORMATS = {
     **dict.fromkeys((".nc", ".nc4", ".cdf", ".netcdf"), "netcdf"),
     ".zarr": "zarr",
 }
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-_NEVER_WRITTEN = np.float32(9.96921e36)  # what netCDF has there, without declaring it
 _UNPACKED: list[tempfile.TemporaryDirectory[str]] = []  # they last as long as the process
 
 
@@ -58,18 +56,13 @@ class Reader:
         return Reader, ()
 
     def read(self, array: Array, index: tuple[slice, ...]) -> np.ndarray:
-        """Returns a piece, unpacked, and with NaN where its file declares a value missing."""
+        """Returns a piece as it is stored."""
         with _reading(array.path):
             if array.library == "npy":  # mapped anew, or all that was ever read would stay resident
                 return np.array(np.load(array.place, mmap_mode="r", allow_pickle=False)[index])
             file = self._open(array.path, array.library)
-            if array.library in ("netcdf", "labelled zarr"):
-                values = file.variables[array.place][index].values
-            else:
-                values = np.asarray((file[array.place] if array.place else file)[index])
-                values = _unpacked(values, array.attributes)
-        unwritten = np.equal(values, _NEVER_WRITTEN) | np.equal(values, 9.969209968386869e36)
-        return np.where(unwritten, np.nan, values) if unwritten.any() else np.asarray(values)
+            members = getattr(file, "variables", file)
+            return np.asarray((members[array.place] if array.place else file)[index])
 
 
 def library(name: str) -> Any:
@@ -99,6 +92,7 @@ def _open(path: str, kind: str) -> Any:
     engine = library("netCDF4") and "netcdf4" if kind == "netcdf" else "zarr"
     # Times stay numbers, so that any calendar and any unit will do.
     options = {"decode_times": False, "decode_timedelta": False, "cache": False}
+    options["mask_and_scale"] = False
     options |= {"consolidated": False} if engine == "zarr" else {}
     return library("xarray").open_dataset(path, engine=engine, **options)
 
@@ -137,8 +131,10 @@ def _hdf5(path: str, kind: str) -> Iterator[Array]:
                     map(_scaled, stored.dims, stored.shape)
                 )
                 # Groups that are numbered are trajectories, each with the same arrays.
-                group, name = re.fullmatch(r"(?:([^/]*\d)/)?(.*)", place).groups("")  # type: ignore[union-attr]
-                yield Array(path, kind, place, name, axes, _attributes(stored), group)
+                group, name = re.fullmatch(r"(?:(.*\d)/)?(.*)", place).groups("")  # type: ignore[union-attr]
+                yield Array(
+                    path, kind, place, name, axes, _attributes(stored, stored.fillvalue), group
+                )
 
 
 def _scaled(dimension: Any, size: int) -> Axis:
@@ -166,7 +162,7 @@ def _zarr(path: str, kind: str) -> Iterator[Array]:
     for place, x in stored.items():
         if _is_real(x):
             axes = tuple(map(Axis, x.shape, names[place] or [""] * len(x.shape)))
-            yield Array(path, kind, place, place, axes, _attributes(x))
+            yield Array(path, kind, place, place, axes, _attributes(x, x.fill_value))
 
 
 def _labelled(path: str, kind: str) -> Iterator[Array]:
@@ -174,16 +170,20 @@ def _labelled(path: str, kind: str) -> Iterator[Array]:
         _check_whole(path, file)
         axes = {name: Axis(size, str(name)) for name, size in file.sizes.items()}
         for name in axes.keys() & file.variables.keys():
-            axes[name] = axes[name]._replace(values=file[name].values, attributes=file[name].attrs)
-        # A file of one frame has its time beside the axes.
-        moment = next(
-            (x for x in file.coords.values() if not x.ndim and "time" in str(x.name)), None
-        )
-        time = None if moment is None else Axis(1, moment.name, moment.values[None], moment.attrs)
+            axes[name] = _coordinate(file[name])
+        # A file of one frame or one level has its coordinate beside the axes.
+        single = tuple(_coordinate(x) for x in file.coords.values() if not x.ndim)
         for name, x in file.variables.items():
             if _is_real(x):
                 own = tuple(axes[dimension] for dimension in x.dims)
-                yield Array(path, kind, name, str(name), own, _attributes(x), moment=time)
+                yield Array(path, kind, name, str(name), own, _attributes(x), beside=single)
+
+
+def _coordinate(stored: Any) -> Axis:
+    values = np.atleast_1d(stored.values)
+    if "scale_factor" in stored.attrs:
+        values = packing.unpacked(values, stored.attrs, None)
+    return Axis(len(values), stored.name, values, _attributes(stored))
 
 
 def _check_whole(path: str, dataset: Any) -> None:
@@ -202,18 +202,9 @@ def _is_real(array: Any) -> bool:
     return bool(getattr(array, "shape", ())) and array.dtype.kind in "biuf"
 
 
-def _attributes(array: Any) -> dict[str, Any]:
-    known = (*_PACKING, "units", "calendar", "axis", "standard_name", "long_name")
-    values = {key: array.attrs[key] for key in known if key in array.attrs}
+def _attributes(array: Any, unwritten: Any = 0) -> dict[str, Any]:
+    """HDF5 and zarr have zeros where nothing was written, unless they were given a fill value."""
+    known = (*packing.ATTRIBUTES, "units", "calendar", "axis", "standard_name", "long_name")
+    values = {"_FillValue": unwritten} if unwritten else {}
+    values |= {key: array.attrs[key] for key in known if key in array.attrs}
     return {key: x.decode() if isinstance(x, bytes) else x for key, x in values.items()}
-
-
-def _unpacked(values: np.ndarray, attributes: Mapping[str, Any]) -> np.ndarray:
-    """Applies the CF conventions, which files of other formats often follow too."""
-    if not (
-        packing := {key: np.squeeze(attributes[key])[()] for key in _PACKING if key in attributes}
-    ):
-        return values
-    xarray = library("xarray")
-    dataset = xarray.Dataset({"x": xarray.DataArray(values, attrs=packing)})
-    return np.asarray(xarray.decode_cf(dataset)["x"].values)

@@ -1,5 +1,6 @@
 """An array in a file, as far as it is known without reading it."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -38,6 +39,12 @@ class Axis(NamedTuple):
         return self.values.dtype.kind in "iuf" and bool(np.median(np.diff(self.values * 1.0)) < 0)
 
     @property
+    def labels(self) -> list[str]:
+        """Its coordinates as text, or else its indices."""
+        values = range(self.size) if self.values is None else self.values.tolist()
+        return [f"{x:g}" if isinstance(x, float) else str(x) for x in values]
+
+    @property
     def rising(self) -> np.ndarray | None:
         """Its coordinates in the order that it is read in, if they are numbers."""
         if self.values is None or self.values.dtype.kind not in "iuf":
@@ -56,7 +63,7 @@ class Array(NamedTuple):
         axes: Its axes, as they are stored.
         attributes: Its units, and how it is packed.
         group: The part of the file that it belongs to, where each part is a trajectory.
-        moment: The time of a file that has one frame, and no axis for it.
+        beside: Coordinates of one value that are no axis, such as the time of a single frame.
         use: `"variables"` or `"constants"` if the file says which it is among.
     """
 
@@ -67,16 +74,22 @@ class Array(NamedTuple):
     axes: tuple[Axis, ...]
     attributes: Mapping[str, Any] = {}
     group: str = ""
-    moment: Axis | None = None
+    beside: tuple[Axis, ...] = ()
     use: str = ""
 
     @property
     def size(self) -> int:
         return math.prod(axis.size for axis in self.axes)
 
+    @property
+    def units(self) -> str:
+        return str(self.attributes.get("units", ""))
+
     def axis(self, role: str) -> Axis | None:
-        found = next((axis for axis in self.axes if axis.role == role), None)
-        return found or (self.moment if role == "time" else None)
+        moments = (
+            x for x in self.beside if role == "time" and x.name in ("time", "valid_time", "t")
+        )
+        return next(itertools.chain((x for x in self.axes if x.role == role), moments), None)
 
     def length(self, role: str) -> int:
         return math.prod(axis.size for axis in self.axes if axis.role == role)
@@ -84,6 +97,11 @@ class Array(NamedTuple):
     def __str__(self) -> str:
         sizes = (f"{axis.name} {axis.size}".lstrip() for axis in self.axes)
         return f"{self.name or 'an array'} ({', '.join(sizes)})"
+
+
+def coincide(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tells whether two coordinates agree to a hundredth of a step."""
+    return np.allclose(first, second, rtol=0, atol=np.ptp(second) / len(second) / 100)
 
 
 def descending(axes: Iterable[Axis]) -> tuple[int, ...]:
