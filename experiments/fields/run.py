@@ -36,6 +36,7 @@ CANDIDATES = {
 WINDS = {
     "data.train_split": "all[:-24]",
     "data.eval_split": "all[-24:]",
+    "model.history": 12,
     "batch_size": 4,
     "total_steps": 200,
 }

@@ -89,7 +89,8 @@ class Clips(Sequence[Row]):
             return f"frames {self.frames[0]} to {self.frames[-1]} of {series}"
         lengths = self.dataset.lengths[self.trajectories]
         span = " to ".join(map(str, sorted({lengths.min(), lengths.max()})))
-        return f"{len(lengths)} {'trajectories' if len(lengths) > 1 else 'trajectory'} of {span} frame(s)"
+        noun = "trajectories" if len(lengths) > 1 else "trajectory"
+        return f"{len(lengths)} {noun} of {span} frame(s)"
 
     @functools.cached_property
     def _spans(self) -> np.ndarray:

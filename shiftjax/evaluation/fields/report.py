@@ -67,7 +67,9 @@ def _curves(
         power = np.array(spectrum[name][1:])
         scales.semilogy(range(1, len(power) + 1), np.where(power > 0, power, np.nan), label=label)
     scales.axvline(2 * len(power) / patch, color="grey", linestyle=":")
-    scales.set(xlabel="Wavenumber", ylabel="Power, as a share of the variance")
+    scales.set(xlabel="Wavenumber", ylabel="Power, of the normalised fields")
+    # A band that the data leaves empty would squeeze all else to the top.
+    scales.set_ylim(bottom=max(scales.get_ylim()[0], np.median(power) / 100))
     scales.legend()
     return figure
 
