@@ -2,12 +2,17 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from experiments import plan, run, tables
+from experiments.fields import run as field_run
+from experiments.fields import tables as field_tables
+from experiments.fields import train as field_train
 from experiments.frames import tables as frame_tables
 from shiftjax.training.config import flatten
 from shiftjax.training.config_files import load_config
+from tests.support.fields import TINY, waves
 
 RECORDED = json.loads(tables.RECORDED.read_text())
 
@@ -22,6 +27,26 @@ def test_page_on_frames_has_the_tables_of_its_measurements():
     page, results = frame_tables.PAGE.read_text("utf-8"), frame_tables.recorded()
     assert all(table in page for table in frame_tables.render(results).values())
     assert not any(table in page for table in frame_tables.render({}).values())
+
+
+def test_page_on_fields_has_the_tables_of_the_planned_runs():
+    page, results = (
+        field_tables.PAGE.read_text("utf-8"),
+        json.loads(field_tables.RECORDED.read_text()),
+    )
+    assert all(table in page for table in field_tables.render(results).values())
+    paces = results["paces"]["found"]
+    planned = field_run.search_jobs(paces) | field_run.final_jobs(paces, results)
+    assert results.keys() == {"paces", "winds", *planned}
+    assert all(results[name]["settings"] == settings for name, (_, settings) in planned.items())
+
+
+@pytest.mark.slow
+def test_rival_learns_from_the_batches_of_a_run(tmp_path):
+    np.save(tmp_path / "x.npy", waves(height=32, width=32, channels=1))
+    settings = {**TINY, "data.name": tmp_path / "x.npy"}
+    found = field_train.measured("fno", settings, tmp_path)["fno"]
+    assert found["vrmse"] < 0.5 * found["persistence"]["vrmse"]
 
 
 def test_recorded_results_are_those_of_the_planned_runs():

@@ -102,6 +102,20 @@ def test_two_hosts_train_and_evaluate_as_one_device_does(run, file, tmp_path):
     assert two["vrmse"] == pytest.approx(one["vrmse"], rel=0.02)
 
 
+def test_what_was_found_is_printed(file, capsys):
+    create_experiment(config_for(file, data__variables="1,2"))
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "  Axes: trajectory, time, channel, height, width",
+        "  Grid: height 16 (circular), width 24 (circular)",
+        "  Inputs: 1 frame(s) of 1, 2",
+        "  Targets: the next frame",
+        "  Never seen to change: 2",
+        "  Left out: 0",
+        "  Split 'train': 18 trajectories of 6 frame(s), 90 examples",
+        "  Split 'test': 2 trajectories of 6 frame(s), 10 examples",
+    ]
+
+
 def test_loss_is_weighted_masked_and_unrolled(tmp_path):
     series = waves(1, frames=30)[0]
     series[:, 2:5, 3:8, 0] = np.nan

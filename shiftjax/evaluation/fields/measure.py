@@ -89,9 +89,8 @@ class FieldMeasure:
                 ]
                 ends = (_last(self.outputs(function, x, clips.steps)) for x in (inputs, moved))
                 for shift, start, end, other in zip(shifts, inputs, *ends, strict=False):
-                    errors, seen = self._compare(
-                        np.roll(other, -shift, (0, 1)), end, self._known(start)
-                    )
+                    back = np.roll(other, -shift, (0, 1))
+                    errors, seen = self._compare(back, end, self._known(start))
                     if seen.any():
                         yield {"moved": errors[2][seen[2]].mean()}
 
@@ -105,19 +104,19 @@ class FieldMeasure:
         length = self._spec.size[axis]
         window = np.ones(length) if rows or columns else np.hanning(length)
 
+        def power(x: np.ndarray) -> np.ndarray:
+            lines = np.moveaxis(np.nan_to_num(x / self.survey.outputs.scale), axis, -1)
+            return np.asarray(
+                np.mean(np.abs(np.fft.rfft(lines * window, norm="forward")) ** 2, (0, 1))
+            )
+
         def outcomes() -> Iterator[Outcomes]:
             for indices, inputs in self._batches(self.clips):
-                for index, output in zip(
-                    indices, next(self.outputs(function, inputs, 1)), strict=False
-                ):
+                (outputs,) = self.outputs(function, inputs, 1)
+                for index, output in zip(indices, outputs, strict=False):
                     truth = self.clips.dataset.truth(*self.clips.locate(index))[0].astype(float)
-                    for key, x in {
-                        "truth": truth - self.survey.outputs.mean,
-                        "error": output - truth,
-                    }.items():
-                        lines = np.moveaxis(np.nan_to_num(x / self.survey.outputs.scale), axis, -1)
-                        power = np.abs(np.fft.rfft(lines * window, norm="forward")) ** 2
-                        yield {key: power.mean(axis=(0, 1))}
+                    anomaly = truth - self.survey.outputs.mean
+                    yield {"truth": power(anomaly), "error": power(output - truth)}
 
         sums = summed(outcomes(), dict.fromkeys(("truth", "error"), (length // 2 + 1,)), self.pool)
         return {key: (total / count).tolist() for key, (total, count) in sums.items()}
@@ -226,9 +225,6 @@ def _last(outputs: Iterator[np.ndarray]) -> np.ndarray:
 
 def mean_over(x: np.ndarray, axis: int) -> np.ndarray:
     """Leaves out a step or a field that had nothing to compare."""
-    return np.asarray(
-        np.ma.masked_where(np.isnan(x), x)
-        .mean(axis=axis, keepdims=True)
-        .filled(np.nan)
-        .squeeze(axis)
-    )
+    known = ~np.isnan(x)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.sum(x, axis, where=known) / known.sum(axis))

@@ -55,20 +55,19 @@ class Regression(Experiment):
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         request, data = _request(config), config.data
-        training, *others = splitting.open_splits(
-            splitting.locate(data.name, data.data_dir), splits, request
-        )
+        root = splitting.locate(data.name, data.data_dir)
+        training, *others = splitting.open_splits(root, splits, request)
         parts = [
             dataclasses.replace(training, steps=config.unroll).checked(),
             *(dataclasses.replace(x, looks_back=True).checked() for x in others),
         ]
-        _check_flips(config, training.dataset.spec)
-        print(_summary(data.name, parts), file=sys.stderr, flush=True)
+        _check_flips(config, spec := training.dataset.spec)
         found = survey(training)
+        print(_summary(data.name, parts, found), file=sys.stderr, flush=True)
         # A solver's last bits differ from machine to machine.
         digest = data.name if data.name in SYSTEMS else found.digest
         return [
-            FieldSource(x, (), x.dataset.spec.shape[2], x.split, f"{x}, {digest}", survey=found)
+            FieldSource(x, (), spec.shape[2], x.split, _fingerprint(x, digest), survey=found)
             for x in parts
         ]
 
@@ -204,17 +203,15 @@ def _request(config: ConfigDict) -> FieldSpec:
 
 
 def _check_flips(config: ConfigDict, spec: FieldSpec) -> None:
-    negated, channels = (
-        names_in(config.augment.negated),
-        (*spec.variables, *spec.constants, *spec.targets),
-    )
+    negated = names_in(config.augment.negated)
+    channels = (*spec.variables, *spec.constants, *spec.targets)
     if config.augment.flip and negated is None:
         raise UsageError(
             "A mirror changes the sign of some fields, such as vorticity and the velocity along "
             "the width. Set augment.flip=False, or name them in augment.negated, or set that to ()."
         )
-    for name in set(negated or ()) - set(channels):
-        raise UsageError(f"{unknown('channel', name, channels)} Check augment.negated.")
+    if strangers := [name for name in negated or () if name not in channels]:
+        raise UsageError(f"{unknown('channel', strangers[0], channels)} Check augment.negated.")
 
 
 def _check_same_fields(saved: FieldSpec, spec: FieldSpec) -> None:
@@ -226,18 +223,26 @@ def _check_same_fields(saved: FieldSpec, spec: FieldSpec) -> None:
         raise UsageError(f"The saved model takes {form(saved)}, and the data gives {form(spec)}.")
 
 
-def _summary(name: str, parts: Sequence[Clips]) -> str:
+def _fingerprint(part: Clips, digest: str) -> str:
+    return f"{len(part)} examples from {(part.frames or part.trajectories).start}, {digest}"
+
+
+def _summary(name: str, parts: Sequence[Clips], found: Survey) -> str:
     dataset = parts[0].dataset
     spec, array = dataset.spec, dataset.main.first
     axes = (f"{x.name} as {x.role}" if x.name not in ("", x.role) else x.role for x in array.axes)
     sides = zip(("height", "width"), spec.size, spec.boundary, strict=True)
     grid = ", ".join(f"{role} {length} ({end})" for role, length, end in sides if length > 1)
+    varies = (
+        np.hypot(found.changes.std, found.changes.mean) if spec.is_forecast else found.outputs.std
+    )
     lines = {
         "Axes": ", ".join(axes),
         "Grid": grid + ", weighted by latitude" * bool(spec.latitude_weights),
         "Inputs": f"{spec.history} frame(s) of {listed(spec.variables)}",
         "Constants": listed(spec.constants),
         "Targets": listed(spec.targets) or "the next frame",
+        "Never seen to change": listed(np.compress(varies == 0, spec.outputs)),
         "Left out": listed(dataset.unused),
         **{f"Split {x.split!r}": f"{x}, {len(x)} examples" for x in parts},
     }
