@@ -39,12 +39,12 @@ def main(run: str) -> None:
         "What a shifted start\nchanges in ours": ours[1] - ours[0],
         "What it changes\nwith fixed grids": fixed[1] - fixed[0],
     }
-    figure = Figure((10, 2.45), layout="constrained")
+    figure = Figure((10, 2.6), layout="constrained")
     for axes, (title, x) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         draw_field(axes, x[..., 0], limits_of(truth[-1]))
         axes.set_title(title, fontsize=11)
         axes.set_aspect("equal")
-    figure.savefig(Path(__file__).parents[1] / "docs/rollout.png", dpi=90)
+    figure.savefig(Path(__file__).parents[1] / "docs/rollout.png", dpi=90, bbox_inches="tight")
 
 
 if __name__ == "__main__":
