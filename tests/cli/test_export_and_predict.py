@@ -184,7 +184,7 @@ def test_mistakes_get_one_line(shell, vit, photo, tmp_path):
     (tmp_path / "cut.png").write_bytes(photo.read_bytes()[:500])
     random_photo().convert("F").save(tmp_path / "floats.tiff")
     for arguments, message in [
-        ([], "required: IMAGE"),
+        ([], "required: INPUT"),
         ([photo, tmp_path / "absent.jpg"], "absent.jpg: No such file"),
         ([vit / "config.json"], "config.json is not an image"),
         ([tmp_path / "cut.png"], "cut.png: image file is truncated"),

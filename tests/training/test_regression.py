@@ -197,6 +197,7 @@ def test_predict_writes_the_rollout_in_the_layout_of_its_input(run, file, shell,
     assert np.load(tmp_path / "state_forecast.npy").shape == (2, 3, 16, 24)
 
 
+@slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
