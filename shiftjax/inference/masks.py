@@ -92,8 +92,8 @@ def write_masks(
                 )
         logits = _logits(segment, scene, tiles, description.model.stride)
         height, width = (scene.padding.sum(axis=1) + image.size[::-1]).tolist()
-        top, left = scene.padding[:, 0]
-        classes = tiling.classes_at(logits, (height, width))[top:, left:]
+        above, left = scene.padding[:, 0]
+        classes = tiling.classes_at(logits, (height, width))[above:, left:]
         classes = classes[: image.height, : image.width]
 
         paths = outputs[file]
