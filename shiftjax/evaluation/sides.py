@@ -1,9 +1,11 @@
 """A saved model as the functions that are measured, and the baseline to put beside it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from shiftjax.errors import UsageError
@@ -76,6 +78,16 @@ class Side:
             return placed(images[:, top : top + size[0], left : left + size[1]])
 
         return centred
+
+
+def with_weights(saved: Saved) -> Bind:
+    """Reads the weights once, for every model that is measured with them."""
+    variables = jax.device_put(saved.read())
+
+    def bind(model: Any, method: str) -> Function:
+        return functools.partial(jax.jit(functools.partial(model.apply, method=method)), variables)
+
+    return bind
 
 
 def baseline_of(saved: Saved, original: Description) -> Side:

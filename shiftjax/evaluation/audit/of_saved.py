@@ -1,20 +1,17 @@
 """The shift audit of a saved model, on its own preprocessing and classes."""
 
 import dataclasses
-import functools
 import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
-
 from shiftjax.evaluation.audit.comparison import compare
 from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.audit.summary import gather
-from shiftjax.evaluation.measures import Function, Settings
-from shiftjax.evaluation.sides import Side, contrast
+from shiftjax.evaluation.measures import Settings
+from shiftjax.evaluation.sides import Side, contrast, with_weights
 from shiftjax.tasks import task_named
 from shiftjax.weights.description import Description, Saved
 
@@ -26,10 +23,7 @@ def audit_saved(
     description, side = saved.description, Side(saved.description)
     plan: Plan = task_named(description.task).load("plan")(description, data, settings, baseline)
     examples, total, notes, measure, remarks = plan
-    variables = jax.device_put(saved.read())
-
-    def bind(model: Any, method: str) -> Function:
-        return functools.partial(jax.jit(functools.partial(model.apply, method=method)), variables)
+    bind = with_weights(saved)
 
     audit: Audit
     if baseline is None:

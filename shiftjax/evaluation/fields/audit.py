@@ -1,20 +1,18 @@
 """The audit of a saved model of fields."""
 
 import dataclasses
-import functools
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from shiftjax.evaluation.audit import result
 from shiftjax.evaluation.fields.measure import ERRORS, FieldMeasure, mean_over
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.metrics import METRICS
-from shiftjax.evaluation.sides import Side
+from shiftjax.evaluation.sides import Side, with_weights
 from shiftjax.weights.description import Saved
 
 _FORECASTS = ("model", "baseline", "persistence", "mean")
@@ -85,12 +83,9 @@ def audit_saved(
     saved: Saved, measure: FieldMeasure, baseline: Side | None, notes: Mapping[str, Any]
 ) -> FieldAudit:
     """Measures a model with and without its anchor, and beside a baseline with the same weights."""
-    side, variables = Side(saved.description), jax.device_put(saved.read())
+    side, bind = Side(saved.description), with_weights(saved)
     for remark in notes["remarks"]:
         print(remark, file=sys.stderr)
-
-    def bind(model: Any, method: str) -> Function:
-        return functools.partial(jax.jit(functools.partial(model.apply, method=method)), variables)
 
     def curves(rollout: np.ndarray | None) -> list[list[float]]:
         return (
