@@ -45,6 +45,13 @@ def _family(family: str) -> dict[str, Row]:
     return {
         f"cifar/{family}_baseline": _cifar("Baseline", name, seeds),
         f"cifar/{family}_filtered": _cifar("Baseline with the filter", name, low_pass=True),
+        f"cifar/{family}_rolled": _changed(
+            _cifar("Circular baseline, trained on all rolls", name, boundary="circular"),
+            {"augment.roll": True},
+        ),
+        f"cifar/{family}_seam": _cifar(
+            "The filter and the seam frame", name, low_pass=True, frame="seam"
+        ),
         f"cifar/{family}_adaptive": _cifar("Adaptive", f"a_{name}", seeds),
         f"cifar/{family}_landmark": _cifar("Landmark", f"a_{name}", landmark=True),
     }

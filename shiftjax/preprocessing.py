@@ -107,9 +107,10 @@ class Preprocessing:
         image, (top, left) = self._scaled(image)
         return _overlap(image, top, left, self.side)
 
-    def centred(self, fitted: Image.Image) -> np.ndarray:
+    def centred(self, fitted: Image.Image, margin: int = 0) -> np.ndarray:
         """The second half of a call: normalises, and pads with the background."""
-        return self._square(fitted, *self._corner_around(fitted.size), self.side)
+        top, left = self._corner_around(fitted.size)
+        return self._square(fitted, top - margin, left - margin, self.side + 2 * margin)
 
     def box(self, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """The corner and the size of what a call keeps, in the pixels of an image of this size.

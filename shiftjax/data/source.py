@@ -72,3 +72,9 @@ def composed(name: str) -> str:
 def fingerprint(count: int, lines: Iterable[str]) -> str:
     digest = hashlib.sha256(composed("\n".join(lines)).encode(errors="surrogateescape"))
     return f"{count} examples, sha256 {digest.hexdigest()[:12]}"
+
+
+def spaced(count: int, limit: int | None) -> list[int]:
+    """At most `limit` indices below `count`. The first ones alone might all be of one class."""
+    taken = min(limit or count, count)
+    return (np.arange(taken) * count // taken).tolist()

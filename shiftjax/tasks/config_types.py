@@ -22,6 +22,11 @@ def optional(kind: Kind) -> Kind:
     return Kind(f"{kind.expected}, or None", lambda x: x is None or kind.accepts(x))
 
 
+def either(first: Kind, second: Kind) -> Kind:
+    expected = f"{first.expected} or {second.expected}"
+    return Kind(expected, lambda x: first.accepts(x) or second.accepts(x))
+
+
 def per_channel(kind: Kind) -> Kind:
     def accepts(x: Any) -> bool:
         return all(map(kind.accepts, x if isinstance(x, tuple | list) else [x]))
@@ -66,6 +71,10 @@ NATURAL = Kind("an integer from 0 to below 2**31", lambda x: _is_integer(x) and 
 POSITIVE = Kind("a positive number", lambda x: _is_number(x) and x > 0)
 AMOUNT = Kind("a number of at least 0", lambda x: _is_number(x) and x >= 0)
 FRACTION = Kind("a number from 0 to below 1", lambda x: _is_number(x) and 0 <= x < 1)
+SHARE = Kind("a number above 0 and up to 1", lambda x: _is_number(x) and 0 < x <= 1)
+WEIGHTS = Kind(
+    "a weight of at least 0 for each class", lambda x: _is_tuple(x, AMOUNT.accepts) and any(x)
+)
 FLAG = Kind("True or False", lambda x: isinstance(x, bool))
 TEXT = Kind("text", lambda x: isinstance(x, str) and x != "")
 NUMBER = Kind("a number", _is_number)

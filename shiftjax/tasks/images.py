@@ -7,6 +7,9 @@ KEYS = {
     "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
     "augment.max_shift": (3, kinds.NATURAL),
+    "class_weights": (None, kinds.optional(kinds.either(kinds.one_of("balanced"), kinds.WEIGHTS))),
+    "steadiness.weight": (0.0, kinds.AMOUNT),
+    "steadiness.every": (1, kinds.COUNT),
     "evaluation.max_shift": (3, kinds.COUNT),
 }
 PREDICT_FLAGS = ("top", "skip_unreadable")

@@ -48,6 +48,11 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "optimizer.power": (1.0, kinds.POSITIVE),
     "optimizer.weight_decay": (0.05, kinds.AMOUNT),
     "optimizer.clip_norm": (1.0, kinds.optional(kinds.POSITIVE)),
+    "optimizer.layer_decay": (1.0, kinds.SHARE),
+    "optimizer.freeze": (
+        None,
+        kinds.optional(kinds.either(kinds.one_of("backbone"), kinds.NATURAL)),
+    ),
     "optimizer.ema_decay": (None, kinds.optional(kinds.FRACTION)),
 }
 _KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
@@ -120,6 +125,8 @@ def _check_together(config: ConfigDict) -> None:
         raise UsageError(
             "config.optimizer.final_learning_rate is above the learning_rate. Lower it."
         )
+    if config.steadiness.weight and not config.augment.max_shift:
+        raise UsageError("config.steadiness.weight needs shifts. Set config.augment.max_shift.")
     if config.data.validation_split and not config.eval_every:
         raise UsageError("config.data.validation_split needs an interval. Set config.eval_every.")
 

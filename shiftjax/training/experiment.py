@@ -21,6 +21,7 @@ from shiftjax.evaluation.sides import Bind
 from shiftjax.models.registry import Model
 from shiftjax.tasks import task_named, task_of
 from shiftjax.training.config import SPELLINGS, complete, is_source
+from shiftjax.training.depths import Depths
 from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
@@ -106,6 +107,13 @@ class Experiment(abc.ABC):
     def host(self) -> Host:
         return Host(jax.process_index(), jax.process_count())
 
+    def is_frozen(self, path: Sequence[str]) -> bool:
+        return self._depths.is_frozen(path, self.config.optimizer.freeze)
+
+    @functools.cached_property
+    def _depths(self) -> Depths:
+        return Depths.of(self.model)
+
     def circumstances(self) -> dict[str, Any]:
         """Returns what a reader needs to know beside the metrics."""
         config = self.config
@@ -156,7 +164,7 @@ def create_experiment(
     return kind(
         config=config,
         layout=layout,
-        optimizer=create_optimizer(config),
+        optimizer=create_optimizer(config, Depths.of(description.model)),
         train_source=sources[0],
         eval_source=sources[1],
         validation_source=sources[-1],

@@ -6,6 +6,8 @@ import jax
 import optax
 from ml_collections import ConfigDict
 
+from shiftjax.training.depths import Depths
+
 # Updates of one size whatever a matrix's shape, so that Muon and Adam can share a learning rate.
 _MUON_RMS = 0.2
 
@@ -20,8 +22,8 @@ def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
     return optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), decay], [warmup])
 
 
-def create_optimizer(config: ConfigDict) -> optax.GradientTransformation:
-    """Clips the gradient's norm, then applies AdamW or Muon."""
+def create_optimizer(config: ConfigDict, depths: Depths) -> optax.GradientTransformation:
+    """Clips the gradient's norm, applies AdamW or Muon, and slows the layers near the input."""
     settings, schedule = config.optimizer, learning_rate_schedule(config)
     if settings.name == "muon":
         rule = optax.contrib.muon(
@@ -33,9 +35,17 @@ def create_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     else:
         rule = optax.adamw(schedule, weight_decay=settings.weight_decay, mask=_decays)
     limit = settings.clip_norm
-    return optax.chain(
-        optax.identity() if limit is None else optax.clip_by_global_norm(limit), rule
-    )
+    steps = [optax.identity() if limit is None else optax.clip_by_global_norm(limit), rule]
+    if settings.layer_decay != 1:  # otherwise the state keeps the shape that stored runs have
+        steps.append(_by_depth(settings.layer_decay, depths))
+    return optax.chain(*steps)
+
+
+def _by_depth(decay: float, depths: Depths) -> optax.GradientTransformation:
+    def scaled(path: Any, update: jax.Array) -> jax.Array:
+        return decay ** (depths.top - depths([part.key for part in path])) * update
+
+    return optax.stateless(lambda updates, _: jax.tree.map_with_path(scaled, updates))
 
 
 def _decays(params: Any) -> Any:

@@ -18,6 +18,7 @@ class Program:
             TrainState.start,
             optimizer=experiment.optimizer,
             ema=self._config.optimizer.ema_decay is not None,
+            frozen=experiment.is_frozen,
         )
         self._initialise = jax.jit(
             lambda key: experiment.initialise(key)
@@ -46,6 +47,7 @@ class Program:
             augment=experiment.augment,
             microbatches=config.microbatches,
             ema_decay=config.optimizer.ema_decay,
+            frozen=experiment.is_frozen,
             gathered=layout.replicated if config.fsdp > 1 else None,
         )
         return jax.jit(

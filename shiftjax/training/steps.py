@@ -8,9 +8,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+from flax import traverse_util
 
 Batch = Mapping[str, jax.Array]
 Metrics = dict[str, jax.Array]
+# Tells by its path whether a parameter stays as it is.
+Frozen = Callable[[tuple[str, ...]], bool]
 
 
 class TrainState(NamedTuple):
@@ -22,10 +25,14 @@ class TrainState(NamedTuple):
 
     @classmethod
     def start(
-        cls, variables: Any, optimizer: optax.GradientTransformation, ema: bool = False
+        cls,
+        variables: Any,
+        optimizer: optax.GradientTransformation,
+        ema: bool = False,
+        frozen: Frozen | None = None,
     ) -> "TrainState":
         average = jax.tree.map(jnp.copy, variables) if ema else None
-        return cls(variables, optimizer.init(variables["params"]), average)
+        return cls(variables, optimizer.init(_learnt(variables["params"], frozen)), average)
 
     @property
     def evaluated(self) -> Any:
@@ -45,6 +52,7 @@ def train_step(
     augment: Callable[[jax.Array, Batch], Batch] | None = None,
     microbatches: int = 1,
     ema_decay: float | None = None,
+    frozen: Frozen | None = None,
     gathered: jax.sharding.Sharding | None = None,
 ) -> tuple[TrainState, Metrics]:
     """Takes one step down a task's loss. Its randomness depends only on `key` and `step`.
@@ -60,6 +68,7 @@ def train_step(
         augment: What is done to the whole batch on the devices.
         microbatches: The parts of the batch that go through the model one after another.
         ema_decay: That of `state.ema`.
+        frozen: The one that `state` started with. Such parameters get no gradient and no update.
         gathered: Where sharded parameters are brought for use. Left to itself, the compiler may
             move the activations to the parameters.
     """
@@ -67,9 +76,11 @@ def train_step(
     if augment is not None:
         batch = augment(jax.random.fold_in(key, 0), batch)
     statistics = dict(state.variables)
-    params = statistics.pop("params")
+    before = statistics.pop("params")
+    params = _learnt(before, frozen)
 
     def loss_of(params: Any, statistics: Any, batch: Batch, key: jax.Array) -> Any:
+        params = _merged(before, params)
         if gathered is not None:
             params = jax.lax.with_sharding_constraint(params, gathered)
         # Under jit a BatchNorm averages over the whole batch, however it is sharded.
@@ -84,10 +95,22 @@ def train_step(
     gradients, (metrics, statistics) = gradient_of(params, statistics, batch, key)
 
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
-    variables = {**statistics, "params": optax.apply_updates(params, updates)}
-    ema = None if ema_decay is None else _averaged(state.ema, variables, ema_decay, step)
+    learnt = {**statistics, "params": optax.apply_updates(params, updates)}
+    ema = None if ema_decay is None else _averaged(state.ema, learnt, ema_decay, step)
     metrics["gradient_norm"] = optax.tree.norm(gradients)
-    return TrainState(variables, optimizer_state, ema), metrics
+    return TrainState(_merged(state.variables, learnt), optimizer_state, ema), metrics
+
+
+def _learnt(params: Any, frozen: Frozen | None) -> Any:
+    flat = traverse_util.flatten_dict(params)
+    return traverse_util.unflatten_dict(
+        {path: x for path, x in flat.items() if not (frozen and frozen(path))}
+    )
+
+
+def _merged(whole: Any, part: Any) -> Any:
+    flat = traverse_util.flatten_dict(whole) | traverse_util.flatten_dict(part)
+    return traverse_util.unflatten_dict(flat)
 
 
 def _accumulated(gradient_of: Callable[..., Any], count: int) -> Callable[..., Any]:
@@ -111,5 +134,10 @@ def _accumulated(gradient_of: Callable[..., Any], count: int) -> Callable[..., A
 def _averaged(ema: Any, variables: Any, decay: float, step: jax.Array) -> Any:
     # A shorter memory at first, or a short run's average would mostly be its initial weights.
     share = jnp.maximum(1 - decay, 9 / (10 + step))
-    learnt = variables.keys() & {"params", "batch_stats"}  # rounding must not move the rest
-    return ema | {x: optax.incremental_update(variables[x], ema[x], share) for x in sorted(learnt)}
+    old = traverse_util.flatten_dict(ema)
+    moved = {
+        path: optax.incremental_update(x, old[path], share)
+        for path, x in traverse_util.flatten_dict(variables).items()
+        if path[0] in ("params", "batch_stats")  # rounding must not move the rest
+    }
+    return traverse_util.unflatten_dict(old | moved)

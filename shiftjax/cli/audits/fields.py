@@ -8,8 +8,8 @@ from typing import Any
 from shiftjax.data.fields import splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS
 from shiftjax.data.fields.survey import survey
+from shiftjax.data.source import spaced
 from shiftjax.errors import check_integer, settings_spelled
-from shiftjax.evaluation.audit.stored_images import spaced
 from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
 from shiftjax.evaluation.fields.measure import FieldMeasure
 from shiftjax.evaluation.sides import baseline_of

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from shiftjax import ops
 from shiftjax.preprocessing import Preprocessing
 
 _ERASED_AREA = (0.02, 1 / 3)
@@ -28,6 +29,12 @@ def normalise(images: jax.Array, preprocessing: Preprocessing) -> jax.Array:
         np.array(x, np.float32, ndmin=images.ndim) for x in (preprocessing.mean, preprocessing.std)
     )
     return (images.astype(jnp.float32) / 255 - mean) / std
+
+
+def roll(key: jax.Array, images: jax.Array) -> jax.Array:
+    """Gives each image one of all its circular shifts."""
+    sides = np.array([images.shape[1:3]])
+    return ops.shift(images, jax.random.randint(key, (len(images), 2), 0, sides))
 
 
 @functools.partial(jax.jit, static_argnames="probability")

@@ -20,19 +20,22 @@ class Augmentation:
         crop_area: The least and the greatest share of the area that a random resized crop keeps.
             None fits the image as evaluation does.
         rand_augment: RandAugment's magnitude, from 0 to 10. None turns it off.
+        margin: The pixels round the image that are left for shifts on the device.
     """
 
     max_shift: int = 0
     flip: bool = False
     crop_area: tuple[float, float] | None = None
     rand_augment: float | None = None
+    margin: int = 0
 
     def __call__(
         self, image: Image.Image, rng: np.random.Generator, preprocessing: Preprocessing
     ) -> np.ndarray:
         """Takes a random crop to uint8 pixels, or a fitted image to normalised ones."""
         if self.crop_area is None:
-            example = {"image": preprocessing.centred(self._distorted(image, rng, preprocessing))}
+            image = self._distorted(image, rng, preprocessing)
+            example = {"image": preprocessing.centred(image, self.margin)}
             return augment(example, rng, max_shift=self.max_shift, flip=self.flip)["image"]
         if self.max_shift:
             top, left = rng.integers(-self.max_shift, self.max_shift + 1, size=2).tolist()

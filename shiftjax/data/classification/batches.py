@@ -47,7 +47,7 @@ def augmented_batches(
 
     def example_at(index: int, rng: np.random.Generator) -> Row:
         if augmentation.crop_area:
-            image, label = reader.cropped(index, rng, augmentation.crop_area)
+            image, label = reader.cropped(index, rng, augmentation.crop_area, augmentation.margin)
         else:
             image, label = reader.fitted(index)
         return {"image": augmentation(image, rng, preprocessing), "label": label}
@@ -129,9 +129,12 @@ class Reader:
             self._cache[index] = image.copy(), label  # the copy lets go of the file's bytes
         return image, label
 
-    def cropped(self, index: int, rng: np.random.Generator, area: tuple[float, float]) -> Labelled:
+    def cropped(
+        self, index: int, rng: np.random.Generator, area: tuple[float, float], margin: int = 0
+    ) -> Labelled:
         """A random part of an image at the model's size, and its label."""
         crop, (side, _, channels) = RandomCrop.draw(rng, area), self._preprocessing.shape
+        side += 2 * margin
         image, label = self._read(index, crop.decode_side(side))
         method = Image.Resampling[self._preprocessing.interpolation.upper()]
         image = image.resize((side, side), method, crop.box(*image.size))

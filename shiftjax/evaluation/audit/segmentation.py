@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftjax.data.segmentation import datasets
+from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.plan import Data, Plan
-from shiftjax.evaluation.audit.stored_images import spaced
 from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size

@@ -11,6 +11,7 @@ from PIL import Image
 from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
 from shiftjax.data.classification.survey import advice, check_images
+from shiftjax.data.source import spaced
 from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
@@ -107,9 +108,3 @@ class StoredImages:
     def remark(self, text: str) -> None:
         self.notes["remarks"].append(text)
         print(text, file=sys.stderr, flush=True)
-
-
-def spaced(count: int, limit: int | None) -> list[int]:
-    """At most `limit` indices below `count`. The first ones alone might all be of one class."""
-    taken = min(limit or count, count)
-    return (np.arange(taken) * count // taken).tolist()

@@ -17,14 +17,19 @@ from shiftjax.data.classification import datasets
 from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
 from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
-from shiftjax.data.source import Source
+from shiftjax.data.source import FileRecords, Source, spaced
 from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.training.class_weights import class_weights
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
+from shiftjax.training.steadiness import Pairs
 from shiftjax.training.tasks.images import check_size, described, open_pretrained, preprocessing_for
 from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
+
+# Records that hold their images are slow to read, so only this many are counted.
+_COUNTED = 50_000
 
 
 class Classification(Experiment):
@@ -32,7 +37,7 @@ class Classification(Experiment):
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         if without_data:
             names = numbered_classes(config.model.num_classes)
-            return [Source(range(STAND_IN_EXAMPLES), names, 3, split) for split in splits]
+            return [Source([{"label": 0}] * STAND_IN_EXAMPLES, names, 3, split) for split in splits]
         sources = datasets.open_sources(config.data.name, splits, config.data.data_dir)
         for source in () if config.data.skip_unreadable else sources:
             check_images(source)
@@ -49,12 +54,16 @@ class Classification(Experiment):
         return description, pretrained
 
     def training_batches(self, steps: range) -> loader.Batches:
-        config, augment = self.config, self.config.augment
+        config, augment, margin = self.config, self.config.augment, self.pairs.margin
         return augmented_batches(
             self.train_source,
             self.preprocessing,
             on_host.Augmentation(
-                augment.max_shift, augment.flip, augment.crop_area, augment.rand_augment
+                augment.max_shift - margin,
+                augment.flip,
+                augment.crop_area,
+                augment.rand_augment,
+                margin,
             ),
             batch_size=config.batch_size,
             seed=config.seed,
@@ -72,10 +81,11 @@ class Classification(Experiment):
         )
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        size = self.config.batch_size
+        size, (side, _, channels) = self.config.batch_size, self.preprocessing.shape
+        side += 2 * self.pairs.margin
         dtype = "uint8" if self.config.augment.crop_area else "float32"
         return {
-            "image": jax.ShapeDtypeStruct((size, *self.preprocessing.shape), dtype),
+            "image": jax.ShapeDtypeStruct((size, side, side, channels), dtype),
             "label": jax.ShapeDtypeStruct((size,), np.int32),
         }
 
@@ -83,21 +93,32 @@ class Classification(Experiment):
         """Also gives each example a `target`: its smoothed and mixed probabilities."""
         augment, (erase_key, mix_key) = self.config.augment, jax.random.split(key)
         images = on_device.normalise(batch["image"], self.preprocessing)
+        if augment.roll:
+            images = on_device.roll(jax.random.fold_in(key, 1), images)
         images = on_device.erase(erase_key, images, augment.erase)
         targets = jax.nn.one_hot(batch["label"], len(self.train_source.class_names))
         targets = optax.smooth_labels(targets, self.config.label_smoothing)
         images, targets = on_device.mix(
             mix_key, images, targets, mixup=augment.mixup, cutmix=augment.cutmix
         )
-        return {"image": images, "label": jnp.argmax(targets, axis=-1), "target": targets}
+        mixed = {"image": images, "label": jnp.argmax(targets, axis=-1), "target": targets}
+        return self.pairs.cut(jax.random.fold_in(key, 2), mixed, ("image",))
 
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        logits, labels = jnp.asarray(model(batch["image"], train=True), float), batch["label"]
-        targets = batch["target"] if "target" in batch else jax.nn.one_hot(labels, logits.shape[1])
+        pairs = self.pairs
+        logits = jnp.asarray(model(pairs.rows(batch["image"]), train=True), float)
+        labels = pairs.repeated(batch["label"])
+        if "target" in batch:
+            targets = pairs.repeated(batch["target"])
+        else:
+            targets = jax.nn.one_hot(labels, logits.shape[1])
+        if self.weights is not None:
+            targets *= self.weights[None]
         loss = optax.softmax_cross_entropy(logits, targets).mean()
-        return loss, {"top1": 100 * jnp.mean(jnp.argmax(logits, axis=-1) == labels)}
+        metrics = {"top1": 100 * jnp.mean(jnp.argmax(logits, axis=-1) == labels)}
+        return pairs.with_loss(loss, metrics, logits, batch)
 
     def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
         rows = self.config.batch_size // (self.config.microbatches * self.host.count)
@@ -118,6 +139,21 @@ class Classification(Experiment):
             outcomes = (finding.outcomes for finding in uncertified.findings(examples))
         metrics, sums = pooled(outcomes, dict.fromkeys(keys, ()))
         return {**metrics, "examples": sums["top1"][1]}  # skipped images do not count
+
+    @functools.cached_property
+    def pairs(self) -> Pairs:
+        return Pairs.of(self.config)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        records, names = self.train_source.records, self.train_source.class_names
+
+        def count() -> np.ndarray:
+            most = None if isinstance(records, FileRecords) else _COUNTED
+            labels = [records[i]["label"] for i in spaced(len(records), most)]
+            return np.bincount(labels, minlength=len(names))
+
+        return class_weights(self.config.class_weights, names, count)
 
     @property
     def _reading(self) -> dict[str, Any]:

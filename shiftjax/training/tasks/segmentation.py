@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from shiftjax.data.pipeline import loader
 from shiftjax.data.segmentation import augmentation, datasets
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
-from shiftjax.data.source import Source
+from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size
@@ -28,11 +28,15 @@ from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import class_ious
+from shiftjax.training.class_weights import class_weights
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
+from shiftjax.training.steadiness import Pairs
 from shiftjax.training.tasks.images import check_size, described, open_pretrained, preprocessing_for
 from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
 
 _LARGEST_USUAL_CROP = 256
+# The masks whose pixels are counted for balanced weights.
+_COUNTED = 2000
 
 
 class Segmentation(Experiment):
@@ -41,7 +45,7 @@ class Segmentation(Experiment):
         data, classes, crop = config.data, config.model.get("num_classes"), config.augment.crop_size
         if without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
-            record = datasets.Record(as_pair("crop_size", crop), unread, unread)
+            record = datasets.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
             records = [record] * STAND_IN_EXAMPLES
             return [Source(records, numbered_classes(classes), 3, split) for split in splits]
         labelling = Labelling(data.class_names, classes, data.ignore_label, data.colours)
@@ -73,10 +77,25 @@ class Segmentation(Experiment):
     def crop_size(self) -> Pair:
         return _crop_size(self.config, self.train_source, self.preprocessing)
 
+    @functools.cached_property
+    def pairs(self) -> Pairs:
+        return Pairs.of(self.config)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        records, names = self.train_source.records, self.train_source.class_names
+
+        def count() -> np.ndarray:
+            masks = (records[i].read_classes() for i in spaced(len(records), _COUNTED))
+            return np.sum([np.bincount(x[x != IGNORED], minlength=len(names)) for x in masks], 0)
+
+        return class_weights(self.config.class_weights, names, count)
+
     def training_batches(self, steps: range) -> loader.Batches:
         config = self.config
         settings = {key: config.augment[key] for key in ("scale", "colour", "max_shift", "flip")}
-        settings["crop_size"] = self.crop_size
+        settings["crop_size"] = self.batch_shapes()["label"].shape[1:]
+        settings["max_shift"] -= self.pairs.margin
         return loader.training_batches(
             self.train_source.records,
             functools.partial(augmentation.augment, preprocessing=self.preprocessing, **settings),
@@ -88,29 +107,28 @@ class Segmentation(Experiment):
         )
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        shape = (self.config.batch_size, *self.crop_size)
+        shape = (self.config.batch_size, *(n + 2 * self.pairs.margin for n in self.crop_size))
         return {
             "image": jax.ShapeDtypeStruct((*shape, len(self.preprocessing.mean)), np.float32),
             "label": jax.ShapeDtypeStruct(shape, np.int32),
         }
 
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
-        """The loss ignores the margin that a crop frame leaves unseen."""
-        if not (self.description.frame == "crop" and isinstance(model := self.model, FramedModel)):
-            return batch
-        seen = model.frame.seen(batch["image"])
-        return {**batch, "label": jnp.where(seen, batch["label"], IGNORED)}
+        return self.pairs.cut(key, batch, ("image", "label"))
 
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        labels, weight = batch["label"], self.config.auxiliary_weight
-        logits, auxiliary = model(batch["image"], train=True, auxiliary=True)
-        loss = cross_entropy(logits, labels)
+        images, labels = (self.pairs.rows(batch[name]) for name in ("image", "label"))
+        if self.description.frame == "crop" and isinstance(self.model, FramedModel):
+            labels = jnp.where(self.model.frame.seen(images), labels, IGNORED)  # not its margin
+        logits, auxiliary = model(images, train=True, auxiliary=True)
+        loss = cross_entropy(logits, labels, self.weights)
         if auxiliary is not None:
-            loss += weight * cross_entropy(auxiliary, labels)
+            loss += self.config.auxiliary_weight * cross_entropy(auxiliary, labels, self.weights)
         hits = jnp.argmax(logits, axis=-1) == labels
-        return loss, {"pixel_accuracy": 100 * _mean_over_labelled(hits, labels)}
+        metrics = {"pixel_accuracy": 100 * _mean_over_labelled(hits, labels)}
+        return self.pairs.with_loss(loss, metrics, logits, batch)
 
     def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
         config, layout, names = self.config, self.layout, source.class_names
@@ -162,9 +180,13 @@ def _check_sizes(config: ConfigDict, description: Description, crop: Pair, tile:
             )
 
 
-def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+def cross_entropy(
+    logits: jax.Array, labels: jax.Array, weights: np.ndarray | None = None
+) -> jax.Array:
     """The mean over the batch's labelled pixels, or zero if it has none."""
     targets = jax.nn.one_hot(labels, logits.shape[-1])  # all zero for an ignored pixel
+    if weights is not None:
+        targets *= weights[None, None, None]
     return _mean_over_labelled(optax.softmax_cross_entropy(logits.astype(float), targets), labels)
 
 
