@@ -47,7 +47,7 @@ def _family(family: str) -> dict[str, Row]:
         f"cifar/{family}_filtered": _cifar("Baseline with the filter", name, low_pass=True),
         f"cifar/{family}_rolled": _changed(
             _cifar("Circular baseline, trained on all rolls", name, boundary="circular"),
-            {"augment.roll": True},
+            {"augment.circular": True},
         ),
         f"cifar/{family}_seam": _cifar(
             "The filter and the seam frame", name, low_pass=True, frame="seam"

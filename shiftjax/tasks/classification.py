@@ -19,7 +19,7 @@ TASK = Task(
         "data.crop_fraction": (None, kinds.optional(kinds.POSITIVE)),
         "augment.crop_area": (None, kinds.optional(kinds.SHARES)),
         "augment.rand_augment": (None, kinds.optional(kinds.up_to(10))),
-        "augment.roll": (False, kinds.FLAG),
+        "augment.circular": (False, kinds.FLAG),
         "augment.mixup": (0.0, kinds.AMOUNT),
         "augment.cutmix": (0.0, kinds.AMOUNT),
         "augment.erase": (0.0, kinds.up_to(1)),

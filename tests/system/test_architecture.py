@@ -70,3 +70,9 @@ def test_task_brings_all_its_parts(task):
 def test_task_that_is_not_in_the_table_raises():
     with pytest.raises(UsageError, match="Unknown task 'detection'"):
         task_named("detection")
+
+
+def test_key_of_several_tasks_has_one_default():
+    defaults = flatten(default_config())
+    keys = [(key, x) for task in TASKS.values() for key, (x, _) in task.keys.items()]
+    assert [key for key, default in keys if defaults[key] != default] == []

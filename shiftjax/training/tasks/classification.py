@@ -93,7 +93,7 @@ class Classification(Experiment):
         """Also gives each example a `target`: its smoothed and mixed probabilities."""
         augment, (erase_key, mix_key) = self.config.augment, jax.random.split(key)
         images = on_device.normalise(batch["image"], self.preprocessing)
-        if augment.roll:
+        if augment.circular:
             images = on_device.roll(jax.random.fold_in(key, 1), images)
         images = on_device.erase(erase_key, images, augment.erase)
         targets = jax.nn.one_hot(batch["label"], len(self.train_source.class_names))
