@@ -118,7 +118,8 @@ def compiled(program: Program) -> Contender:
 
 def compiled_for(device: Any, program: Program) -> jax.stages.Compiled:
     """Compiles it for a device that need not be there."""
-    place = jax.sharding.SingleDeviceSharding(device)
+    mesh = jax.sharding.Mesh([device], "device")
+    place = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
     state, inputs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), program[1:]
     )

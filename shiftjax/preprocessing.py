@@ -1,38 +1,105 @@
 """From an image to a model's input, the same way in training and after it."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from shiftjax.errors import UsageError, check_flag, check_integer, check_positive, unknown
-from shiftjax.images import as_image
-from shiftjax.ops.arrays import as_pair
+from shiftjax import limits
+from shiftjax.errors import UsageError, check_integer, check_positive, unknown
+from shiftjax.images import Bands, Decoded, Encoded, as_bands, as_image, cut, read_image
+from shiftjax.images.bands import KINDS, bands_in
+from shiftjax.images.files import opened
+from shiftjax.ops.arrays import Pair, as_pair, as_side
 from shiftjax.ops.crops import view_side
 
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"down": int, "even": round}
 _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
 
 
+class _Pixels:
+    """What both preprocessings know: how files are read, and what their values mean."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    raw: str | None
+
+    @property
+    def background(self) -> tuple[Any, ...]:
+        """The mean as a pixel of a decoded image."""
+        if self.raw:
+            return self.mean
+        return tuple(min(max(round(255 * mean), 0), 255) for mean in self.mean)
+
+    @property
+    def resampling(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
+    def read(
+        self, source: Encoded, *, name: str | None = None, at_least: int | None = None
+    ) -> Decoded:
+        """Decodes a file as this model needs it. `images.read_image` explains the arguments."""
+        if not self.raw:
+            return read_image(source, name=name, at_least=at_least)
+        with opened(source, name=name) as file:
+            return bands_in(file).filled(self.mean, self.raw)
+
+    def decoded(self, image: Any) -> Decoded:
+        """Takes a path, a Pillow image or an array to the model's channels."""
+        if isinstance(image, str | os.PathLike | bytes):
+            image = self.read(image)
+        if self.raw:
+            return as_bands(image).filled(self.mean, self.raw)
+        return in_channels(image, len(self.mean))
+
+    def wrapped(self, pixels: np.ndarray) -> Decoded:
+        """Takes an array that was cut from a decoded image back to one."""
+        return Bands(pixels, self.raw) if self.raw else in_channels(pixels, len(self.mean))
+
+    def _check_pixels(self) -> None:
+        for name in ("mean", "std"):
+            values = getattr(self, name)
+            values = values.tolist() if hasattr(values, "tolist") else values
+            if not (isinstance(values, tuple | list) and values and all(map(_is_finite, values))):
+                raise UsageError(f"{name} must list a number for each channel, got {values!r}.")
+            object.__setattr__(self, name, tuple(map(float, values)))
+        check_integer("The number of channels", len(self.mean), maximum=limits.CHANNELS)
+        if len(self.std) not in (1, len(self.mean)):
+            raise UsageError(f"mean has {len(self.mean)} channel(s), but std has {len(self.std)}.")
+        for deviation in self.std:
+            check_positive("std", deviation)
+        if self.interpolation not in _INTERPOLATIONS:
+            raise unknown("interpolation", self.interpolation, _INTERPOLATIONS)
+        if self.raw not in (None, *KINDS):
+            raise unknown("raw", self.raw, KINDS)
+        for name in ("enlarge", "keep_aspect", "framed"):
+            if (value := getattr(self, name, False)) not in (True, False):
+                raise UsageError(f"{name} must be True or False, got {value!r}.")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Preprocessing:
+class Preprocessing(_Pixels):
     """Fits an image to a model's size and normalises it.
 
     Attributes:
-        image_size: The side of the square that the model was trained on.
+        image_size: The side of the square that the model was trained on, or a height and a width.
         enlarge: Whether a smaller image is scaled up. Otherwise it is centred on the background.
         mean: The mean of each channel on a scale of 0 to 1: one for grey, three for RGB. It is
             also the colour of the background, which therefore normalises to zero.
         std: The standard deviation of each channel, on the same scale.
-        keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to a square.
+        keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to fit.
         crop_fraction: The share of the scaled image's short side that the central crop keeps.
         crop_rounding: How the crop halves an odd margin: `"down"` as transformers does, or to
             `"even"` as timm does.
         interpolation: The name of a Pillow filter, such as `"bilinear"`.
         framed: Whether the result has a margin for the crop frame to spend: it is 256 pixels a side
             for an `image_size` of 224.
+        raw: None reads files as photos. `"8-bit"`, `"integer"` or `"float"` reads every band as it
+            is stored, in numbers of that kind. `mean` and `std` are then in the files' own units.
 
     Example:
         >>> preprocess = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(0.5,))
@@ -41,7 +108,7 @@ class Preprocessing:
         ((32, 32, 1), 0.0, 2.0)
     """
 
-    image_size: int
+    image_size: int | Pair
     enlarge: bool
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -50,29 +117,36 @@ class Preprocessing:
     crop_rounding: str = "down"
     interpolation: str = "bicubic"
     framed: bool = False
+    raw: str | None = None
 
     def __post_init__(self) -> None:
-        check_integer("image_size", self.image_size)
+        size = as_pair("image_size", self.image_size, maximum=limits.SIDE)
+        object.__setattr__(self, "image_size", as_side(size))
+        least, most = limits.CROP_FRACTION
         check_positive("crop_fraction", self.crop_fraction)
-        check_flag("framed", self.framed)
-        if self.crop_rounding not in _ROUNDINGS:
+        if not least <= self.crop_fraction <= most:
+            raise UsageError(
+                f"crop_fraction must be from {least} to {most}, got {self.crop_fraction}."
+            )
+        if self.crop_rounding not in tuple(_ROUNDINGS):
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
-        _check_colours(self)
+        self._check_pixels()
 
     @property
-    def side(self) -> int:
-        """The height and width of the result."""
-        return view_side(self.image_size) if self.framed else self.image_size
-
-    @property
-    def trained_size(self) -> tuple[int, int]:
+    def trained_size(self) -> Pair:
         """The size that the network itself is run at."""
-        return self.image_size, self.image_size
+        return as_pair("image_size", self.image_size)
+
+    @property
+    def size(self) -> Pair:
+        """The height and width of the result."""
+        height, width = (view_side(n) if self.framed else n for n in self.trained_size)
+        return height, width
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The height, width and channels of the result."""
-        return self.side, self.side, len(self.mean)
+        return *self.size, len(self.mean)
 
     @property
     def decode_side(self) -> int:
@@ -80,97 +154,95 @@ class Preprocessing:
 
         That reduction is a crude filter, so the last factor of two is left to `interpolation`.
         """
-        return 2 * max(self._short_side, self.side)
+        return 2 * max(*self._covered, *self.size)
 
     @property
     def spare(self) -> int:
         """The pixels that the crop leaves out at each end of a scaled image's short side."""
-        return max(self._short_side - self.side, 0) // 2
-
-    @property
-    def background(self) -> tuple[int, ...]:
-        """The mean as a colour of 8 bits."""
-        return tuple(min(max(round(255 * mean), 0), 255) for mean in self.mean)
+        return max(int(min(np.subtract(self._covered, self.size))), 0) // 2
 
     def __call__(self, image: Any, margin: int = 0) -> np.ndarray:
-        """Returns one Pillow image or uint8 array as a float32 `(height, width, channels)`.
+        """Returns a path, a Pillow image or an array as a float32 `(height, width, channels)`.
 
         A `margin` adds that many pixels on each side of the same result. They show what the crop
         left out, and the background beyond the image's edges.
         """
-        check_integer("margin", margin, minimum=0)
-        image, (top, left) = self._scaled(image)
-        return self._square(image, top - margin, left - margin, self.side + 2 * margin)
+        check_integer("margin", margin, minimum=0, maximum=limits.SIDE)
+        return self._window(*self._scaled(image), margin)
 
-    def fitted(self, image: Any) -> Image.Image:
+    def fitted(self, image: Any) -> Decoded:
         """The first half of a call: scales and crops."""
-        image, (top, left) = self._scaled(image)
-        return _overlap(image, top, left, self.side)
+        return _overlap(*self._scaled(image), self.size)
 
-    def centred(self, fitted: Image.Image, margin: int = 0) -> np.ndarray:
+    def centred(self, fitted: Decoded, margin: int = 0) -> np.ndarray:
         """The second half of a call: normalises, and pads with the background."""
-        top, left = self._corner_around(fitted.size)
-        return self._square(fitted, top - margin, left - margin, self.side + 2 * margin)
+        return self._window(fitted, self._corner_around(fitted.size[::-1]), margin)
 
-    def box(self, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def box(self, size: Pair) -> tuple[np.ndarray, np.ndarray]:
         """The corner and the size of what a call keeps, in the pixels of an image of this size.
 
         All are rows first. The box reaches beyond an image that is centred on the background.
         """
-        scaled = self._scaled_size(size[::-1])
-        corner = np.array(self._corner_around(scaled or size[::-1]))
-        if scaled and self._short_side >= self.side:
-            corner = np.array(self._central_corner(scaled, self.side))
-        pixel = np.divide(size, scaled[::-1] if scaled else size)
-        return corner * pixel, self.side * pixel
+        scaled = self._scaled_size(size)
+        corner = self._corner_around(scaled or size)
+        if scaled and self._kept == self.size:
+            corner = self._central_corner(scaled)
+        pixel = np.divide(size, scaled or size)
+        return corner * pixel, pixel * self.size
 
     @property
-    def _short_side(self) -> int:
+    def _covered(self) -> Pair:
+        """The size that a scaled image just covers."""
         # The small term undoes the rounding of a fraction such as 224 / 232.
-        usual = int(self.image_size / self.crop_fraction + 1e-9)
-        return max(usual, self.side) if self.framed else usual
+        usual = [max(int(n / self.crop_fraction + 1e-9), 1) for n in self.trained_size]
+        height, width = map(max, usual, self.size) if self.framed else usual
+        return height, width
 
-    def _scaled_size(self, size: tuple[int, int]) -> tuple[int, int] | None:
-        """The width and height that an image of this width and height is scaled to, if it is."""
-        if not self.enlarge and max(size) <= self.side:
+    @property
+    def _kept(self) -> Pair:
+        """What the crop keeps of a scaled image."""
+        height, width = map(min, self._covered, self.size)
+        return height, width
+
+    def _scaled_size(self, size: Pair) -> Pair | None:
+        """The height and width that an image of this height and width is scaled to, if it is."""
+        if not self.enlarge and (np.array(size) <= self.size).all():
             return None
-        short = self._short_side
-        width, height = (short * n // min(size) if self.keep_aspect else short for n in size)
-        return width, height
+        if not self.keep_aspect:
+            return self._covered
+        # timm rounds down for a square, and to the nearest pixel otherwise.
+        if isinstance(side := as_side(self._covered), int):
+            height, width = (side * n // min(size) for n in size)
+        else:
+            height, width = (round(n / min(np.divide(size, side))) for n in size)
+        return height, width
 
-    def _scaled(self, image: Any) -> tuple[Image.Image, tuple[int, int]]:
+    def _scaled(self, image: Any) -> tuple[Decoded, np.ndarray]:
         """Returns the scaled image, and the row and column in it at which the result starts."""
-        image = in_channels(image, len(self.mean))
-        if (size := self._scaled_size(image.size)) is None:
-            return image, self._corner_around(image.size)
-        image = image.resize(size, Image.Resampling[self.interpolation.upper()])
-        side = min(self.side, self._short_side)
-        top, left = self._central_corner(size, side)
-        if side == self.side:
-            return image, (top, left)
-        image = _overlap(image, top, left, side)
-        return image, self._corner_around(image.size)
+        image = self.decoded(image)
+        if (size := self._scaled_size(image.size[::-1])) is not None:
+            image = image.resize(size[::-1], self.resampling)
+            if self._kept == self.size:
+                return image, self._central_corner(size)
+            image = _overlap(image, self._central_corner(size), self._kept)
+        return image, self._corner_around(image.size[::-1])
 
-    def _central_corner(self, size: tuple[int, int], side: int) -> tuple[int, int]:
-        left, top = (_ROUNDINGS[self.crop_rounding]((n - side) / 2) for n in size)
-        return top, left
+    def _central_corner(self, size: Pair) -> np.ndarray:
+        return np.array(
+            [_ROUNDINGS[self.crop_rounding](n / 2) for n in np.subtract(size, self._kept)]
+        )
 
-    def _corner_around(self, size: tuple[int, int]) -> tuple[int, int]:
-        left, top = ((self.side - n) // 2 for n in size)
-        return -top, -left
+    def _corner_around(self, size: Pair) -> np.ndarray:
+        return -(np.subtract(self.size, size) // 2)
 
-    def _square(self, image: Image.Image, top: int, left: int, side: int) -> np.ndarray:
-        pixels = normalised(np.asarray(_overlap(image, top, left, side)), self)
-        if pixels.shape[:2] == (side, side):
-            return pixels
-        top, left = max(-top, 0), max(-left, 0)
-        canvas = np.zeros((side, side, len(self.mean)), np.float32)
-        canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
-        return canvas
+    def _window(self, image: Decoded, corner: np.ndarray, margin: int) -> np.ndarray:
+        corner, size = corner - margin, (self.size[0] + 2 * margin, self.size[1] + 2 * margin)
+        pixels = normalised(np.asarray(_overlap(image, corner, size)), self)
+        return pixels if pixels.shape[:2] == size else cut(pixels, np.minimum(corner, 0), size)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DensePreprocessing:
+class DensePreprocessing(_Pixels):
     """Scales an image for a segmenter and normalises it. Nothing is cropped.
 
     Attributes:
@@ -181,6 +253,7 @@ class DensePreprocessing:
         std: As for `Preprocessing`.
         keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to a square.
         interpolation: The name of a Pillow filter.
+        raw: As for `Preprocessing`.
     """
 
     image_size: int | None
@@ -189,12 +262,13 @@ class DensePreprocessing:
     std: tuple[float, ...]
     keep_aspect: bool = True
     interpolation: str = "bilinear"
+    raw: str | None = None
 
     def __post_init__(self) -> None:
         if self.image_size is not None:
-            check_integer("image_size", self.image_size)
-        object.__setattr__(self, "tile", as_pair("tile", self.tile))
-        _check_colours(self)
+            check_integer("image_size", self.image_size, maximum=limits.SIDE)
+        object.__setattr__(self, "tile", as_pair("tile", self.tile, maximum=limits.SIDE))
+        self._check_pixels()
 
     @property
     def trained_size(self) -> tuple[int, int]:
@@ -206,11 +280,10 @@ class DensePreprocessing:
         return *self.tile, len(self.mean)
 
     def __call__(self, image: Any) -> np.ndarray:
-        """Returns one Pillow image or uint8 array as a float32 `(height, width, channels)`."""
-        image = in_channels(image, len(self.mean))
+        """Returns a path, a Pillow image or an array as a float32 `(height, width, channels)`."""
+        image = self.decoded(image)
         size = self.scaled_size((image.height, image.width))
-        method = Image.Resampling[self.interpolation.upper()]
-        return normalised(np.asarray(image.resize(size[::-1], method)), self)
+        return normalised(np.asarray(image.resize(size[::-1], self.resampling)), self)
 
     def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The height and width that an image of this height and width comes to have."""
@@ -223,25 +296,27 @@ class DensePreprocessing:
 def in_channels(image: Any, channels: int) -> Image.Image:
     """Takes a Pillow image or a uint8 array to grey or to RGB."""
     if channels not in (1, 3):
-        raise UsageError(f"Only grey and RGB are preprocessed, not {channels} channels.")
+        raise UsageError(f"A photo is grey or RGB. For {channels} channels, set raw.")
     return as_image(image).convert("L" if channels == 1 else "RGB")
 
 
 def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing) -> np.ndarray:
-    """Takes pixels from 0 to 255 to a model's scale."""
-    pixels = np.atleast_3d(pixels.astype(np.float32)) / 255
+    """Takes the pixels of a decoded image to a model's scale."""
+    pixels = np.atleast_3d(pixels.astype(np.float32)) / (1 if settings.raw else 255)
     return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
 
 
-def _overlap(image: Image.Image, top: int, left: int, side: int) -> Image.Image:
-    """The part of an image that lies within a square."""
-    right, bottom = min(left + side, image.width), min(top + side, image.height)
+def _overlap(image: Decoded, corner: np.ndarray, size: Pair) -> Decoded:
+    """The part of an image that lies within a box."""
+    top, left = corner.tolist()
+    right, bottom = min(left + size[1], image.width), min(top + size[0], image.height)
     box = max(left, 0), max(top, 0), right, bottom
     return image if box == (0, 0, *image.size) else image.crop(box)
 
 
-def _check_colours(settings: Preprocessing | DensePreprocessing) -> None:
-    for deviation in settings.std:
-        check_positive("std", deviation)
-    if settings.interpolation not in _INTERPOLATIONS:
-        raise unknown("interpolation", settings.interpolation, _INTERPOLATIONS)
+def _is_finite(value: Any) -> bool:
+    return (
+        isinstance(value, int | float | np.number)
+        and not isinstance(value, bool)
+        and -1e300 < value < 1e300
+    )

@@ -1,10 +1,14 @@
 """The `shiftjax` command."""
 
 import importlib
+import io
+import os
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 
-from shiftjax.errors import Preempted, UsageError, unknown
+from shiftjax.errors import Preempted, UsageError, one_line, unknown
 
 _COMMANDS = {
     "train": "Train a model, or resume training it, and evaluate it.",
@@ -14,6 +18,7 @@ _COMMANDS = {
     "export": "Write a model to a folder that needs nothing else.",
     "prepare": "Build a TFDS data set, or index TFRecords, for training.",
 }
+_NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("usage: shiftjax COMMAND [--help]\n")
         print("\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items()))
         return 0
+    _set_up()
     try:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
@@ -36,7 +42,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Preempted as notice:
         print(f"shiftjax: {notice}", file=sys.stderr)
         return notice.exit_status
-    except KeyboardInterrupt:
-        print("shiftjax: Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as notice:
+        print(f"shiftjax: {str(notice) or 'Interrupted.'}", file=sys.stderr)
         return 130
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        advice = "Lower the batch size, the image size or the model's."
+        print(f"shiftjax: Out of memory. {advice} {one_line(error)}", file=sys.stderr)
+        return 1
     return 0
+
+
+def _set_up() -> None:
+    """Settings of the whole process, which are a command's to make and not the library's."""
+    # With TensorFlow installed etils would write to buckets through it, and gcsfs would ask for
+    # rights to a bucket's own settings. Runs are tested with neither.
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {message}\n"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from shiftjax import limits
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.embeddings import embeddings, write_archive
@@ -23,7 +24,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     parser.add_argument("--dense", action="store_true", help="one for each token, not each image")
     flags, options = parser.parse_with_options(arguments)
-    check_integer("--batch_size", flags.batch_size)
+    check_integer("--batch_size", flags.batch_size, maximum=limits.BATCH)
     refuse_new_head(options)
     path = Path(flags.output).expanduser()
     if "://" in flags.output or path.suffix != ".npz" or path.is_dir():
@@ -36,7 +37,7 @@ def run(arguments: Sequence[str]) -> None:
     _, saved = open_with_options(flags.source, options)
     if isinstance(saved.description.metadata.preprocessing, FieldSpec):
         raise UsageError("A model of fields has no embeddings. Use `shiftjax predict`.")
-    images = ImageFiles(flags.images, skip_unreadable=flags.skip_unreadable)
+    images = ImageFiles(flags.inputs, skip_unreadable=flags.skip_unreadable)
     rows = embeddings(saved, images, dense=flags.dense, batch_size=flags.batch_size)
     shape = write_archive(path, rows)
     skipped = f", and skipped {len(images.skipped)} of the images" if images.skipped else ""

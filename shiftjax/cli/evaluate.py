@@ -55,6 +55,15 @@ def _parser() -> SourceParser:
     data.add_argument("--no-labels", action="store_true", help="leave classes and masks unread")
     data.add_argument("--skip_unreadable", action="store_true", help="leave out damaged images")
     data.add_argument("--ignore_label", metavar="N", type=int, help="in masks (default: 255)")
+    data.add_argument("--first_label", metavar="N", type=int, help="that of class 0 (default: 0)")
+    data.add_argument("--images", metavar="PATTERN", help="such as 'photos/{split}/*.jpg'")
+    data.add_argument("--masks", metavar="PATTERN", help="such as 'truth/{split}/*.png'")
+    data.add_argument(
+        "--mask_orientation",
+        choices=["upright", "stored"],
+        help="what masks were drawn on, where an EXIF tag turns a photo",
+    )
+    data.add_argument("--label_column", metavar="NAME", help="the heading of a CSV file's labels")
     shifts = parser.add_argument_group("shifts of images, in pixels of the model's input")
     shifts.add_argument(
         "--shifts",

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -20,11 +21,15 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
     def parse(
-        self, arguments: Sequence[str], group: str, keys: Callable[[], Sequence[str]]
+        self,
+        arguments: Sequence[str],
+        group: str,
+        keys: Callable[[], Sequence[str]],
+        kind_of: Callable[[str], Any] = lambda _: None,
     ) -> tuple[argparse.Namespace, dict[str, Any]]:
         """Returns the ordinary flags, and the group's values by key.
 
-        `keys` lists what to offer for a mistyped flag.
+        `keys` lists what to offer for a mistyped flag, and `kind_of` tells what a key accepts.
         """
         prefix, remaining = f"--{group}.", list(arguments)
         ordinary, values = [], {}
@@ -34,7 +39,8 @@ class Parser(argparse.ArgumentParser):
             if not flag.startswith(prefix):
                 ordinary.append(argument)
             elif equals or (remaining and not remaining[0].startswith("--")):
-                values[flag.removeprefix(prefix)] = _value(text if equals else remaining.pop(0))
+                key = flag.removeprefix(prefix)
+                values[key] = _value_of_kind(text if equals else remaining.pop(0), kind_of(key))
             else:
                 raise UsageError(f"{flag} needs a value: {flag}=VALUE.")
 
@@ -47,12 +53,23 @@ class Parser(argparse.ArgumentParser):
         return flags, values
 
 
+def _value_of_kind(text: str, kind: Any) -> Any:
+    """The first reading that a key accepts, so that a folder may be `2024` or `cats,dogs`."""
+    names = tuple(name.strip() for name in text.strip("()[]").split(","))
+    readings = (_value(text), text, names)
+    return next(
+        (x for x in readings if kind and kind.accepts(tuple(x) if isinstance(x, list) else x)),
+        readings[0],
+    )
+
+
 def _value(text: str) -> Any:
     """Reads a Python literal, a pair of boundaries such as `open,circular`, or else plain text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+        with warnings.catch_warnings(action="ignore"):  # of text that is nearly Python
+            return ast.literal_eval(text)
+    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         words = tuple(word.strip() for word in text.strip("()[]").split(","))
         return words if len(words) > 1 and all(map(str.isalpha, words)) else text

@@ -51,7 +51,7 @@ class SourceParser(Parser):
 
     def add_images(self) -> None:
         """Adds the arguments of a command that runs the model on files."""
-        self.add_argument("images", metavar="INPUT", nargs="+", help="a file, or a folder of them")
+        self.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, or a folder of them")
         self.add_argument(
             "--skip_unreadable", action="store_true", help="name a damaged image, and go on"
         )

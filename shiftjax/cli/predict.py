@@ -1,12 +1,11 @@
 """`shiftjax predict`."""
 
-import io
 import json
-import sys
 from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
+from shiftjax import limits
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import check_integer
 from shiftjax.tasks import task_named
@@ -16,18 +15,16 @@ def run(arguments: Sequence[str]) -> None:
     parser = _parser()
     flags, options = parser.parse_with_options(arguments)
     check_integer("--top", flags.top)
-    check_integer("--batch_size", flags.batch_size)
+    check_integer("--batch_size", flags.batch_size, maximum=limits.BATCH)
     refuse_new_head(options)
     _, saved = open_with_options(flags.source, options)
     task = task_named(saved.description.task)
     own = parser.flags_for(task, flags)
-    answers = task.load("predict")(saved, flags.images, batch_size=flags.batch_size, **own)
+    answers = task.load("predict")(saved, flags.inputs, batch_size=flags.batch_size, **own)
 
     if flags.json:
         print(json.dumps(list(answers), indent=2))
         return
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     for answer in answers:
         tqdm.write("\n".join(task.as_lines(answer)))
 

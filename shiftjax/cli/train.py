@@ -9,12 +9,13 @@ import jax
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
 from shiftjax.training import config_files
+from shiftjax.training.config import kind_of
 from shiftjax.training.distributed import hosts
 
 
 def run(arguments: Sequence[str]) -> None:
     flags, overrides = _parser().parse(
-        arguments, "config", lambda: list(config_files.flatten(config_files.complete({})))
+        arguments, "config", lambda: list(config_files.flatten(config_files.complete({}))), kind_of
     )
     config = config_files.load_config(flags.config, overrides)
     # The trainer is slow to import, so mistakes are reported first.

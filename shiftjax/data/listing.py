@@ -10,7 +10,7 @@ from typing import Any
 import fsspec
 
 from shiftjax.errors import UsageError
-from shiftjax.images import enable_heic
+from shiftjax.images.files import enable_heic
 
 # The names of the files in each folder, by its path from the root. The root itself is "".
 Tree = dict[str, list[str]]

@@ -27,6 +27,8 @@ class Source:
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
         paths: Each record's file, where the records do not know it themselves.
+        root: The folder that the names of its files start from.
+        is_beside_training: Whether those of the training split start from there too.
     """
 
     records: Sequence[Any]
@@ -35,11 +37,28 @@ class Source:
     split: str = ""
     fingerprint: str = ""
     paths: Sequence[str] = ()
+    root: str = ""
+    is_beside_training: bool = False
 
     @property
     def file_names(self) -> Iterable[str]:
         """Those of the images, within their split's folder, if they are files."""
         return self.records.names() if isinstance(self.records, FileRecords) else self.paths
+
+    @property
+    def files(self) -> Iterable[str]:
+        return (f"{self.root}/{name}" for name in self.file_names)
+
+    def without(self, indices: Sequence[int]) -> "Source":
+        """The same split of files, less some examples."""
+        kept = np.delete(np.arange(len(self.records)), indices).tolist()
+        names, records = list(self.file_names), [self.records[i] for i in kept]
+        changes: dict[str, Any] = {"records": records, "paths": [names[i] for i in kept]}
+        if isinstance(self.records, FileRecords):
+            labels = np.array([record["label"] for record in records])
+            changes = {"records": FileRecords(self.root, changes["paths"], labels)}
+        mark = fingerprint(len(kept), [self.fingerprint, *map(str, indices)])
+        return dataclasses.replace(self, fingerprint=mark, **changes)
 
 
 class FileRecords(Sequence[Any]):

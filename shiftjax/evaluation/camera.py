@@ -8,6 +8,7 @@ import einops
 import numpy as np
 from PIL import Image
 
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Settings
 from shiftjax.images import cut
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing, in_channels, normalised
@@ -22,6 +23,13 @@ class Camera:
 
     settings: Settings
     colours: Preprocessing | DensePreprocessing | None = None
+
+    def __post_init__(self) -> None:
+        if self.settings.shifts in ("noisy", "jpeg") and self.colours and self.colours.raw:
+            raise UsageError(
+                f"The shifts {self.settings.shifts!r} are defined for photos, and this model takes "
+                "scientific images. Use 'whole' or 'half'."
+            )
 
     def reduced(self, cuts: np.ndarray) -> np.ndarray:
         """Takes one or more cuts to the model's resolution, and does them no other harm."""
@@ -51,11 +59,11 @@ class Camera:
 
 def finer_scene(preprocess: Preprocessing, image: Any, margin: int, steps: int) -> np.ndarray:
     """What `preprocess(image, margin)` shows, at `steps` times the resolution."""
-    image = in_channels(image, len(preprocess.mean))
+    image = preprocess.decoded(image)
     corner, size = preprocess.box((image.height, image.width))
-    scale = steps * preprocess.side / size
+    scale = steps * np.array(preprocess.size) / size
     width, height = np.round(scale[::-1] * image.size).astype(int).tolist()
-    image = image.resize((width, height), Image.Resampling[preprocess.interpolation.upper()])
+    image = image.resize((width, height), preprocess.resampling)
     start = np.round(scale * corner).astype(int) - steps * margin
-    side = steps * (preprocess.side + 2 * margin)
-    return cut(normalised(np.asarray(image), preprocess), start, (side, side))
+    rows, columns = (steps * (n + 2 * margin) for n in preprocess.size)
+    return cut(normalised(np.asarray(image), preprocess), start, (rows, columns))

@@ -17,6 +17,7 @@ from shiftjax.evaluation.shifts import draw_shifts, shifted
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference.batches import batched, each_output, finite
 from shiftjax.inference.pictures import as_pixels
+from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
 
 
@@ -32,7 +33,7 @@ class ClassifierMeasure:
             settings' `reach`.
         unanchored: The classifier without its anchor, for a second circular figure.
         colours: How the images were normalised, which the harder shifts need to know.
-        crop: For a classifier in the crop frame, the side of its crop.
+        crop: For a classifier in the crop frame, the size of its crop.
     """
 
     classify: Function
@@ -41,7 +42,7 @@ class ClassifierMeasure:
     margin: int = 0
     unanchored: Function | None = None
     colours: Preprocessing | None = None
-    crop: int | None = None
+    crop: int | Pair | None = None
     note: ClassVar[str] = "Each pair is the two real shifts between which most probability moves."
 
     @staticmethod

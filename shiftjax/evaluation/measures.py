@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.evaluation.shifts import every_shift
 from shiftjax.ops.arrays import Pair
@@ -39,8 +40,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.shifts not in tuple(SHIFTS):
             raise unknown("shifts", self.shifts, SHIFTS)
-        for name in ("max_shift", "batch_size"):
-            check_integer(name, getattr(self, name))
+        check_integer("max_shift", self.max_shift)
+        check_integer("batch_size", self.batch_size, maximum=limits.BATCH)
         for name in ("worst_shift", "seed", "cases"):
             check_integer(name, getattr(self, name), minimum=0)
 
@@ -123,7 +124,7 @@ class Finding(NamedTuple):
     instability: float
     case: Callable[[], Case]
 
-    def certified(self, view: np.ndarray, size: int | None) -> "Finding":
+    def certified(self, view: np.ndarray, size: int | Pair | None) -> "Finding":
         """Adds what the crop frame promises for the example's unshifted view."""
         (offset,), (radius,) = select_crop(view[None], size)
         crop = {"offset": offset.tolist(), "radius": int(radius)}

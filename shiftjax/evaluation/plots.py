@@ -187,8 +187,9 @@ def _rule(
 ) -> None:
     """Draws a grid's lines between the pixels."""
     for side in (0, 1):
-        lines = grid.starts[view, side] + np.arange(0, shape[side], grid.spacing)
-        lines = lines % shape[side] if wraps[side] else np.append(lines, lines[-1] + grid.spacing)
+        spacing = np.broadcast_to(grid.spacing, 2)[side]
+        lines = grid.starts[view, side] + np.arange(0, shape[side], spacing)
+        lines = lines % shape[side] if wraps[side] else np.append(lines, lines[-1] + spacing)
         inside = lines[(lines >= 0) & (lines <= shape[side])]
         draw: Any = axis.vlines if side else axis.hlines
         draw(inside - 0.5, -0.5, shape[1 - side] - 0.5, **style)

@@ -21,7 +21,7 @@ from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import Model
 from shiftjax.models.swin import Swin
 from shiftjax.models.upernet import UperNet
-from shiftjax.ops.arrays import Pair
+from shiftjax.ops.arrays import Pair, as_pair, as_side
 from shiftjax.ops.boundaries import Boundary, boundary_pair, open_axes
 
 _BATCH_SIZE = 16
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
     """Lines every `spacing` pixels, from `starts` `(views, 2)`."""
 
     starts: np.ndarray
-    spacing: int
+    spacing: int | Pair
 
 
 def moved(image: Any, shifts: Any, boundary: Boundary) -> np.ndarray:
@@ -105,7 +105,8 @@ def grids(model: Model, variables: Any, views: np.ndarray) -> tuple[Grid, Grid |
     patches = Grid(start, backbone.patch)
     if not isinstance(backbone, Swin):
         return patches, None
-    return patches, Grid(start + backbone.patch * window_offset, backbone.patch * backbone.window)
+    rows, columns = (backbone.patch * n for n in as_pair("window", backbone.window))
+    return patches, Grid(start + backbone.patch * window_offset, as_side((rows, columns)))
 
 
 def masks(segment: Function, image: Any, shift: Pair, boundary: Boundary) -> Sequence[np.ndarray]:

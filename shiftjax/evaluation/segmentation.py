@@ -199,7 +199,7 @@ def example_at(
     """Reads one example of a segmentation source."""
     record, name = source.records[index], source.paths[index] if source.paths else f"image {index}"
     mask = record.read_classes() if has_mask else None
-    return Example(index, name, preprocess(record.read_image()), mask)
+    return Example(index, name, preprocess(record.image()), mask)
 
 
 def overlaps(truth: np.ndarray, predicted: np.ndarray, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.images import as_image, read_image
+from shiftjax.images.inspection import is_scientific, read_either
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.crops import crop_size, select_crop
 
@@ -31,7 +32,8 @@ def choose_crop(image: Any, size: int | Pair | None = None) -> ChosenCrop:
         size: The side of the crop, or its height and width. None is 7/8 of each side.
 
     Returns:
-        The crop. An array keeps its dtype, and any other image gives upright uint8 pixels.
+        The crop. An array or a scientific image's file keeps its dtype, and any other image gives
+        upright uint8 pixels.
 
     Example:
         >>> photo = np.random.default_rng(0).integers(256, size=(256, 320, 3), dtype=np.uint8)
@@ -39,7 +41,7 @@ def choose_crop(image: Any, size: int | Pair | None = None) -> ChosenCrop:
         (224, 280, 3)
     """
     if isinstance(image, str | os.PathLike):
-        image = read_image(image)
+        image = np.asarray(read_either(image)[0]) if is_scientific(image) else read_image(image)
     pixels = np.asarray(as_image(image) if isinstance(image, Image.Image) else image)
     if pixels.ndim not in (2, 3) or pixels.shape[0] <= 4:
         raise UsageError(

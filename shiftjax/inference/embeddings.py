@@ -49,7 +49,7 @@ def embeddings(
         if box is not None:
             row["boxes"] = box.astype(np.float32)
         if box is not None and dense:
-            pixel = box[2:] / preprocess.image_size
+            pixel = box[2:] / preprocess.trained_size
             row["offsets"] = (box[:2] + pixel * output.offset).astype(np.float32)
             row["strides"] = (pixel * output.stride).astype(np.float32)
         if radius is not None:

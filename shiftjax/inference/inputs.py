@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 
 from shiftjax.data import listing
 from shiftjax.errors import UsageError
-from shiftjax.images import UnreadableImage, check_headers
+from shiftjax.images import UnreadableImage
+from shiftjax.images.inspection import check_headers
 
 T = TypeVar("T")
 

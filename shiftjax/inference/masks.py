@@ -12,13 +12,14 @@ import jax
 import numpy as np
 from PIL import Image
 
+from shiftjax import limits
 from shiftjax.errors import UsageError
-from shiftjax.images import read_image
+from shiftjax.images import Decoded
 from shiftjax.inference import tiling
 from shiftjax.inference.inputs import ImageFile, ImageFiles, remark
-from shiftjax.inference.pictures import palette
-from shiftjax.ops.arrays import Pair
-from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
+from shiftjax.inference.pictures import palette, shown
+from shiftjax.ops.arrays import Pair, as_pair
+from shiftjax.preprocessing import DensePreprocessing, normalised
 from shiftjax.weights.description import Description, Saved
 
 _KINDS = ("mask", "overlay")
@@ -79,7 +80,7 @@ def write_masks(
 
     apply = functools.partial(description.model.apply, method=description.placed_method)
     segment = functools.partial(jax.jit(apply), jax.device_put(saved.read()))
-    for file, image in images.read(read_image, ahead=1):
+    for file, image in images.read(preprocess.read, ahead=1):
         scene = _Scene(preprocess(image))
         if tiles and description.frame == "crop":
             if (np.array(scene.pixels.shape[:2]) > tiles.size).any():
@@ -100,7 +101,7 @@ def write_masks(
         paths["mask"].parent.mkdir(parents=True, exist_ok=True)
         _mask(classes, len(names)).save(paths["mask"])
         paint = Image.fromarray(palette(len(names))[classes])
-        Image.blend(image.convert("RGB"), paint, 0.5).save(paths["overlay"])
+        Image.blend(shown(image), paint, 0.5).save(paths["overlay"])
 
         shares = np.bincount(classes.ravel()) / classes.size
         largest = [i for i in np.argsort(-shares, kind="stable")[:top].tolist() if shares[i]]
@@ -120,12 +121,12 @@ def _logits(segment: tiling.Segmenter, scene: _Scene, tiles: Tiles | None, strid
     return next(tiling.blended_logits(segment, [(scene.pixels, lattice)], batch_size))
 
 
-def _following(image: Image.Image, preprocess: DensePreprocessing, tile: Pair) -> _Scene:
+def _following(image: Decoded, preprocess: DensePreprocessing, tile: Pair) -> _Scene:
     """Finds the point in the file's own pixels, and lays the scaled pixels from it too.
 
     Scaled by p/q, every q-th pixel of a file starts a new pixel. The padding makes the point one.
     """
-    image, own = in_channels(image, len(preprocess.mean)), (image.height, image.width)
+    image, own = preprocess.decoded(image), (image.height, image.width)
     point = tiling.scene_point(normalised(np.asarray(image), preprocess))
     if point is None:
         return _Scene(preprocess(image))
@@ -139,8 +140,7 @@ def _following(image: Image.Image, preprocess: DensePreprocessing, tile: Pair) -
         size.append(int((length + sum(padding[-1])) * scale))
         place.append(int((before + int(at)) * scale))
     padded = np.pad(np.atleast_3d(np.asarray(image)), [*padding, (0, 0)], mode="edge")
-    method = Image.Resampling[preprocess.interpolation.upper()]
-    resized = in_channels(padded, len(preprocess.mean)).resize((size[1], size[0]), method)
+    resized = preprocess.wrapped(padded).resize((size[1], size[0]), preprocess.resampling)
     pixels = normalised(np.asarray(resized), preprocess)
     return _Scene(pixels, np.array(padding), np.array(place), point)
 
@@ -201,4 +201,4 @@ def _size(text: str) -> Pair:
     sides = text.strip("()[] ").lower().replace("x", ",").split(",")
     if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
         raise UsageError(f"--tile must be a side or HEIGHT,WIDTH in pixels, got {text!r}.")
-    return int(sides[0]), int(sides[-1])
+    return as_pair("--tile", (int(sides[0]), int(sides[-1])), 0, limits.SIDE)

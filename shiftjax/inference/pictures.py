@@ -3,6 +3,9 @@
 import colorsys
 
 import numpy as np
+from PIL import Image
+
+from shiftjax.images import Decoded
 
 CHANGED = (255, 0, 64)
 
@@ -18,6 +21,14 @@ def as_pixels(image: np.ndarray, scale: np.ndarray | None = None) -> np.ndarray:
     if unit.shape[-1] != 3:
         unit = np.repeat(unit.mean(axis=-1, keepdims=True), 3, axis=-1)
     return np.round(255 * unit).astype(np.uint8)
+
+
+def shown(image: Decoded) -> Image.Image:
+    """A photo as it is, or bands as `as_pixels` shows them."""
+    if isinstance(image, Image.Image):
+        return image.convert("RGB")
+    # One hot pixel would leave the rest black.
+    return Image.fromarray(as_pixels(image.pixels, np.percentile(image.pixels, [1, 99])))
 
 
 def palette(count: int) -> np.ndarray:

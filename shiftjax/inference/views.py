@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.images import UnreadableImage, cut, read_image
+from shiftjax.images import UnreadableImage, cut
 from shiftjax.inference.batches import each_output, finite
 from shiftjax.inference.crops import choose_crop
 from shiftjax.inference.inputs import ImageFiles, remark
-from shiftjax.preprocessing import Preprocessing, in_channels, normalised
+from shiftjax.preprocessing import Preprocessing, normalised
 
 
 class View(NamedTuple):
@@ -52,25 +51,25 @@ def outputs(
         if not has_remarked and (has_remarked := view.lacks_margin):
             remark(
                 f"{file.path} has no margin to spend, so the crop frame steadies it little. "
-                f"Give images of at least {preprocess.side} pixels a side."
+                f"Give images of at least {max(preprocess.size)} pixels a side."
             )
         yield file.path, view, finite(output, file.path)
 
 
 def _usual_view(path: str, preprocess: Preprocessing, located: bool) -> View:
     if not located:  # a large JPEG is then decoded at a fraction of its size
-        return View(preprocess(read_image(path, at_least=preprocess.decode_side)))
-    image = read_image(path)
+        return View(preprocess(preprocess.read(path, at_least=preprocess.decode_side)))
+    image = preprocess.read(path)
     return View(preprocess(image), np.concatenate(preprocess.box((image.height, image.width))))
 
 
 def _chosen_view(path: str, preprocess: Preprocessing) -> View:
     """Chooses at the file's own resolution, where a shift is a whole number of pixels."""
-    image, side = in_channels(read_image(path), len(preprocess.mean)), preprocess.image_size
+    image, size = preprocess.decoded(path), preprocess.trained_size
     whole = np.atleast_3d(np.asarray(image))
     corner, extent = np.round(preprocess.box((image.height, image.width))).astype(int)
     pixels = cut(whole, corner, tuple(extent), preprocess.background)
-    rows, columns = np.round(extent * side / preprocess.side).astype(int).tolist()
+    rows, columns = np.round(extent * size / preprocess.size).astype(int).tolist()
     try:
         _, offset, radius = choose_crop(normalised(pixels, preprocess), (rows, columns))
     except UsageError:
@@ -80,8 +79,9 @@ def _chosen_view(path: str, preprocess: Preprocessing) -> View:
         ) from None
     # What enters a file that is padded with the background enters the view's inside.
     is_padded = (corner < 0).any() or (corner + extent > whole.shape[:2]).any()
-    crop = in_channels(cut(pixels, np.array(offset), (rows, columns)), len(preprocess.mean))
-    resized = crop.resize((side, side), Image.Resampling[preprocess.interpolation.upper()])
+    crop = preprocess.wrapped(cut(pixels, np.array(offset), (rows, columns)))
+    resized = crop.resize(size[::-1], preprocess.resampling)
     box = np.array([*(corner + offset), rows, columns])
     pixels = normalised(np.asarray(resized), preprocess)
-    return View(pixels, box, 0 if is_padded else radius, lacks_margin=min(image.size) <= side)
+    lacks_margin = image.height <= size[0] or image.width <= size[1]
+    return View(pixels, box, 0 if is_padded else radius, lacks_margin)

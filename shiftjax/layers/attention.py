@@ -1,5 +1,6 @@
 """A-WSA: attention within windows."""
 
+import dataclasses
 import math
 
 import einops
@@ -15,6 +16,7 @@ from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import ContinuousPositionBias, RelativePositionBias
 from shiftjax.layers.standard import Initializer, attend, check_heads, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
+from shiftjax.ops.boundaries import open_axes
 
 
 class WindowGrid(nn.Module):
@@ -54,6 +56,8 @@ class WindowAttention(nn.Module):
         mask_penalty: What attention across an open border loses from its logit.
         shift_first: Whether a shifted grid moves before the map is padded, as in timm.
         whole_windows: Whether the window keeps its size along an open axis that is shorter.
+        square_windows: Whether, on an open map, a window that spans one axis shrinks alike along
+            the other and is not shifted. It is given by keyword.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -74,6 +78,7 @@ class WindowAttention(nn.Module):
     mask_penalty: float = 100.0
     shift_first: bool = False
     whole_windows: bool = False
+    square_windows: bool = dataclasses.field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
@@ -85,8 +90,12 @@ class WindowAttention(nn.Module):
 
         manner = self.shifted, self.shift_first, self.whole_windows
         windows = ops.Windows(extent(x), self.window, self.policy.boundary, *manner)
+        map_size = tuple(map(max, extent(x), windows.size))
+        if self.square_windows and any(windows.spans) and all(open_axes(self.policy.boundary)):
+            map_size = (min(windows.size),) * 2
+            windows, offset = ops.Windows(extent(x), min(windows.size), "open"), None
         q, k, v = self._project(windows.split(x, offset))
-        biases = [self._positions()(tuple(map(max, extent(x), windows.size)))[None, None]]
+        biases = [self._positions()(map_size)[None, None]]
         if (mask := windows.mask(offset)) is not None:
             biases.append(jnp.where(mask, 0.0, -self.mask_penalty)[:, :, None])
 
@@ -122,7 +131,7 @@ class CosineWindowAttention(WindowAttention):
             use.
     """
 
-    pretrained_window: int | None = None
+    pretrained_window: int | Pair | None = None
 
     def _project(self, tokens: Array) -> tuple[Array, Array, Array]:
         width, zeros = tokens.shape[-1], nn.initializers.zeros

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftjax import ops
-from shiftjax.errors import check_integer
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.standard import Initializer, weight_init
 from shiftjax.ops.arrays import Offset, Pair, as_pair
@@ -63,18 +62,17 @@ class ContinuousPositionBias(nn.Module):
 
     num_heads: int
     window: int | Pair
-    pretrained_window: int | None
+    pretrained_window: int | Pair | None
     policy: GridPolicy
     kernel_init: Initializer
 
     @nn.compact
     def __call__(self, map_size: Pair) -> WindowBias:
-        if self.pretrained_window is not None:
-            check_integer("pretrained_window", self.pretrained_window)
-        windows = ops.Windows(map_size, self.window)
+        windows, learned = ops.Windows(map_size, self.window), self.pretrained_window
+        learned = windows.size if learned is None else as_pair("pretrained_window", learned)
         distances = [
-            8 * np.arange(1 - side, side) / max((self.pretrained_window or side) - 1, 1)
-            for side in windows.size
+            8 * np.arange(1 - side, side) / max(longest - 1, 1)
+            for side, longest in zip(windows.size, learned, strict=True)
         ]
         t = np.stack(np.meshgrid(*distances, indexing="ij"), axis=-1).reshape(-1, 2)
         coordinates = (np.sign(t) * np.log2(1 + np.abs(t)) / 3).astype(np.float32)

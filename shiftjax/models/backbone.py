@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -13,14 +13,14 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax import ops
+from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.choices import record
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
-from shiftjax.ops.arrays import Map, Offset, Pair, extent
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
 
 # The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.
 _KERNEL_INITIALIZERS = {"published": weight_init, "quick": fan_in_init}
@@ -73,8 +73,9 @@ class Backbone(nn.Module, kw_only=True):
     can_be_equivariant: ClassVar[bool] = True
     # Whether saved position tables stay as they are when the model is loaded for another size.
     keeps_tables: ClassVar[bool] = False
-    # The family's own options that are positive integers.
-    _counts: ClassVar[tuple[str, ...]] = ()
+    # The family's own options that are positive integers, or pairs of them, with their limits.
+    _counts: ClassVar[Mapping[str, int]] = {}
+    _pairs: ClassVar[Mapping[str, int]] = {}
 
     @nn.compact
     def __call__(self, images: Map, train: bool = False) -> Array:
@@ -160,32 +161,41 @@ class Backbone(nn.Module, kw_only=True):
         return [list(islice(rates, depth)) for depth in self.depths]
 
     def __post_init__(self) -> None:
-        for name in ("patch", *self._counts):
-            check_integer(name, getattr(self, name))
+        for name, limit in {"patch": limits.WINDOW, **self._counts}.items():
+            check_integer(name, getattr(self, name), maximum=limit)
+        for name, limit in self._pairs.items():
+            as_pair(name, getattr(self, name), maximum=limit)
         for field in dataclasses.fields(self):
             if field.type is bool:
                 check_flag(field.name, getattr(self, field.name))
         check_fraction("drop_path", self.drop_path)
-        if self.initializer not in _KERNEL_INITIALIZERS:
+        if self.initializer not in tuple(_KERNEL_INITIALIZERS):
             raise unknown("initializer", self.initializer, _KERNEL_INITIALIZERS)
-        if np.ndim(self.depths) != 1 or not self.depths:
+        if not _is_listed(self.depths) or not len(self.depths):
             raise UsageError(f"depths needs one entry for each stage, got {self.depths!r}.")
-        self._check_stages("depths", self.depths)
-        self._check_stages("num_heads", self.num_heads)
-        self._check_stages("widths", self.stage_widths)
+        check_integer("The number of stages", len(self.depths), maximum=limits.STAGES)
+        self._check_stages("depths", self.depths, limits.DEPTH)
+        self._check_stages("num_heads", self.num_heads, limits.WIDTH)
+        self._check_stages("widths", self.stage_widths, limits.WIDTH)
         for heads, width in zip(self.num_heads, self.stage_widths, strict=True):
             check_heads(heads, width)
         super().__post_init__()
 
     @nn.nowrap
-    def _check_stages(self, name: str, values: Sequence[int]) -> None:
-        if np.shape(values) != np.shape(self.depths):
+    def _check_stages(
+        self, name: str, values: Sequence[Any], limit: int, check: Any = check_integer
+    ) -> None:
+        if not _is_listed(values) or len(values) != len(self.depths):
             raise UsageError(
                 f"depths and {name} need one entry for each stage, "
                 f"got {self.depths!r} and {values!r}."
             )
         for value in values:
-            check_integer(f"Each of {name}", value)
+            check(f"Each of {name}", value, maximum=limit)
+
+
+def _is_listed(values: Any) -> bool:
+    return isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) == 1
 
 
 def _is_choice(primitive: Any, *_: Any, **__: Any) -> bool:

@@ -5,12 +5,13 @@ import functools
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from shiftjax import limits
 from shiftjax.errors import check_integer
 from shiftjax.layers.standard import weight_init
 from shiftjax.models import vit
 from shiftjax.models.backbone import Encoding
 from shiftjax.models.canvas import Level, check_images
-from shiftjax.ops.arrays import Map, Offset, Pair, extent
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
 from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_as_pytorch
 
@@ -28,7 +29,7 @@ class DINOv2(vit.ViT, kw_only=True):
     """
 
     patch: int = 14
-    image_size: int = 518
+    image_size: int | Pair = 518
     epsilon: float = 1e-6
     registers: int = 0
     antialias: bool = False
@@ -60,7 +61,7 @@ class DINOv2(vit.ViT, kw_only=True):
 
     def _positions(self, map_size: Pair) -> Array:
         resize = functools.partial(resize_as_pytorch, antialias=self.antialias)
-        return vit.resize_embedding(self.embedding, map_size, resize)
+        return vit.resize_embedding(self.embedding, self.embedding_size, map_size, resize)
 
     def _pool(self, encoding: Encoding) -> Array:
         class_token = super()._pool(encoding)
@@ -70,11 +71,12 @@ class DINOv2(vit.ViT, kw_only=True):
         return jnp.concatenate([class_token, jnp.mean(patches, axis=(1, 2))], axis=-1)
 
     @property
-    def _embedding_side(self) -> int:
-        return max(self.image_size // self.patch, 1)
+    def embedding_size(self) -> Pair:
+        rows, columns = (max(n // self.patch, 1) for n in as_pair("image_size", self.image_size))
+        return rows, columns
 
     def __post_init__(self) -> None:
-        check_integer("registers", self.registers, minimum=0)
+        check_integer("registers", self.registers, minimum=0, maximum=limits.WINDOW)
         super().__post_init__()
 
 

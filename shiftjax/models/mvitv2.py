@@ -3,14 +3,16 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import flax.linen as nn
 
-from shiftjax import ops
+from shiftjax import limits, ops
 from shiftjax.layers import PooledAttention, Tokenizer
 from shiftjax.layers.standard import DropPath, Mlp
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
+from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.ops.convolution import max_pool
 
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-6)
@@ -62,15 +64,16 @@ class MViTv2(Backbone, kw_only=True):
     Attributes:
         width: The width of the first stage. Each later stage doubles it.
         key_stride: The spacing of the first stage's keys. Each later stage halves it, down to 1.
-        image_size: The side of the image that the position tables are made for. At other sizes
-            they are interpolated.
+        image_size: The position tables are made for the longer side of this image. For other
+            sides they are interpolated.
     """
 
     width: int
     key_stride: int = 4
-    image_size: int = 224
+    image_size: int | Pair = 224
 
-    _counts = ("width", "key_stride", "image_size")
+    _counts: ClassVar = {"width": limits.WIDTH, "key_stride": limits.WINDOW}
+    _pairs: ClassVar = {"image_size": limits.SIDE}
 
     @property
     def stage_widths(self) -> Sequence[int]:
@@ -103,7 +106,7 @@ class MViTv2(Backbone, kw_only=True):
         attention = PooledAttention(
             features=self.stage_widths[stage],
             num_heads=self.num_heads[stage],
-            map_side=math.ceil(self.image_size / input_stride),
+            map_side=math.ceil(max(as_pair("image_size", self.image_size)) / input_stride),
             query_stride=2 if halves else 1,
             key_stride=max(self.key_stride >> stage, 1),
             policy=self.policy,

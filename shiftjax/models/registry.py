@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
@@ -120,7 +121,7 @@ def create_model(name: str, **options: Any) -> Model:
 
 def _network(name: str, options: dict[str, Any]) -> Network:
     if options.get("num_classes") is not None:
-        check_integer("num_classes", options["num_classes"])
+        check_integer("num_classes", options["num_classes"], maximum=limits.CLASSES)
     if (dtype := options.pop("dtype", None)) is not None:
         options["dtype"] = _floating_dtype(dtype)
 
@@ -129,8 +130,7 @@ def _network(name: str, options: dict[str, Any]) -> Network:
         choices = {**dict.fromkeys(CHOOSERS, False), **choices}
     adaptive = name.startswith(ADAPTIVE_PREFIX)
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
-    # Lists become tuples, so that the module is hashable.
-    sizes = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
+    sizes = {key: _hashable(x) for key, x in options.items()}
     baseline, decoder = _parts(name)
     network: Network
     if decoder is None:
@@ -141,6 +141,10 @@ def _network(name: str, options: dict[str, Any]) -> Network:
     backbone = _BASELINES[baseline](policy=policy, num_classes=None, **sizes)
     network = decoder.module(backbone=backbone, **own)
     return network
+
+
+def _hashable(option: Any) -> Any:
+    return tuple(map(_hashable, option)) if isinstance(option, list | tuple) else option
 
 
 def option_names(name: str) -> list[str]:

@@ -4,16 +4,16 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 
-from shiftjax import ops
+from shiftjax import limits, ops
 from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
-from shiftjax.ops.arrays import Map, Offset, Pair
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, as_side
 from shiftjax.ops.boundaries import circular_axes
 
 
@@ -57,31 +57,39 @@ class Swin(Backbone, kw_only=True):
 
     Attributes:
         width: The width of the first stage. Each later stage doubles it.
-        window: The side of a window in tokens.
+        window: The side of a window in tokens, or its height and width.
         shift_first: Where a window does not divide its map, whether the map is shifted and then
             padded, as in timm. The published order is the reverse.
         whole_windows: Whether a map shorter than the window is padded to it and shifted, along an
             open axis, as in the published segmenters. Otherwise the window shrinks.
+        square_windows: Whether a window that spans one open axis shrinks alike along the other and
+            is not shifted, as in transformers. That shows only on inputs that are not square.
     """
 
     width: int
-    window: int = 7
+    window: int | Pair = 7
     shift_first: bool = False
     whole_windows: bool = False
+    square_windows: bool = False
 
-    _counts = ("width", "window")
+    _counts: ClassVar = {"width": limits.WIDTH}
+    _pairs: ClassVar = {"window": limits.WINDOW}
 
     @property
     def stage_widths(self) -> Sequence[int]:
         return [self.width << i for i in range(len(self.depths))]
 
     @nn.nowrap
-    def windows_at(self, image_size: int) -> tuple[int, ...]:
-        """The window of each stage for a square image, after it has shrunk to fit the map."""
+    def windows_at(self, image_size: int | Pair) -> tuple[int | Pair, ...]:
+        """The window of each stage for an image of this size, once it has shrunk to its map."""
         if self.whole_windows and not any(circular_axes(self.policy.boundary)):
             return (self.window,) * len(self.depths)
-        sides = (math.ceil(image_size / (self.patch << i)) for i in range(len(self.depths)))
-        return tuple(min(self.window, side) for side in sides)
+        size, windows = as_pair("image_size", image_size), []
+        for stage in range(len(self.depths)):
+            height, width = (math.ceil(n / (self.patch << stage)) for n in size)
+            shrunk = ops.Windows((height, width), self.window).size
+            windows.append(min(shrunk) if self.square_windows else as_side(shrunk))
+        return tuple(windows)
 
     def setup(self) -> None:
         self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
@@ -117,6 +125,7 @@ class Swin(Backbone, kw_only=True):
             shifted=shifted,
             shift_first=self.shift_first,
             whole_windows=self.whole_windows,
+            square_windows=self.square_windows,
             policy=self._block_policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

@@ -6,11 +6,12 @@ from typing import Any
 
 import flax.linen as nn
 
+from shiftjax import limits
 from shiftjax.errors import check_positive
 from shiftjax.layers import CosineWindowAttention, PatchMerging
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp
 from shiftjax.models import swin
-from shiftjax.ops.arrays import Map, Offset, Pair
+from shiftjax.ops.arrays import Map, Offset, Pair, as_pair
 
 
 class Block(nn.Module):
@@ -39,7 +40,7 @@ class SwinV2(swin.Swin, kw_only=True):
     """
 
     window: int = 8
-    pretrained_windows: Sequence[int] | None = None
+    pretrained_windows: Sequence[int | Pair] | None = None
     mask_penalty: float = 100.0
 
     @nn.nowrap
@@ -50,6 +51,7 @@ class SwinV2(swin.Swin, kw_only=True):
             shifted=shifted,
             shift_first=self.shift_first,
             whole_windows=self.whole_windows,
+            square_windows=self.square_windows,
             policy=self._block_policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,
@@ -66,7 +68,9 @@ class SwinV2(swin.Swin, kw_only=True):
         super().__post_init__()
         check_positive("mask_penalty", self.mask_penalty)
         if self.pretrained_windows is not None:
-            self._check_stages("pretrained_windows", self.pretrained_windows)
+            self._check_stages(
+                "pretrained_windows", self.pretrained_windows, limits.WINDOW, as_pair
+            )
 
 
 swinv2_micro = functools.partial(SwinV2, **swin.swin_micro.keywords)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax import ops
+from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.layers import GridPolicy, PatchExpanding, Tokenizer
 from shiftjax.layers.choices import record
@@ -162,8 +162,8 @@ class UNet(nn.Module):
 
     def __post_init__(self) -> None:
         if self.out_channels is not None:
-            check_integer("out_channels", self.out_channels)
-        check_integer("history", self.history)
+            check_integer("out_channels", self.out_channels, maximum=limits.CHANNELS)
+        check_integer("history", self.history, maximum=limits.HISTORY)
         check_flag("residual", self.residual)
         if self.backbone.patch % 2:
             raise UsageError(

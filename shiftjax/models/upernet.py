@@ -7,11 +7,10 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax import ops
+from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.decoding import ConvBlock, PyramidPooling
@@ -141,13 +140,13 @@ class UperNet(nn.Module, kw_only=True):
 
     def __post_init__(self) -> None:
         check_integer("A segmenter's num_classes", self.num_classes)
-        check_integer("decoder_width", self.decoder_width)
+        check_integer("decoder_width", self.decoder_width, maximum=limits.WIDTH)
         if self.auxiliary_width is not None:
-            check_integer("auxiliary_width", self.auxiliary_width)
-        if np.ndim(self.bins) != 1 or not self.bins:
+            check_integer("auxiliary_width", self.auxiliary_width, maximum=limits.WIDTH)
+        if not isinstance(self.bins, Sequence) or not 0 < len(self.bins) <= limits.WINDOW:
             raise UsageError(f"bins needs one entry for each size of bin, got {self.bins!r}.")
         for count in self.bins:
-            check_integer("Each of bins", count)
+            check_integer("Each of bins", count, maximum=limits.WINDOW)
         check_fraction("head_dropout", self.head_dropout)
         check_flag("stretch", self.stretch)
         super().__post_init__()

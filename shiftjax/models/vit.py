@@ -13,12 +13,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_positive
 from shiftjax.layers import Tokenizer
 from shiftjax.layers.standard import DropPath, Mlp, attend, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, as_sequence, with_sequence
-from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.arrays import Pair, as_pair, extent
 from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_table
 
@@ -61,19 +62,20 @@ class ViT(Backbone, kw_only=True):
 
     Attributes:
         width: The width of a token.
-        image_size: The side of the image that the position embedding is made for. At other sizes
-            it is interpolated.
+        image_size: The side of the image that the position embedding is made for, or its height
+            and width. At other sizes it is interpolated.
         epsilon: That of the LayerNorms.
     """
 
     width: int
     patch: int = 16
-    image_size: int = 224
+    image_size: int | Pair = 224
     epsilon: float = 1e-12
 
     switches = ("adaptive_tokens",)
     can_be_equivariant = False
-    _counts = ("width", "image_size")
+    _counts: ClassVar = {"width": limits.WIDTH}
+    _pairs: ClassVar = {"image_size": limits.SIDE}
     _layer_scale: ClassVar[bool] = False
 
     @property
@@ -83,7 +85,7 @@ class ViT(Backbone, kw_only=True):
     def setup(self) -> None:
         self.tokenizer = Tokenizer(self.width, self.patch, self.policy, self.dtype)
         self.class_token = self.param("class_token", weight_init, (self.width,), jnp.float32)
-        shape = (1 + self._embedding_side**2, self.width)
+        shape = (1 + math.prod(self.embedding_size), self.width)
         self.embedding = self.param("position_embedding", weight_init, shape, jnp.float32)
         block = functools.partial(self._with_remat(Block), layer_scale=self._layer_scale)
         self.block = [
@@ -107,11 +109,13 @@ class ViT(Backbone, kw_only=True):
         return as_sequence(level.tokens, self.class_token) + embedding[None]
 
     def _positions(self, map_size: Pair) -> Array:
-        return resize_embedding(self.embedding, map_size)
+        return resize_embedding(self.embedding, self.embedding_size, map_size)
 
     @property
-    def _embedding_side(self) -> int:
-        return math.ceil(self.image_size / self.patch)
+    def embedding_size(self) -> Pair:
+        """The rows and columns of the position embedding."""
+        rows, columns = (math.ceil(n / self.patch) for n in as_pair("image_size", self.image_size))
+        return rows, columns
 
     def _border_bias(self, level: Level, leading: int = 1) -> Array:
         """Weights each key by the cube of the share of its patch that the offset left inside.
@@ -138,11 +142,13 @@ class ViT(Backbone, kw_only=True):
 
 
 def resize_embedding(
-    embedding: Array, map_size: Pair, resize: Callable[[Array, Pair], Array] = resize_table
+    embedding: Array,
+    made_for: Pair,
+    map_size: Pair,
+    resize: Callable[[Array, Pair], Array] = resize_table,
 ) -> Array:
-    """Fits the positions of a square map, which follow the class token's, to another map."""
-    side = math.isqrt(len(embedding) - 1)
-    grid = resize(embedding[1:].reshape(side, side, -1), map_size)
+    """Fits the positions of one map, which follow the class token's, to another map."""
+    grid = resize(embedding[1:].reshape(*made_for, -1), map_size)
     return jnp.concatenate([embedding[:1], grid.reshape(-1, grid.shape[-1])])
 
 

@@ -1,5 +1,6 @@
 """The array types that every op shares, and their checks."""
 
+import math
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -12,12 +13,17 @@ Offset: TypeAlias = Integer[Array, "#batch 2"]
 Map: TypeAlias = Float[Array, "batch height width channels"]
 
 
-def as_pair(name: str, value: int | Pair, minimum: int = 1) -> Pair:
+def as_pair(name: str, value: int | Pair, minimum: int = 1, maximum: float = math.inf) -> Pair:
     """Returns a size as (rows, columns)."""
     rows, columns = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    check_integer(name, rows, minimum)
-    check_integer(name, columns, minimum)
+    check_integer(name, rows, minimum, maximum)
+    check_integer(name, columns, minimum, maximum)
     return int(rows), int(columns)
+
+
+def as_side(size: Pair) -> int | Pair:
+    """Returns a square's size as one number."""
+    return size[0] if size[0] == size[1] else size
 
 
 def extent(x: Any) -> Pair:

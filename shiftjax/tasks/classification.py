@@ -1,5 +1,6 @@
 """One label for each image."""
 
+from shiftjax import limits
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks import config_types as kinds
 from shiftjax.tasks import images
@@ -15,8 +16,9 @@ TASK = Task(
         **images.KEYS,
         "label_smoothing": (0.0, kinds.FRACTION),
         "data.skip_unreadable": (False, kinds.FLAG),
+        "data.label_column": (None, kinds.optional(kinds.TEXT)),
         "data.enlarge": (None, kinds.optional(kinds.FLAG)),
-        "data.crop_fraction": (None, kinds.optional(kinds.POSITIVE)),
+        "data.crop_fraction": (None, kinds.optional(kinds.up_to(*limits.CROP_FRACTION[::-1]))),
         "augment.crop_area": (None, kinds.optional(kinds.SHARES)),
         "augment.rand_augment": (None, kinds.optional(kinds.up_to(10))),
         "augment.circular": (False, kinds.FLAG),

@@ -1,8 +1,9 @@
 """The kinds of value that a config key may have."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from shiftjax import limits
 
 
 class Kind(NamedTuple):
@@ -11,7 +12,7 @@ class Kind(NamedTuple):
 
 
 def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float) and not isinstance(x, bool) and math.isfinite(x)
+    return isinstance(x, int | float) and not isinstance(x, bool) and abs(x) < 1e300
 
 
 def _is_integer(x: Any) -> bool:
@@ -38,8 +39,16 @@ def one_of(*names: str) -> Kind:
     return Kind(" or ".join(map(repr, names)), lambda x: x in names)
 
 
-def up_to(limit: float) -> Kind:
-    return Kind(f"a number from 0 to {limit}", lambda x: _is_number(x) and 0 <= x <= limit)
+def up_to(limit: float, least: float = 0) -> Kind:
+    return Kind(
+        f"a number from {least} to {limit}", lambda x: _is_number(x) and least <= x <= limit
+    )
+
+
+def count_up_to(limit: int, least: int = 1) -> Kind:
+    return Kind(
+        f"an integer from {least} to {limit:,}", lambda x: _is_integer(x) and least <= x <= limit
+    )
 
 
 def _is_tuple(x: Any, accepts: Callable[[Any], bool], length: int | None = None) -> bool:
@@ -66,7 +75,8 @@ def names_in(value: Any) -> tuple[str, ...] | None:
     return tuple(name for item in items if (name := str(item).strip()))
 
 
-COUNT = Kind("a positive integer", lambda x: _is_integer(x) and x > 0)
+COUNT = Kind("a positive integer below 2**31", lambda x: _is_integer(x) and 0 < x < 2**31)
+SIDE = count_up_to(limits.SIDE)
 NATURAL = Kind("an integer from 0 to below 2**31", lambda x: _is_integer(x) and 0 <= x < 2**31)
 POSITIVE = Kind("a positive number", lambda x: _is_number(x) and x > 0)
 AMOUNT = Kind("a number of at least 0", lambda x: _is_number(x) and x >= 0)
@@ -87,16 +97,16 @@ BOUNDARY = Kind(
 )
 INTEGER = Kind("an integer", _is_integer)
 SIZE = Kind(
-    "a positive integer or a pair (height, width)",
-    lambda x: COUNT.accepts(x) or _is_tuple(x, COUNT.accepts, 2),
+    f"{SIDE.expected}, or a pair (height, width) of them",
+    lambda x: SIDE.accepts(x) or _is_tuple(x, SIDE.accepts, 2),
 )
-RANGE = Kind(
-    "a pair (least, greatest) of positive numbers",
-    lambda x: _is_tuple(x, POSITIVE.accepts, 2) and x[0] <= x[1],
+SCALES = Kind(
+    "a pair (least, greatest) of numbers from {} to {}".format(*limits.SCALE),
+    lambda x: _is_tuple(x, up_to(*limits.SCALE[::-1]).accepts, 2) and x[0] <= x[1],
 )
 SHARES = Kind(
     "a pair (least, greatest) of shares above 0 and up to 1",
-    lambda x: RANGE.accepts(x) and x[1] <= 1,
+    lambda x: _is_tuple(x, SHARE.accepts, 2) and x[0] <= x[1],
 )
 STEPS = Kind(
     "a pair (first, last) of steps", lambda x: _is_tuple(x, COUNT.accepts, 2) and x[0] <= x[1]

@@ -3,8 +3,9 @@
 from shiftjax.tasks import config_types as kinds
 
 KEYS = {
-    "data.image_size": (None, kinds.optional(kinds.COUNT)),
-    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.FRACTION))),
+    "data.image_size": (None, kinds.optional(kinds.SIZE)),
+    "data.pixels": (None, kinds.optional(kinds.one_of("photo", "raw"))),
+    "data.mean": (None, kinds.optional(kinds.per_channel(kinds.NUMBER))),
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
     "augment.max_shift": (3, kinds.NATURAL),
     "class_weights": (None, kinds.optional(kinds.either(kinds.one_of("balanced"), kinds.WEIGHTS))),
@@ -15,5 +16,6 @@ KEYS = {
 PREDICT_FLAGS = ("top", "skip_unreadable")
 EVALUATE_FLAGS = (
     *("cases", "no_labels", "skip_unreadable", "ignore_label"),
+    *("label_column", "images", "masks", "first_label", "mask_orientation"),
     *("shifts", "max_shift", "worst_shift", "crop_fraction"),
 )

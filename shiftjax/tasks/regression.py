@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from shiftjax import limits
 from shiftjax.models.registry import UNET_SUFFIX
 from shiftjax.tasks import config_types as kinds
 from shiftjax.tasks.task import Metric, Task
@@ -70,7 +71,7 @@ TASK = Task(
     preprocessing=FieldSpec,
     new_preprocessing=FieldSpec,
     keys={
-        "unroll": (1, kinds.COUNT),
+        "unroll": (1, kinds.count_up_to(limits.HISTORY)),
         "data.axes": (None, kinds.optional(kinds.LIST)),
         "data.variables": (None, kinds.optional(kinds.LIST)),
         "data.constants": (None, kinds.optional(kinds.LIST)),
@@ -80,7 +81,7 @@ TASK = Task(
         "data.fill_value": (None, kinds.optional(kinds.NUMBER)),
         "augment.roll": (True, kinds.FLAG),
         "augment.negated": (None, kinds.optional(kinds.LIST)),
-        "evaluation.rollout_steps": (ROLLOUT_STEPS, kinds.COUNT),
+        "evaluation.rollout_steps": (ROLLOUT_STEPS, kinds.count_up_to(limits.ROLLOUT)),
     },
     metrics={
         "nrmse": Metric("nRMSE", "The error's RMS over the true field's RMS, after one step"),

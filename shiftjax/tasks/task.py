@@ -30,7 +30,8 @@ class Task:
         suffix: What the names of its models end in.
         in_backbone: Tells whether a model's top-level module is kept for another task.
         preprocessing: The class of its models' preprocessing.
-        new_preprocessing: Makes that for another task's backbone, from a side, `mean` and `std`.
+        new_preprocessing: Makes that for another task's backbone, from a side, `mean`, `std` and
+            `raw`.
         keys: Its own config keys, each with its default and its kind.
         metrics: Its own metrics, in the order of a report.
         score: The metric by which the best weights are chosen.

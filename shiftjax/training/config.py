@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from shiftjax import limits
 from shiftjax.errors import UsageError, unknown
 from shiftjax.models import create_model, list_models
 from shiftjax.models.registry import option_names
@@ -23,7 +23,7 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     # None only makes way for total_epochs, so the message does not offer it.
     "total_steps": (1000, kinds.optional(kinds.COUNT)._replace(expected=kinds.COUNT.expected)),
     "total_epochs": (None, kinds.optional(kinds.POSITIVE)),
-    "batch_size": (64, kinds.COUNT),
+    "batch_size": (64, kinds.count_up_to(limits.BATCH)),
     "microbatches": (1, kinds.COUNT),
     "fsdp": (1, kinds.COUNT),
     "log_every": (20, kinds.COUNT),
@@ -38,7 +38,7 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "data.train_split": ("train", kinds.TEXT),
     "data.eval_split": ("test", kinds.TEXT),
     "data.validation_split": (None, kinds.optional(kinds.TEXT)),
-    "data.workers": (0, kinds.NATURAL),
+    "data.workers": (0, kinds.count_up_to(limits.WORKERS, least=0)),
     "augment.flip": (True, kinds.FLAG),
     "optimizer.name": ("adamw", kinds.one_of("adamw", "muon")),
     "optimizer.learning_rate": (1e-3, kinds.POSITIVE),
@@ -57,6 +57,9 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
 }
 _KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
 
+# These keys ask the data by default. Runs that were stored without them did as these values do.
+_BEFORE_THE_KEY = {"data.pixels": "photo", "data.mask_orientation": "upright"}
+
 # The keys behind the settings that errors in the data name.
 SPELLINGS = {
     **{
@@ -66,7 +69,8 @@ SPELLINGS = {
         x: f"data.{x}"
         for x in ("axes", "variables", "constants", "targets", "boundary", "fill_value")
     },
-    "latitude_weights": "data.latitude_weights",
+    **{x: f"data.{x}" for x in ("images", "masks", "first_label", "mask_orientation")},
+    **{x: f"data.{x}" for x in ("name", "label_column", "pixels", "latitude_weights")},
     "history": "model.history",
     "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",
@@ -113,6 +117,25 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     return completed
 
 
+def as_resumed(config: ConfigDict, stored: Mapping[str, Any]) -> None:
+    """Fills in what a stored run settled from its data, so that it reads that as it did before."""
+    if not stored:
+        return
+    settled = {key: stored.get(key, x) for key, x in _BEFORE_THE_KEY.items()}
+    if settled["data.pixels"] == "raw":
+        settled |= {key: _plain(stored[key]) for key in ("data.mean", "data.std")}
+    own = TASKS[config.task].keys
+    for key, value in settled.items():
+        if key in own and config.data[name := key.removeprefix("data.")] is None:
+            config.data[name] = value
+
+
+def with_earlier_values(stored: Mapping[str, Any], task: str) -> dict[str, Any]:
+    """Adds the keys that a stored config is too old to have."""
+    earlier = {key: x for key, x in _BEFORE_THE_KEY.items() if key in TASKS[task].keys}
+    return {**flatten(default_config()), **earlier, **stored}
+
+
 def _check_together(config: ConfigDict) -> None:
     """Raises if two keys contradict each other."""
     if config.total_epochs and config.total_steps not in (None, _KEYS["total_steps"][0]):
@@ -125,6 +148,14 @@ def _check_together(config: ConfigDict) -> None:
         raise UsageError(
             "config.optimizer.final_learning_rate is above the learning_rate. Lower it."
         )
+    photo_mean = kinds.optional(kinds.per_channel(kinds.FRACTION))
+    if config.data.pixels != "raw" and not photo_mean.accepts(config.data.mean):
+        raise UsageError(
+            "config.data.mean must be a number from 0 to below 1, or one for each channel, got "
+            f"{config.data.mean!r}. For a mean in the files' own units, set data.pixels=raw."
+        )
+    if config.data.pixels == "raw" and config.augment.rand_augment is not None:
+        raise UsageError("RandAugment is for photos. Set config.augment.rand_augment=None.")
     if config.steadiness.weight and not config.augment.max_shift:
         raise UsageError("config.steadiness.weight needs shifts. Set config.augment.max_shift.")
     if config.data.validation_split and not config.eval_every:
@@ -146,11 +177,15 @@ def _check_task(values: Mapping[str, Any]) -> None:
                 raise UsageError(f"config.{key} is for {owner.name}, and this run is for {task}.")
 
 
+def kind_of(key: str) -> kinds.Kind | None:
+    return _KEYS[key][1] if key in _KEYS else None
+
+
 def is_source(name: Any) -> bool:
     """Tells whether a `model.name` is something for `load` to open."""
     if not isinstance(name, str) or name in list_models():
         return False
-    return "/" in name or (name != "" and Path(name).is_dir())
+    return "/" in name or os.path.isdir(name)  # noqa: PTH112, since Path raises on a long name
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

@@ -12,19 +12,23 @@ import jax
 import optax
 from ml_collections import ConfigDict
 
+from shiftjax import limits
 from shiftjax.data.pipeline.loader import Batches, Host
 from shiftjax.data.source import Source
-from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.data.splits import name_of
+from shiftjax.data.training_files import TrainingFiles, say
+from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.evaluation.measures import Outcomes, Settings
 from shiftjax.evaluation.metrics import METRICS, summed
 from shiftjax.evaluation.sides import Bind
 from shiftjax.models.registry import Model
 from shiftjax.tasks import task_named, task_of
-from shiftjax.training.config import SPELLINGS, complete, is_source
+from shiftjax.training.config import SPELLINGS, as_resumed, complete, is_source
 from shiftjax.training.depths import Depths
 from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
+from shiftjax.weights import runs
 from shiftjax.weights.description import Description, Saved, Variables
 from shiftjax.weights.loading import open_saved
 
@@ -40,6 +44,7 @@ class Experiment(abc.ABC):
         validation_source: What is measured during training: `eval_source`, or a split of its own.
         description: The model to train, with its classes and preprocessing.
         pretrained: The weights to start from, or None to draw them.
+        training_files: The images that the weights will have seen.
     """
 
     config: ConfigDict
@@ -50,9 +55,13 @@ class Experiment(abc.ABC):
     validation_source: Source
     description: Description
     pretrained: Saved | None
+    training_files: TrainingFiles
 
     # What the progress bar counts.
     unit: ClassVar[str] = "images"
+
+    def __post_init__(self) -> None:  # noqa: B027
+        """Raises if the parts do not fit together."""
 
     @staticmethod
     @abc.abstractmethod
@@ -140,27 +149,44 @@ class Experiment(abc.ABC):
 
 @settings_spelled(SPELLINGS)
 def create_experiment(
-    config: ConfigDict, *, devices: Sequence[Any] | None = None, without_data: bool = False
+    config: ConfigDict,
+    *,
+    devices: Sequence[Any] | None = None,
+    without_data: bool = False,
+    resumed: Mapping[str, Any] | None = None,
 ) -> Experiment:
     """Builds the experiment for the config's task. Without one, the model's own is meant.
 
     `without_data` assumes colour images of `model.num_classes` classes, which is enough to compile.
+    `resumed` is the stored config of the run that goes on.
     """
     config = complete(config)  # a copy, which is filled in below
     if config.task is None:
         name = config.model.name
         config.task = open_saved(name).description.task if is_source(name) else task_of(name).name
         config = complete(config)
+    as_resumed(config, resumed or {})
     kind: type[Experiment] = task_named(config.task).load("experiment")
     layout, data = Layout(config.fsdp, devices), config.data
     layout.check_batch(config.batch_size, config.microbatches)
 
     apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
-    sources = kind.open_splits(config, [data.train_split, data.eval_split, *apart], without_data)
+    splits = [data.train_split, data.eval_split, *apart]
+    sources = kind.open_splits(config, splits, without_data)
     if config.total_epochs:
         examples = config.total_epochs * len(sources[0].records)
-        config.total_steps = math.ceil(examples / config.batch_size)
+        config.total_steps = math.ceil(min(examples / config.batch_size, 1e18))
+        check_integer("The steps of config.total_epochs", config.total_steps, maximum=limits.STEPS)
     description, pretrained = kind.describe(config, sources[0])
+
+    earlier = TrainingFiles.read(runs.workdir_of(config.model.name) if pretrained else None)
+    files = TrainingFiles.of(sources[0]).after(earlier)
+    for i, split in enumerate(splits[1:], 1):
+        if split != data.train_split:
+            # A stored run must resume, and one name for both splits asks for the same images.
+            is_strict = not resumed and name_of(split) != name_of(data.train_split)
+            sources[i], remarks = files.held_out(sources[i], strict=is_strict)
+            say(remarks)
     return kind(
         config=config,
         layout=layout,
@@ -170,6 +196,7 @@ def create_experiment(
         validation_source=sources[-1],
         description=description,
         pretrained=pretrained,
+        training_files=files,
     )
 
 

@@ -11,12 +11,14 @@ from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
+from shiftjax.data import listing
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
-from shiftjax.errors import Preempted, UsageError, settings_spelled
-from shiftjax.training.checkpoints import file_list, identity
+from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.best import Best
 from shiftjax.training.checkpoints.latest import Checkpoints, restore
+from shiftjax.training.checkpoints.lock import WorkdirLock
 from shiftjax.training.checkpoints.series import not_finite
 from shiftjax.training.config import SPELLINGS
 from shiftjax.training.distributed import hosts
@@ -39,26 +41,37 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
 
     Raises:
         Preempted: After SIGTERM, once the run is saved.
+        KeyboardInterrupt: After Ctrl-C, once the run is saved.
     """
     folder = runs.absolute(workdir)
     with Preemption() as preemption, contextlib.ExitStack() as stack:
         with hosts.only_primary_prints():
-            experiment = create_experiment(config)
+            experiment = create_experiment(config, resumed=runs.stored_config(folder))
         _check_setting(experiment, folder)
+        lock = stack.enter_context(contextlib.closing(WorkdirLock(folder)))
+        hosts.check_shared(folder)
         if cache := experiment.config.compilation_cache:
-            compilation_cache.reset_cache()
-            compilation_cache.set_cache_dir(str(runs.absolute(cache)))
+            _keep_programs_in(str(runs.absolute(cache)))
 
-        run = _Run(experiment, folder, stack)
-        with preemption.deferred():
-            run.take_steps(preemption)
-        outcome = run.evaluate()
+        with contextlib.ExitStack() as writers:
+            run = _Run(experiment, folder, lock, writers)
+            with preemption.deferred():
+                run.take_steps(preemption)
+            outcome = run.evaluate()
 
-    if hosts.is_primary():
-        (partial := folder / ".results.json").write_text(json.dumps(outcome, indent=2) + "\n")
-        partial.replace(folder / "results.json")
+        lock.check()
+        if hosts.is_primary():
+            (partial := folder / ".results.json").write_text(json.dumps(outcome, indent=2) + "\n")
+            partial.replace(folder / "results.json")
     hosts.wait_for_all()
     return outcome
+
+
+def _keep_programs_in(folder: str) -> None:
+    compilation_cache.reset_cache()
+    compilation_cache.set_cache_dir(folder)
+    if listing.is_remote(folder):  # XLA would put a GPU's tuning there, and knows only disks
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
 
 def _check_setting(experiment: Experiment, folder: epath.Path) -> None:
@@ -69,28 +82,32 @@ def _check_setting(experiment: Experiment, folder: epath.Path) -> None:
         source.fingerprint for source in (experiment.eval_source, experiment.validation_source)
     ]
     hosts.check_same({key: settings[key] for key in sorted(settings.keys() - identity.PATHS)})
-    hosts.check_shared(folder)
 
 
 class _Run:
     """An experiment under way in its folder. What it opens, `stack` closes."""
 
     def __init__(
-        self, experiment: Experiment, folder: epath.Path, stack: contextlib.ExitStack
+        self,
+        experiment: Experiment,
+        folder: epath.Path,
+        lock: WorkdirLock,
+        stack: contextlib.ExitStack,
     ) -> None:
         def opened(x: Any) -> Any:
             return stack.enter_context(contextlib.closing(x))
 
-        self.experiment, self.config = experiment, experiment.config
+        self.experiment, self.config, self.lock = experiment, experiment.config, lock
         config, logs, reports = self.config, str(folder / "logs"), hosts.is_primary()
         self.program = Program(experiment)
         restored = restore(folder, experiment, self.program.state_shapes)
         start, self.state = restored or (0, self.program.initial_state())
         self.steps = range(start, config.total_steps)
+        lock.check()
         self.best: Best = opened(Best(folder, experiment, self.program.state_shapes.variables))
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         if reports and not restored:
-            file_list.write(folder, experiment.train_source.file_names)
+            experiment.training_files.write(folder)
         self.reporter: Reporter | None = None
         if reports:
             self.reporter = opened(
@@ -119,10 +136,11 @@ class _Run:
                     unreported = []
                 if saves:
                     self.best.wait()  # or a kill could lose weights that the run has moved past
+                    self.lock.check()
                     self.checkpoints.save_state(step, self.state)
                 if stops:
                     self.checkpoints.wait()
-                    raise Preempted(f"Saved step {step} after SIGTERM. Run it again to resume.")
+                    raise preemption.notice(step)
                 self._validate_if_due(step)
         self.profile.close()
         self.checkpoints.wait()
@@ -141,6 +159,7 @@ class _Run:
             group = "evaluation" if source is experiment.eval_source else "validation"
             self.reporter.scalars(step, group, metrics)
         if source is experiment.validation_source:
+            self.lock.check()
             self.best.offer(step, weights, metrics)
         return metrics
 

@@ -1,7 +1,6 @@
-"""Saved weights in a model with other options: another task, head, window, resolution or policy."""
+"""Saved weights in a model with other options: another task, head, input, window or policy."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from shiftjax.errors import UsageError, check_flag, unknown
+from shiftjax import limits
+from shiftjax.errors import UsageError, check_flag, check_integer, unknown
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
 from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
+from shiftjax.ops.arrays import as_pair
 from shiftjax.ops.positions import resize_table
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks import task_named
@@ -28,6 +29,7 @@ from shiftjax.weights.description import (
 )
 
 _TABLES = ("table", "row_table", "column_table", "position_embedding")
+_STEM = "params/tokenizer/kernel"
 
 
 def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
@@ -45,6 +47,8 @@ def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
         for path in sorted(stored.keys() | wanted.keys()):
             resizes = path.rpartition("/")[2] in _TABLES and path in stored and path in wanted
             fits = stored.get(path) == wanted.get(path)
+            if path == _STEM:  # its channels may differ
+                fits = np.array_equal(np.delete(stored[path], 2), np.delete(wanted[path], 2))
             if not fits and not (resizes and stored[path][-1] == wanted[path][-1]):
                 raise UsageError(
                     f"The saved weights do not fit a model with {dict(changes)}: {path} is "
@@ -54,7 +58,7 @@ def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
         values = traverse_util.flatten_dict(saved.read(), sep="/")
         variables = {path: values[origins[name][0]] for name, (path, _) in places.items()}
         variables |= _drawn(new, [path for path in shapes if path not in variables], seed)
-        fitted = {path: _fitted(path, variables[path], shape) for path, shape in shapes.items()}
+        fitted = {x: _fitted(x, variables[x], shape, old, new) for x, shape in shapes.items()}
         nested: Variables = traverse_util.unflatten_dict(fitted, sep="/")
         return nested
 
@@ -94,7 +98,9 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         if takes_images == (task_named(task).preprocessing is FieldSpec):
             raise UsageError(f"{old.name} is for {old.task}, and none of its weights suit {task}.")
         old = _retasked(old, task)
-    valid = dict.fromkeys(["adaptive", *["image_size"] * takes_images, "task", *old.options])
+    valid = dict.fromkeys(
+        ["adaptive", *["image_size", "channels"] * takes_images, "task", *old.options]
+    )
     for option in changes:
         if option not in valid:
             raise unknown("option", option, valid)
@@ -125,17 +131,23 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         return Description.of(name, options | changes, old.metadata, old.task)
 
     before: Any = old.metadata.preprocessing
-    size: Any = changes.get("image_size", before.image_size)
+    preprocessing = dataclasses.replace(
+        _with_channels(before, changes.pop("channels", None)),
+        image_size=changes.get("image_size", before.image_size),
+    )
+    size = preprocessing.image_size
     if "image_size" not in options or backbone.keeps_tables:
         changes.pop("image_size", None)
-    preprocessing = dataclasses.replace(before, image_size=size)
     if isinstance(preprocessing, DensePreprocessing) and size and not preprocessing.keep_aspect:
         preprocessing = dataclasses.replace(preprocessing, tile=(size, size))
     if isinstance(backbone, SwinV2) and backbone.pretrained_windows is None:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
         window = changes.get("window", backbone.window)
         if is_retasked or size != before.image_size or window != backbone.window:
-            options["pretrained_windows"] = backbone.windows_at(min(trained.trained_size))
+            is_tiled = isinstance(trained, DensePreprocessing)
+            options["pretrained_windows"] = backbone.windows_at(
+                min(trained.tile) if is_tiled else trained.trained_size
+            )
 
     new = Description.of(name, options | changes, old.metadata, old.task)
     if (count := new.options["num_classes"]) != old.options["num_classes"]:
@@ -150,7 +162,7 @@ def _retasked(old: Description, task: str) -> Description:
     new = task_named(task)
     name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
     preprocessing = new.new_preprocessing(
-        min(before.trained_size), mean=before.mean, std=before.std
+        min(before.trained_size), mean=before.mean, std=before.std, raw=before.raw
     )
     options = {key: old.options[key] for key in option_names(name) if key in old.options}
     del options["num_classes"]
@@ -158,18 +170,50 @@ def _retasked(old: Description, task: str) -> Description:
     return Description.of(name, options, Metadata(class_names, preprocessing), task)
 
 
-def _fitted(path: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Interpolates a position table to a new shape. Other variables have theirs already."""
+def _with_channels(preprocessing: Any, count: int | None) -> Any:
+    """Each new channel is normalised as the old ones were on average."""
+    if count is None or count == len(preprocessing.mean):
+        return preprocessing
+    check_integer("channels", count, maximum=limits.CHANNELS)
+    raw, scale = preprocessing.raw, 1
+    if not raw and count not in (1, 3):  # no photo has them
+        raw, scale = "8-bit", 255
+    mean, std = (
+        (scale * float(np.mean(x)),) * count for x in (preprocessing.mean, preprocessing.std)
+    )
+    return dataclasses.replace(preprocessing, mean=mean, std=std, raw=raw)
+
+
+def _fitted(
+    path: str, value: Any, shape: tuple[int, ...], old: Description, new: Description
+) -> np.ndarray:
+    """Interpolates a position table, or gives the stem other channels. The rest fit already."""
+    name = path.rpartition("/")[2]
+    if name in ("table", "position_embedding"):  # a grid may change, and keep its area
+        before, after = (_grid(name, backbone_of(x.model)) for x in (old, new))
+        if before == after:
+            return np.asarray(value)
+        if name == "table":
+            table = jnp.asarray(value).reshape(*before, -1)
+            return np.asarray(resize_table(table, after).reshape(shape))
+        return np.asarray(vit.resize_embedding(jnp.asarray(value), before, after))
     if value.shape == shape:
         return np.asarray(value)
-    value = jnp.asarray(value)
-    match path.rpartition("/")[2]:
-        case "table":
-            old, new = math.isqrt(len(value)), math.isqrt(shape[0])
-            value = resize_table(value.reshape(old, old, -1), (new, new)).reshape(shape)
-        case "position_embedding":
-            side = math.isqrt(shape[0] - 1)
-            value = vit.resize_embedding(value, (side, side))
-        case _:
-            value = resize_table(value, shape[:1])
-    return np.asarray(value)
+    if name == "kernel":
+        return _stem_for(np.asarray(value), shape[2])
+    return np.asarray(resize_table(jnp.asarray(value), shape[:1]))
+
+
+def _grid(name: str, backbone: Any) -> tuple[int, int]:
+    if name == "table":
+        rows, columns = as_pair("window", backbone.window)
+        return 2 * rows - 1, 2 * columns - 1
+    return backbone.embedding_size  # type: ignore[no-any-return]
+
+
+def _stem_for(kernel: np.ndarray, count: int) -> np.ndarray:
+    """Deals the old channels' filters out in turn. Equal channels give what they gave before."""
+    old, turns = kernel.shape[2], np.arange(max(kernel.shape[2], count))
+    shares = np.zeros((old, count), kernel.dtype)
+    shares[turns % old, turns % count] = 1
+    return np.einsum("hwio,in->hwno", kernel, shares / shares.sum(axis=1, keepdims=True))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, unknown
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import Model, create_model, network_of, options_of
@@ -16,6 +16,7 @@ from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks import task_named, task_of
 
 FORMAT_VERSION = 1
+_PROBLEMS = ("single_label", "multi_label", "regression")
 
 Variables = dict[str, Any]
 
@@ -112,11 +113,22 @@ class Description:
                 f"reads version {FORMAT_VERSION}. Upgrade shiftjax."
             )
         fields = _with_tuples(stored["metadata"])
+        names, problem = fields["class_names"], fields.get("problem", _PROBLEMS[0])
+        if not (isinstance(names, tuple) and all(isinstance(name, str) for name in names)):
+            raise UsageError(
+                f'Its class_names must be a list such as ["a", "b"], got {names!r:.60}.'
+            )
+        if problem not in _PROBLEMS:
+            raise unknown("problem", problem, _PROBLEMS)
         task = task_named(stored["task"]) if "task" in stored else task_of(stored["name"])
         fields["preprocessing"] = task.preprocessing(**_with_tuples(fields["preprocessing"]))
         description = cls.of(stored["name"], stored["options"], Metadata(**fields), task.name)
         if (named := len(fields["class_names"])) != (description.options.get("num_classes") or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
+        if description.task != task_of(description.name).name:
+            raise UsageError(
+                f"Its task is {description.task}, which {description.name} is not for."
+            )
         return description
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,8 @@ from shiftjax.weights.description import Description, Saved, Variables
 from shiftjax.weights.hub import CONFIG, WEIGHTS, Files
 from shiftjax.weights.tensors import Origin, assemble
 
+_PARTIAL = ".partial-"
+
 
 def open_export(files: Files, config: Mapping[str, Any]) -> Saved:
     description = Description.from_json(config)
@@ -29,9 +32,10 @@ def open_export(files: Files, config: Mapping[str, Any]) -> Saved:
 
 def write_export(folder: str | os.PathLike[str], saved: Saved) -> None:
     """Writes into a new or empty folder. A failure leaves nothing in it that `load` would open."""
+    if "://" in str(folder):
+        raise UsageError(f"An export is written to a folder on a disk, not to {folder}.")
     folder = Path(folder).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is in use. Export to a new or empty folder.")
+    _check_free(folder)
     if callable(saved.description.options["criterion"]):
         raise UsageError("criterion must be a name: a function cannot be saved.")
     variables = traverse_util.flatten_dict(saved.read(), sep="/")
@@ -40,8 +44,20 @@ def write_export(folder: str | os.PathLike[str], saved: Saved) -> None:
     text = json.dumps(saved.description.to_json(), indent=2, ensure_ascii=False) + "\n"
 
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_PARTIAL) as scratch:
         Path(scratch, WEIGHTS).write_bytes(safetensors.numpy.save(tensors))
-        Path(scratch, CONFIG).write_text(text, "utf-8")
+        Path(scratch, CONFIG).write_text(text, "utf-8", "backslashreplace")  # as JSON escapes
+        _check_free(folder, own=Path(scratch).name)
         for name in (WEIGHTS, CONFIG):
-            Path(scratch, name).rename(folder / name)
+            Path(scratch, name).replace(folder / name)
+    for leftover in folder.glob(f"{_PARTIAL}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _check_free(folder: Path, own: str = "") -> None:
+    """Raises if a folder holds more than hidden files and what a killed export has left."""
+    names = {x.name for x in folder.iterdir()} - {own} if folder.is_dir() else set()
+    if any((folder / x / CONFIG).is_file() for x in names if x.startswith(_PARTIAL)):
+        names.discard(WEIGHTS)  # it was killed between moving its two files
+    if folder.is_file() or not all(name.startswith(".") for name in names):
+        raise UsageError(f"{folder} is in use. Export to a new or empty folder.")

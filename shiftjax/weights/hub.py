@@ -19,7 +19,19 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 
 _SHARDS = "model.safetensors.index.json"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
+_AGAIN = "Load it with the library that wrote it, and save it with"
+# What else a folder may hold in place of the weights.
+_OTHER_FILES = {
+    "adapter_config.json": "It holds a PEFT adapter. Load it with peft, and save "
+    "model.merge_and_unload() with save_pretrained.",
+    "pytorch_model.bin": "Pickled weights can run code and are never opened. "
+    f"{_AGAIN} save_pretrained, or timm.models.save_for_hf(..., safe_serialization=True).",
+    "flax_model.msgpack": "It holds Flax weights. Load them in transformers 4 with from_flax=True, "
+    "and save them with save_pretrained.",
+    "tf_model.h5": "It holds TensorFlow weights. Load them in transformers 4 with from_tf=True, "
+    "and save them with save_pretrained.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +43,7 @@ class Files:
 
     @classmethod
     def at(cls, source: str | os.PathLike[str]) -> Self:
-        """Text like `owner/name` means the Hub, unless there is such a folder."""
+        """`owner/name` or `owner/name@revision` means the Hub, unless there is such a folder."""
         path = Path(source).expanduser()
         if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not path.exists():
             return cls(source, on_hub=True)
@@ -72,6 +84,12 @@ class Files:
                 raise UsageError(f"{path} has an unsupported dtype: {one_line(error)}.") from None
         return tensors
 
+    def other_layout(self) -> str | None:
+        """Names a kind of checkpoint that is not read, with the way to convert it."""
+        # From the Hub only the small file is fetched.
+        names = [x for x in _OTHER_FILES if x.endswith(".json") or not self.on_hub]
+        return next((_OTHER_FILES[name] for name in names if self.find(name)), None)
+
     def _weight_files(self) -> Iterator[Path]:
         if whole := self.find(WEIGHTS):
             yield whole
@@ -80,32 +98,40 @@ class Files:
         if not isinstance(shards, dict):
             if not self.on_hub and (other := next(Path(self.location).glob("*.safetensors"), None)):
                 raise UsageError(f"{self.location} has no {WEIGHTS}. Rename {other.name} to that.")
-            raise UsageError(
-                f"{self.location} has no {WEIGHTS}. Pickled weights, such as pytorch_model.bin, "
-                "can run code and are never opened: save them again as safetensors."
+            advice = self.other_layout() or (
+                "Pickled weights, such as pytorch_model.bin, can run code and are never opened: "
+                "save them again as safetensors."
             )
+            if self.on_hub:
+                repository = self.location.partition("@")[0]
+                advice += f" If a pull request adds them, give {repository}@refs/pr/N."
+            raise UsageError(f"{self.location} has no {WEIGHTS}. {advice}")
         for name in sorted(set(map(str, shards.values()))):
             if Path(name).name != name or (shard := self.find(name)) is None:
                 raise UsageError(f"{self.location} lacks {name}, which {_SHARDS} lists.")
             yield shard
 
 
-def _download(repository: str, name: str) -> Path | None:
+def _download(location: str, name: str) -> Path | None:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
+    repository, _, revision = location.partition("@")
+    pinned: dict[str, Any] = {"revision": revision} if revision else {}
     try:
         with _without_retry_warnings():
-            return Path(hub.hf_hub_download(repository, name, library_name="shiftjax"))
+            return Path(hub.hf_hub_download(repository, name, library_name="shiftjax", **pinned))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.RevisionNotFoundError:
+        raise UsageError(f"{repository} has no branch, tag or commit {revision!r}.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UsageError(
             f"{repository} is neither a folder nor a model on the Hugging Face Hub. "
             "For a private or gated one, log in with `hf auth login`."
         ) from None
     except Exception as error:  # those of the HTTP client, which varies by release, are no OSError
-        cached = hub.try_to_load_from_cache(repository, name)
+        cached = hub.try_to_load_from_cache(repository, name, **pinned)
         if cached is not None:  # the cache also remembers which files a repository does not have
             return Path(cached) if isinstance(cached, str) else None
         raise UsageError(

@@ -1,6 +1,7 @@
 """Opening a saved model, wherever it came from."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,15 @@ from shiftjax.weights.hub import CONFIG, Files
 
 
 def _open_transformers(files: Files, config: Mapping[str, Any]) -> Saved:
-    reader = upernet if config["model_type"] == "upernet" else transformers
+    reader = {"upernet": upernet, "timm_wrapper": timm}.get(config["model_type"], transformers)
     saved: Saved = reader.open_checkpoint(files, config)
     return saved
 
 
+_CONVERT = (
+    "For PyTorch weights alone, load them into their model, and call save_pretrained or "
+    "timm.models.save_for_hf(model, FOLDER, safe_serialization=True)."
+)
 # The key by which each kind of config is known.
 _FORMATS = {
     "format_version": open_export,
@@ -37,13 +42,15 @@ def load(
 
     Args:
         source: A run's folder, an export, or a safetensors checkpoint of transformers or timm. Any
-            but a run may be a name on the Hugging Face Hub.
+            but a run may be a name on the Hugging Face Hub, as `owner/name` or
+            `owner/name@revision`. A Trainer's folder gives its last checkpoint.
         adaptive: Switches the family's adaptive modules on or off. The boundary and the low-pass
             filter stay as they were in training, so a baseline's weights load as open and
             unfiltered.
         **options: As for `create_model`. A new `num_classes` gives a new, untrained head. A new
-            `window` or `image_size` resizes the position tables that depend on it. Another
-            `task`, `"classification"` or `"segmentation"`, keeps only the backbone. With
+            `window` or `image_size` resizes the position tables that depend on it, and
+            `channels` fits the first layer to that many. Another `task`,
+            `"classification"` or `"segmentation"`, keeps only the backbone. With
             `frame="crop"` a classifier takes the larger view that `metadata` then prepares, and
             `frame=None` takes a saved frame off.
 
@@ -74,7 +81,9 @@ def open_saved(source: str | os.PathLike[str]) -> Saved:
         raise UsageError(f"Found no run in {source}. From a bucket, only runs are read.")
     files = Files.at(source)
     if not files.on_hub and Path(files.location).is_file():
-        raise UsageError(f"{source} is a file. Give a checkpoint's folder, with its {CONFIG}.")
+        raise UsageError(
+            f"{source} is a file. Give a checkpoint's folder, with its {CONFIG}. {_CONVERT}"
+        )
     config = files.read_json(CONFIG)
     for key, open_format in _FORMATS.items():
         if config is not None and key in config:
@@ -84,7 +93,7 @@ def open_saved(source: str | os.PathLike[str]) -> Saved:
                 raise UsageError(f"Cannot load {source}. {error}") from None
             except KeyError as error:
                 raise UsageError(f"Cannot load {source}. Its settings lack {error}.") from None
-            except (AttributeError, IndexError, TypeError, ValueError) as error:
+            except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"Cannot load {source}. Its settings are malformed: {error!r}."
                 ) from error
@@ -94,9 +103,22 @@ def open_saved(source: str | os.PathLike[str]) -> Saved:
 
         if run := runs.open_run(source):
             return run
+        if last := _last_of_trainer(Path(files.location)):
+            warnings.warn(f"Opening {last}, the last step in {source}.", stacklevel=1)
+            return open_saved(last)
         if inside := sorted(Path(files.location).glob(f"*/{CONFIG}")):
             raise UsageError(f"Found no checkpoint in {source}. Did you mean {inside[-1].parent}?")
+    if advice := files.other_layout():
+        raise UsageError(f"Cannot load {source}. {advice}")
     raise UsageError(
         f"Found no checkpoint in {source}. Expected the --workdir of `shiftjax train`, or a "
-        f"{CONFIG} from `shiftjax export`, transformers or timm."
+        f"{CONFIG} from `shiftjax export`, transformers or timm. {_CONVERT}"
     )
+
+
+def _last_of_trainer(folder: Path) -> Path | None:
+    steps = {
+        x.parent.name.removeprefix("checkpoint-"): x.parent
+        for x in folder.glob("checkpoint-*/*config.json")
+    }
+    return steps.get(max(filter(str.isdecimal, steps), key=int, default=""))

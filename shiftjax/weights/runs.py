@@ -10,8 +10,8 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -23,11 +23,15 @@ from shiftjax.weights.description import Description, Saved, Variables
 
 # Not "checkpoints": Colab's file browser hides what is in folders of that name.
 _FOLDER = "steps"
+# The key under which `progress` holds the checksum of all its other keys.
+OWN_SUM = "own_checksum"
 # Failures of the network, the rights or the machine, which say nothing of the files.
 _PASSING = re.compile(
     r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAUTHENTICATED):"
     r"|(Connection\w*|Connector|Http|Memory|Permission|Timeout)Error\(|Too many open files"
 )
+
+T = TypeVar("T")
 
 
 class DamagedCheckpoint(UsageError):
@@ -55,8 +59,17 @@ def steps_folder(workdir: str | os.PathLike[str]) -> epath.Path:
 def all_checkpoints(workdir: str | os.PathLike[str]) -> list[epath.Path]:
     """Returns the checkpoints that were written to their end, newest first."""
     folder = steps_folder(workdir)
-    paths = ocp.utils.checkpoint_steps_paths(folder) if folder.is_dir() else []
-    return sorted((x for x in paths if x.name.isdecimal()), key=lambda x: -int(x.name))
+    while folder.is_dir():
+        before = set(folder.iterdir())
+        try:
+            paths = ocp.utils.checkpoint_steps_paths(folder)
+        except (FileNotFoundError, ValueError):
+            if before == set(folder.iterdir()):
+                raise
+        else:
+            if paths or before == set(folder.iterdir()):  # a live run may have changed the folder
+                return sorted((x for x in paths if x.name.isdecimal()), key=lambda x: -int(x.name))
+    return []
 
 
 def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
@@ -66,13 +79,14 @@ def latest_checkpoint(workdir: str | os.PathLike[str]) -> epath.Path | None:
 
 def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
     """Opens the model in a run's newest checkpoint, or in the very checkpoint that is named."""
-    if (checkpoint := _meant(workdir)) is None:
+    if _meant(workdir) is None:
         return None
-    description = Description.from_json(read_json(checkpoint, "description"))
+    description = Description.from_json(_newest(workdir, lambda x: read_json(x, "description")))
 
-    def read() -> Variables:
+    def read(checkpoint: epath.Path) -> Variables:
         # Without a sharding, Orbax would look for the devices that saved the run.
-        sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        mesh = jax.sharding.Mesh(jax.local_devices()[:1], "device")
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
         target = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
             jax.eval_shape(description.initialise, jax.random.key(0)),
@@ -83,13 +97,29 @@ def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
         check_sum(checkpoint, item, partial_sum(variables))
         return dict(jax.device_get(variables))
 
-    return Saved(description, read)
+    return Saved(description, lambda: _newest(workdir, read))
 
 
 def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
     """Returns a run's config by dotted keys, or nothing if `source` is not a run."""
-    checkpoint = _meant(source)
-    return {} if checkpoint is None else read_json(checkpoint, "config")
+    return {} if _meant(source) is None else _newest(source, lambda x: read_json(x, "config"))
+
+
+def stored_config(workdir: epath.Path) -> dict[str, Any]:
+    """Returns the config of the newest checkpoint in which that is sound, or else nothing."""
+    for checkpoint in all_checkpoints(workdir):
+        with contextlib.suppress(DamagedCheckpoint):
+            return read_json(checkpoint, "config")
+    return {}
+
+
+def workdir_of(source: str | os.PathLike[str]) -> epath.Path | None:
+    """Returns the folder of the run that a source is, or is a part of."""
+    if (checkpoint := _meant(source)) is None:
+        return None
+    folder = checkpoint.parent.parent
+    is_best = folder.name == "best" and steps_folder(folder.parent).is_dir()
+    return folder.parent if is_best else folder
 
 
 def _meant(workdir: str | os.PathLike[str]) -> epath.Path | None:
@@ -97,12 +127,36 @@ def _meant(workdir: str | os.PathLike[str]) -> epath.Path | None:
     return absolute(workdir) if is_checkpoint else latest_checkpoint(workdir)
 
 
+def _newest(workdir: str | os.PathLike[str], read: Callable[[epath.Path], T]) -> T:
+    """Reads the checkpoint that is meant. If a live run deletes it meanwhile, the next serves."""
+    while (checkpoint := _meant(workdir)) is not None:
+        try:
+            found = read(checkpoint)
+        except DamagedCheckpoint:
+            if _meant(workdir) == checkpoint:
+                raise
+        else:
+            # Half deleted, it would pass for one that has no checksums and no moving average.
+            if (checkpoint / "progress").exists() or _meant(workdir) == checkpoint:
+                return found
+    raise UsageError(
+        f"{workdir} was deleted while it was read. Give the run's folder, for its newest weights."
+    )
+
+
 # Both readers use Orbax's handlers directly. Its checkpointers end on a barrier, at which the
 # other processes would wait in vain for one that found its part damaged.
 def read_json(checkpoint: epath.Path, item: str) -> dict[str, Any]:
-    """Reads the `description`, the `config` or the `progress`."""
+    """Reads the `description`, the `config` or the `progress`, and verifies its checksum."""
     with _reading(checkpoint):
-        return dict(ocp.JsonCheckpointHandler().restore(checkpoint / item))
+        value = dict(ocp.JsonCheckpointHandler().restore(checkpoint / item))
+    if item != "progress":
+        check_sum(checkpoint, item, json_sum(value))
+    elif (stored := value.pop(OWN_SUM, None)) not in (None, json_sum(value)) or (
+        stored is None and not isinstance(value.get("checksums"), dict)
+    ):
+        raise DamagedCheckpoint(checkpoint, "the checksum of its progress is wrong.")
+    return value
 
 
 def read_arrays(checkpoint: epath.Path, item: str, target: Any) -> Any:

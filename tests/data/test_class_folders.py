@@ -14,7 +14,7 @@ from PIL import Image
 from shiftjax.data import listing
 from shiftjax.data.classification import datasets, survey
 from shiftjax.data.classification.survey import check_images
-from shiftjax.data.segmentation import datasets as mask_sources
+from shiftjax.data.segmentation import sources as mask_sources
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError

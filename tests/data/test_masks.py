@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from shiftjax.data.segmentation import augmentation, datasets
+from shiftjax.data.segmentation import augmentation, sources
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
@@ -15,7 +15,7 @@ TABLE = tuple(map(tuple, COLOURS.tolist()))
 
 
 def opened(root, splits=("train", "val"), **labelling):
-    return datasets.open_sources(str(root), splits, None, Labelling(**labelling))
+    return sources.open_sources(str(root), splits, None, Labelling(**labelling))
 
 
 def classes(source):
@@ -228,13 +228,13 @@ def test_ade20k_ignores_label_0_and_counts_from_1(tmp_path, by_name):
     rows = [f"{i}\t0.01\t5\t2\tthing {i}, item" for i in range(1, 151)]
     (root / "objectInfo150.txt").write_text("\r\n".join(["Idx\tRatio\tTrain\tVal\tName", *rows]))
     place = ("ade20k", str(tmp_path)) if by_name else (str(root), None)
-    (source,) = datasets.open_sources(place[0], ["validation"], place[1], Labelling())
+    (source,) = sources.open_sources(place[0], ["validation"], place[1], Labelling())
     assert np.unique(classes(source)).tolist() == [IGNORED, 74, 149]
     assert (len(source.class_names), source.class_names[74]) == (150, "thing 75, item")
 
 
 def test_bundled_scenes_label_just_their_garments():
-    train, test = datasets.open_sources(BUNDLED, ("train[:30]", "test[:30]"), None, Labelling())
+    train, test = sources.open_sources(BUNDLED, ("train[:30]", "test[:30]"), None, Labelling())
     images = np.array([record.read_image() for record in train.records + test.records])
     masks = np.array(classes(train) + classes(test))
     np.testing.assert_array_equal(images > 0, masks > 0)
@@ -244,7 +244,7 @@ def test_bundled_scenes_label_just_their_garments():
 
 def augmented(count, **changes):
     image, mask = blocks(40, 56, 0)
-    record = datasets.Record((40, 56), lambda: Image.fromarray(image), lambda: mask)
+    record = sources.Record((40, 56), lambda: Image.fromarray(image), lambda: mask)
     plain = DensePreprocessing(image_size=None, tile=(32, 32), mean=(0,) * 3, std=(1 / 255,) * 3)
     settings = {"crop_size": (40, 56), "scale": (1, 1), "colour": 0, "max_shift": 0, "flip": False}
     rng, settings = np.random.default_rng(0), settings | changes

@@ -84,7 +84,7 @@ def test_finer_scene_shows_what_the_preprocessing_does(size, changes):
     ramps = (np.indices(size) + 0.5) / np.reshape(size, (2, 1, 1))
     photo = np.round(255 * np.stack([*ramps, ramps[0]], axis=-1)).astype(np.uint8)
     preprocess = Preprocessing(**{"image_size": 32, "enlarge": True, **COLOURS, **changes})
-    usual, side = preprocess(photo, 2), preprocess.side + 4
+    usual, side = preprocess(photo, 2), preprocess.size[0] + 4
     reduced = finer_scene(preprocess, photo, 2, 2).reshape(side, 2, side, 2, 3).mean((1, 3))
     assert (
         abs(255 * STD * (reduced - usual)).max() < 3 < abs(255 * STD * np.diff(usual, axis=0)).max()

@@ -157,7 +157,7 @@ def test_box_is_what_the_preprocessing_keeps(size, options):
     places = np.stack([*np.indices(size), np.zeros(size)], axis=-1).astype(np.uint8)
     corner, extent = preprocess.box(size)
     for index in (10, 20):
-        expected = corner + (index + 0.5) * extent / preprocess.side - 0.5
+        expected = corner + (index + 0.5) * extent / preprocess.size[0] - 0.5
         assert preprocess(places)[index, index, :2] == pytest.approx(expected, abs=0.6)
 
 

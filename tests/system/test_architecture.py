@@ -13,7 +13,18 @@ from tests.support.runs import ROOT
 
 # Each may import only from those before it.
 ORDER = [
-    *("errors", "images", "ops", "preprocessing", "layers", "models", "tasks", "weights", "data"),
+    *(
+        "limits",
+        "errors",
+        "images",
+        "ops",
+        "preprocessing",
+        "layers",
+        "models",
+        "tasks",
+        "weights",
+        "data",
+    ),
     *("inference", "evaluation", "testing", "training", "cli"),
 ]
 SOURCES = {

@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from shiftjax.data.segmentation.labels import Labelling
+from shiftjax.data.segmentation.labels import SETTINGS, Labelling
+from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.evaluation.audit.of_saved import audit_saved
 from shiftjax.evaluation.audit.plan import Data
@@ -14,11 +15,15 @@ from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.weights import runs
 from shiftjax.weights.description import Saved
 
+_PLACES = ("images", "masks", "label_column", "mask_orientation")
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
+    **{name: f"--{name}" for name in ("first_label", *_PLACES)},
+    "name": "--data",
     **dict.fromkeys(("splits", "eval_split"), "--split"),
     **{name: f"the run's data.{name}" for name in ("class_names", "colours")},
     "num_classes": "the model's num_classes",
@@ -55,14 +60,24 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     if name is None:
         name, split = config["data.name"], split or config["data.eval_split"]
     data_dir = _first(flags.data_dir, None if flags.data else config.get("data.data_dir"))
-    labelling = Labelling(
-        config.get("data.class_names"),
-        saved.description.options["num_classes"],
-        _first(flags.ignore_label, config.get("data.ignore_label", 255)),
-        config.get("data.colours"),
-    )
+    # Where a run's files lie says nothing of other data.
+    is_own = flags.data in (None, config.get("data.name"))
+    settings = {}
+    for key in (*SETTINGS, "label_column"):
+        if (flag := vars(flags).get(key)) is not None:
+            settings[key] = flag
+        elif f"data.{key}" in config and (is_own or key not in _PLACES):
+            settings[key] = config[f"data.{key}"]
+    if config and is_own and "data.mask_orientation" not in config:  # as it was trained
+        settings.setdefault("mask_orientation", "upright")
+    column = settings.pop("label_column", None)
+    labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
+    seen = TrainingFiles.read(runs.workdir_of(flags.source))
+    seen = seen if is_own else dataclasses.replace(seen, names=())
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
-    return Data(name, split, data_dir, flags.examples, not flags.no_labels, skips, labelling)
+    return Data(
+        name, split, data_dir, flags.examples, not flags.no_labels, skips, labelling, column, seen
+    )
 
 
 def _with_room(saved: Saved, reach: int) -> Saved:
@@ -70,7 +85,7 @@ def _with_room(saved: Saved, reach: int) -> Saved:
     usual = saved.description.metadata.preprocessing
     if not (isinstance(usual, Preprocessing) and usual.framed):
         return saved
-    fraction = min(usual.crop_fraction, usual.image_size / (usual.side + 2 * reach))
+    fraction = min(usual.crop_fraction, _share(usual, reach))
     return _with_crop(saved, crop_fraction=fraction, enlarge=True)
 
 
@@ -78,12 +93,18 @@ def _check_room(saved: Saved) -> None:
     """Raises for a fraction that the crop frame would overrule."""
     given = saved.description.metadata.preprocessing
     if isinstance(given, Preprocessing) and given.framed:
-        most = given.image_size / given.side
+        most = _share(given, 0)
         if given.crop_fraction > most:
             raise UsageError(
                 f"The crop frame needs a margin, so --crop_fraction can be at most "
                 f"{math.floor(1000 * most) / 1000}, got {given.crop_fraction}."
             )
+
+
+def _share(preprocessing: Preprocessing, reach: int) -> float:
+    """The share of a view with a margin that the network sees."""
+    sizes = zip(preprocessing.trained_size, preprocessing.size, strict=True)
+    return min(inner / (view + 2 * reach) for inner, view in sizes)
 
 
 def _with_crop(saved: Saved, **changes: Any) -> Saved:

@@ -1,6 +1,7 @@
 """What happens to one example on its way into a batch."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -30,10 +31,10 @@ class Augmentation:
     margin: int = 0
 
     def __call__(
-        self, image: Image.Image, rng: np.random.Generator, preprocessing: Preprocessing
+        self, image: Any, rng: np.random.Generator, preprocessing: Preprocessing
     ) -> np.ndarray:
-        """Takes a random crop to uint8 pixels, or a fitted image to normalised ones."""
-        if self.crop_area is None:
+        """Takes a photo's random crop to uint8 pixels, and any other image to normalised ones."""
+        if self.crop_area is None or preprocessing.raw:
             image = self._distorted(image, rng, preprocessing)
             example = {"image": preprocessing.centred(image, self.margin)}
             return augment(example, rng, max_shift=self.max_shift, flip=self.flip)["image"]

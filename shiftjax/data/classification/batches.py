@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
+import math
 import warnings
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image
 
 from shiftjax.data.augment.on_host import Augmentation
 from shiftjax.data.augment.random_crop import RandomCrop
@@ -14,10 +14,10 @@ from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
 from shiftjax.data.source import Row, Source
 from shiftjax.errors import UsageError, check_integer
-from shiftjax.images import UnreadableImage, read_image
-from shiftjax.preprocessing import Preprocessing, in_channels
+from shiftjax.images import Decoded, UnreadableImage
+from shiftjax.preprocessing import Preprocessing
 
-Labelled = tuple[Image.Image, np.int32]
+Labelled = tuple[Decoded, np.int32]
 
 # The key under which the news of a skipped image travels from a worker to the main process.
 SKIPPED = "skipped"
@@ -40,7 +40,7 @@ def augmented_batches(
 ) -> Batches:
     """Returns `training_batches` of a classification source.
 
-    Randomly cropped images stay uint8, for `on_device.normalise`. The others are normalised. With
+    Randomly cropped photos stay uint8, for `on_device.normalise`. The others are normalised. With
     `skip_unreadable`, another example stands in for one that cannot be decoded.
     """
     reader = Reader(source, preprocessing, skip_unreadable, copies=max(workers, 1))
@@ -109,8 +109,9 @@ class Reader:
     ) -> None:
         self._records, self._split = source.records, source.split
         self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
-        # Pillow keeps up to four bytes a pixel.
-        needed = (4 * preprocessing.side**2 + _IMAGE_OVERHEAD) * len(source.records) * copies
+        # Pillow keeps up to four bytes a pixel, and a scientific image four a value.
+        values = math.prod(preprocessing.shape if preprocessing.raw else preprocessing.size)
+        needed = (4 * values + _IMAGE_OVERHEAD) * len(source.records) * copies
         self._is_small = needed <= _CACHE_BYTES
         self._cache: dict[int, Labelled] = {}
 
@@ -133,12 +134,11 @@ class Reader:
         self, index: int, rng: np.random.Generator, area: tuple[float, float], margin: int = 0
     ) -> Labelled:
         """A random part of an image at the model's size, and its label."""
-        crop, (side, _, channels) = RandomCrop.draw(rng, area), self._preprocessing.shape
-        side += 2 * margin
-        image, label = self._read(index, crop.decode_side(side))
-        method = Image.Resampling[self._preprocessing.interpolation.upper()]
-        image = image.resize((side, side), method, crop.box(*image.size))
-        return in_channels(image, channels), label
+        crop, preprocessing = RandomCrop.draw(rng, area), self._preprocessing
+        height, width = (n + 2 * margin for n in preprocessing.size)
+        image, label = self._read(index, crop.decode_side(max(height, width)))
+        image = image.resize((width, height), preprocessing.resampling, crop.box(*image.size))
+        return preprocessing.decoded(image), label
 
     def first_readable(
         self,
@@ -165,7 +165,8 @@ class Reader:
         name = None
         if isinstance(record["image"], bytes):
             name = f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
-        return read_image(record["image"], name=name, at_least=at_least), np.int32(record["label"])
+        image = self._preprocessing.read(record["image"], name=name, at_least=at_least)
+        return image, np.int32(record["label"])
 
 
 def _warning_of_skipped(batches: Batches) -> Batches:

@@ -2,20 +2,26 @@
 
 import collections
 import difflib
+import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from shiftjax.data import listing, splits
+from shiftjax.data.classification import label_tables
 from shiftjax.data.listing import Tree
+from shiftjax.data.segmentation import layouts
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
 from shiftjax.errors import UsageError
 
 _LAYOUT = "Put each image in a folder named after its class"
+_ANY_SPLIT = re.compile(r"(?:^|[^a-z])(train|test|val)(?:ing|id|idation)?(?:$|[^a-z])")
+_TESTS = ("test", "testing")
 _WITHOUT_TRAINING = "Add some, or remove that folder, or choose another `eval_split`."
 
 
@@ -24,14 +30,19 @@ def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Sour
     asked = [splits.name_of(split) for split in wanted]
     images = {folder: list(filter(listing.is_image, names)) for folder, names in tree.items()}
     top, images = _unwrapped(root, images, asked)
-    folders, remarks = _split_folders(top, images, asked)
+    advice = functools.partial(_advice, root, tree)
+    folders, remarks = _split_folders(top, images, asked, advice)
+    remarks += _drop_unlabelled(folders, asked)
 
     used = {splits.stand_in(name, folders) for name in ("train", *asked)}
     train = splits.stand_in("train", folders)
     classes = {name: _classes(inside) for name, (_, inside) in folders.items()}
     class_names = sorted(classes[train] if train else set().union(*classes.values()))
     if len(class_names) < 2:
-        raise UsageError(f"{top} has only the class {class_names[0]!r}. {_LAYOUT}.")
+        raise UsageError(f"{top} has only the class {class_names[0]!r}. {advice()}.")
+    _check_classes(top, class_names, advice)
+    if layouts.is_known({"": max(images.values(), key=len)}):
+        remarks.append("Masks seem to lie beside the images, and each is taken for an image too.")
 
     paths, labels = {}, dict.fromkeys(folders, np.zeros(0, int))
     for name in (name for name in sorted(folders) if name in used):
@@ -47,10 +58,11 @@ def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Sour
     choices, more = splits.choose(wanted, labels, top)
     sources = []
     for split, origin, indices in choices:
-        names = [paths[origin][i] for i in indices.tolist()]
-        records = FileRecords(folders[origin][0], names, labels[origin][indices])
+        names, where = [paths[origin][i] for i in indices.tolist()], folders[origin][0]
+        records = FileRecords(where, names, labels[origin][indices])
         mark = fingerprint(len(names), [*class_names, *names])  # a name starts with its class
-        sources.append(Source(records, tuple(class_names), 3, split, mark))
+        place: dict[str, Any] = {"root": where, "is_beside_training": origin == train}
+        sources.append(Source(records, tuple(class_names), 3, split, mark, **place))
     return sources, more + remarks
 
 
@@ -72,7 +84,7 @@ def open_unsplit(root: str, tree: Tree) -> tuple[Source, list[str]] | None:
         paths = sorted(posixpath.join(folder, name) for folder in images for name in images[folder])
         labels = np.zeros(len(paths), int)
     listing.check_heic(f"{top}/{path}" for path in paths)
-    return Source(FileRecords(top, paths, labels), tuple(class_names), 3, "all"), remarks
+    return Source(FileRecords(top, paths, labels), tuple(class_names), 3, "all", root=top), remarks
 
 
 def _subtrees(tree: Tree) -> dict[str, Tree]:
@@ -104,7 +116,7 @@ def _unwrapped(root: str, tree: Tree, asked: Collection[str]) -> tuple[str, Tree
 
 
 def _split_folders(
-    root: str, tree: Tree, asked: Collection[str]
+    root: str, tree: Tree, asked: Collection[str], advice: Callable[[], str]
 ) -> tuple[dict[str, tuple[str, Tree]], list[str]]:
     """The path and the contents of each labelled split. Without any, the whole is `train`."""
     inside = _subtrees(tree)
@@ -114,15 +126,56 @@ def _split_folders(
     if not found:
         if len(named) == len(inside):
             where = f"{root}/{min(inside)}" if inside else root
-            raise UsageError(f"{where} has no class folders. {_LAYOUT}.")
+            raise UsageError(f"{where} has no class folders. {advice()}.")
         return {"train": (root, tree)}, []
     for name in asked:
         # Competitions ship a test folder without labels. Any other is a mistake.
-        flat = splits.stand_in(name, [x for x in named if x.lower() not in ("test", "testing")])
+        flat = splits.stand_in(name, [x for x in named if x.lower() not in _TESTS])
         if flat and not splits.stand_in(name, found):
             raise UsageError(f"{root}/{flat} has no class folders. {_LAYOUT}, as in train.")
     reasons = dict.fromkeys(inside, "is no split") | dict.fromkeys(named, "has no class folders")
     return found, [f"Left out {root}/{x}, which {reasons[x]}." for x in inside if x not in found]
+
+
+def _advice(root: str, tree: Tree) -> str:
+    """What to do with images that are not in class folders."""
+    if layouts.is_known(tree):
+        return "It holds images and their masks, so train with --config=segmentation"
+    tables = [posixpath.join(x, y) for x in tree for y in tree[x] if label_tables.is_table(y)]
+    if tables := sorted(tables, key=lambda path: ("train" not in path.lower(), path)):
+        return f"{_LAYOUT}, or if {root}/{tables[0]} holds the labels, give that file as `name`"
+    return f"{_LAYOUT}, or give a CSV file of labels as `name`"
+
+
+def _drop_unlabelled(folders: dict[str, tuple[str, Tree]], asked: Collection[str]) -> list[str]:
+    """Takes out a test split whose subfolders, such as `images`, are nothing like the classes."""
+    train, remarks = splits.stand_in("train", folders), []
+    known = [name.casefold() for name in _classes(folders[train][1])] if train else []
+    for name in [x for x in folders if x != train and known]:
+        where, inside = folders[name]
+        if any(difflib.get_close_matches(x.casefold(), known, 1, 0.8) for x in _classes(inside)):
+            continue
+        if name.lower() in _TESTS:
+            del folders[name]
+            remarks.append(f"Left out {where}, whose folders are not the classes of {train}.")
+        elif name in (splits.stand_in(x, folders) for x in asked):
+            raise UsageError(
+                f"None of the folders in {where} is a class of {train}. {_LAYOUT}, as in {train}."
+            )
+    return remarks
+
+
+def _check_classes(root: str, names: Sequence[str], advice: Callable[[], str]) -> None:
+    """Raises if folders that are taken for classes are plainly something else."""
+    listed = f"{root} has the folders {', '.join(names[:4])}{', …' * (len(names) > 4)}"
+    if layouts.are_images_and_masks(names):
+        raise UsageError(
+            f"{listed}, which are images and their masks and not classes. Train with "
+            "--config=segmentation, or rename the folders if they are classes."
+        )
+    kinds = [match[1] for name in names if (match := _ANY_SPLIT.search(name.lower()))]
+    if "train" in kinds and len(set(kinds)) > 1 and 2 * len(kinds) >= len(names):
+        raise UsageError(f"{listed}, which are splits and not classes. {advice()}.")
 
 
 def _prefixed_splits(inside: dict[str, Tree]) -> dict[str, Tree]:

@@ -31,7 +31,14 @@ def match(
     if not classes:
         return None, "The images are not in class folders, so no accuracy is measured."
     names = [str(name) for name in logits or ()]
-    by_name = _by_name(classes, names)
+    by_name, by_number = _by_name(classes, names), names == list(map(str, range(count)))
+    if by_number and len(classes) == count and None in by_name.values():
+        # timm saves no names, and this is the order in which its loader numbers the folders.
+        order = sorted(classes, key=_natural)
+        first = ", ".join(order[:3]) + ", …" * (count > 3)
+        remark = f"The logits have no names, so they are taken in timm's order, as {first}."
+        places = {name: index for index, name in enumerate(order)}
+        return [places[name] for name in classes], remark
     if None not in by_name.values():
         return list(by_name.values()), ""  # type: ignore[arg-type]
     if count == _IMAGENET_CLASSES and set(classes) <= (ids := _wordnet_ids()).keys():
@@ -72,6 +79,12 @@ def _by_name(classes: Sequence[str], logits: Sequence[str]) -> dict[str, int | N
             parts[_plain(synonym)].add(index)
     found = {x: exact[composed(x)] or whole[_plain(x)] or parts[_plain(x)] for x in classes}
     return {name: min(indices) if len(indices) == 1 else None for name, indices in found.items()}
+
+
+def _natural(name: str) -> list[Any]:
+    """Orders without regard to case, and numbers by their value."""
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
 def _plain(name: str) -> str:

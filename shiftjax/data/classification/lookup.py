@@ -6,7 +6,7 @@ import shlex
 from typing import Any, NamedTuple
 
 from shiftjax.data import listing
-from shiftjax.data.classification import tfrecord_sets
+from shiftjax.data.classification import label_tables, tfrecord_sets
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError, unknown
 
@@ -33,6 +33,12 @@ class Images(NamedTuple):
     tree: listing.Tree
 
 
+class Table(NamedTuple):
+    """A CSV file of labels."""
+
+    path: str
+
+
 class NotPrepared(UsageError):
     """The name is in the catalogue of TFDS, but its files are not in `data_dir`."""
 
@@ -41,8 +47,8 @@ def tfds_root(data_dir: str | None) -> str:
     return listing.absolute(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
 
 
-def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images:
-    """Looks for a prepared TFDS set, then for a folder in `data_dir`, then for one here."""
+def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images | Table:
+    """Looks for a prepared TFDS set, then for a folder or a file in `data_dir`, then here."""
     root, match = tfds_root(data_dir), _TFDS_NAME.fullmatch(name)
     if match and (name == BUNDLED or listing.is_folder(f"{root}/{match[1]}")):
         from shiftjax.data.classification import tfds_build, tfds_sets
@@ -55,6 +61,12 @@ def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images:
 
     places = list(dict.fromkeys([listing.absolute(name, data_dir), listing.absolute(name)]))
     folders = list(filter(listing.is_folder, places))
+    if label_tables.is_table(name) and not folders:
+        if path := next((x for x in places if listing.filesystem(x).isfile(x)), None):
+            return Table(path)
+        raise UsageError(f"There is no file {' or '.join(places)}.")
+    if name.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise UsageError(f"{name} is a spreadsheet. Save it as CSV, and give that file.")
     for folder in folders:
         if found := _contents(folder):
             return found

@@ -16,4 +16,4 @@ def prepare(name: str, data_dir: str | None = None, manual_dir: str | None = Non
         return str(found.builder.data_dir)
     if isinstance(found, lookup.Shards):
         tfrecord_index.read_index(found.root, found.names, labelled=True, build=True)
-    return found.root
+    return found.path if isinstance(found, lookup.Table) else found.root

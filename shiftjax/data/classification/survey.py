@@ -7,7 +7,10 @@ from tqdm.auto import tqdm
 
 from shiftjax.data import listing
 from shiftjax.data.source import FileRecords, Source
-from shiftjax.images import UnreadableImage, opened, read_image
+from shiftjax.images import UnreadableImage, read_bands, read_image
+from shiftjax.images.files import opened, with_pillow
+from shiftjax.images.inspection import is_scientific
+from shiftjax.images.tiff import Tiff, is_tiff
 
 _MOST_LOCAL, _MOST_REMOTE = 10_000, 100
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
@@ -37,13 +40,15 @@ def advice(can_skip: bool) -> str:
 
 def _fault(path: str) -> str | None:
     try:
-        with opened(path) as image:
+        with opened(path) as file, (Tiff if is_tiff(file) else with_pillow)(file) as image:
+            if isinstance(image, Tiff):  # its header shows whether it is cut short
+                return None
             if ending := _ENDINGS.get(image.format or ""):
                 is_suspect = listing.filesystem(path).cat_file(path, start=-len(ending)) != ending
             else:
-                is_suspect = image.width * image.height <= _CHEAP_PIXELS or image.mode in ("I", "F")
+                is_suspect = image.width * image.height <= _CHEAP_PIXELS
         if is_suspect:  # not yet a fault: phones append their own data to a photo
-            read_image(path, at_least=1)
+            read_bands(path) if is_scientific(path) else read_image(path, at_least=1)
     except UnreadableImage as error:
         return str(error)
     return None

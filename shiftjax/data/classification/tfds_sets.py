@@ -139,14 +139,17 @@ def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shar
 
 
 def _allow_open_files(count: int) -> None:
-    """ArrayRecord keeps every shard open. ImageNet has 1,024, which is also the usual limit."""
+    """ArrayRecord keeps every shard open. ImageNet has 1,024, which is also the usual limit.
+
+    A shard in a bucket takes several descriptors, so this takes all that the system allows.
+    """
     if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < (needed := 2 * count + 256):
+        if 0 <= soft < (needed := 8 * count + 256):
             with contextlib.suppress(ValueError, OSError):
-                limit = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+                limit = needed if hard == resource.RLIM_INFINITY else hard
                 resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from shiftjax.data.segmentation.datasets import Record
 from shiftjax.data.segmentation.labels import IGNORED
+from shiftjax.data.segmentation.sources import Record
 from shiftjax.data.source import Row
 from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
-from shiftjax.preprocessing import DensePreprocessing, in_channels, normalised
+from shiftjax.preprocessing import DensePreprocessing, normalised
 
 # As in the published recipe, a crop that one class dominates is drawn again.
 _DOMINANT_SHARE, _DRAWS = 0.75, 10
@@ -33,7 +33,7 @@ def augment(
         preprocessing: Gives the usual size, which `scale` multiplies, and the normalisation.
         crop_size: The height and width of the result.
         scale: The least and the greatest factor.
-        colour: How far brightness, contrast and saturation may change, as a share.
+        colour: How far a photo's brightness, contrast and saturation may change, as a share.
         max_shift: How far a crop may reach over the edge when it need not.
         flip: Whether half of the examples are mirrored.
     """
@@ -55,13 +55,14 @@ def augment(
             break
 
     (top, left), (bottom, right) = start * pixel, np.minimum(stop * pixel, record.size)
-    image = in_channels(record.read_image(), len(preprocessing.mean)).resize(
+    image = preprocessing.decoded(record.image()).resize(
         (stop - start)[::-1].tolist(),
-        Image.Resampling[preprocessing.interpolation.upper()],
+        preprocessing.resampling,
         box=(left, top, right, bottom),
     )
-    for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhance(image).enhance(1 + rng.uniform(-colour, colour)) if colour else image
+    if colour and isinstance(image, Image.Image):
+        for enhance in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+            image = enhance(image).enhance(1 + rng.uniform(-colour, colour))
     pixels = cut(normalised(np.asarray(image), preprocessing), corner - start, crop_size, 0)
     step = -1 if flip and rng.random() < 0.5 else 1
     return {"image": pixels[:, ::step], "label": label[:, ::step]}

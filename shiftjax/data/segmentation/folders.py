@@ -1,40 +1,66 @@
 """Finding the images of a folder, and the mask of each."""
 
 import collections
+import functools
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from shiftjax.data import listing
+from shiftjax.data.segmentation import layouts
+from shiftjax.data.segmentation.benchmarks import Classes
+from shiftjax.data.segmentation.layouts import (
+    IMAGE_FOLDERS,
+    MASK_ENDINGS,
+    MASK_FOLDERS,
+    WHOLE,
+    Layout,
+    Pairs,
+)
 from shiftjax.data.source import composed
 from shiftjax.data.splits import HELD_OUT_EVERY, LIKE_A_SPLIT, STAND_INS, stand_in
 from shiftjax.errors import UsageError, unknown
 
-Pairs = list[tuple[Path, Path]]
 
-_IMAGE_FOLDERS = ("images", "imgs", "img_dir")
-_MASK_FOLDERS = ("masks", "annotations", "labels", "ann_dir")
-_MASK_ENDINGS = ("", "_mask", "_label", "_seg", "_gt", "_L")
+class Folder(NamedTuple):
+    """A set's `root`, the means to list each of its `splits`, and its `classes` if known."""
+
+    root: Path
+    splits: Mapping[str, Callable[[], Pairs]]
+    classes: Classes | None = None
+
+    def find(self, split: str, among: Sequence[str]) -> tuple[str, Pairs]:
+        """Returns the name that a split was found by, and each of its images with its mask."""
+        names = [name for name in self.splits if name != WHOLE]
+        has_splits = split in names or any(map(LIKE_A_SPLIT.fullmatch, names))
+        if WHOLE in self.splits and not has_splits:
+            return _part_of(self.splits[WHOLE](), split, self.root)
+        # A competition's test images have no masks.
+        lacks_one = not all(stand_in(name, names) for name in among) and split in STAND_INS
+        if lacks_one and names == [stand_in("train", names)]:
+            return _part_of(self.splits[names[0]](), split, self.root)
+        if name := stand_in(split, names):
+            return name, self.splits[name]()
+        raise UsageError(f"{self.root}: {unknown('split', split, names)}")
 
 
-def find_pairs(root: Path, split: str) -> tuple[str, Pairs]:
-    """Returns the name of the split that was found, and each of its images with its mask."""
-    splits = _split_folders(root)
-    has_splits = split in splits or any(map(LIKE_A_SPLIT.fullmatch, splits))
-    if not has_splits and (whole := _image_and_mask(root)):
-        return _part_of(_pairs(*whole), split, root)
-    if not splits:
-        raise UsageError(
-            f"{root} needs the folders images and masks. They may each hold a folder for each "
-            "split, or lie in one: images/train or train/images."
-        )
-    if name := stand_in(split, splits):
-        return name, _pairs(*splits[name])
-    raise UsageError(f"{root}: {unknown('split', split, splits)}")
-
-
-def has_masks(root: Path) -> bool:
-    """Tells whether a folder is laid out as images beside masks."""
-    return bool(_image_and_mask(root) or _split_folders(root))
+def open_folder(root: Path, images: str | None, masks: str | None) -> Folder | None:
+    """Finds the layout that two patterns give, or one that is known. None has no masks."""
+    if (images is None) != (masks is None):
+        raise UsageError("Give both of `images` and `masks`, or neither.")
+    is_pets = (root / "annotations/trimaps").is_dir() and not (root / "images/trimaps").is_dir()
+    if images is None and not is_pets:
+        folders = _split_folders(root) | ({WHOLE: x} if (x := _image_and_mask(root)) else {})
+        if folders:
+            return Folder(
+                root, {name: functools.partial(_pairs, *x) for name, x in folders.items()}
+            )
+    tree = listing.list_tree(str(root))
+    if (layout := Layout(images, masks) if images and masks else layouts.recognise(tree)) is None:
+        return None
+    splits = {name: pairs.copy for name, pairs in layout.pairs(root, tree).items()}
+    return Folder(root, splits, layout.classes)
 
 
 def _split_folders(root: Path) -> dict[str, tuple[Path, Path]]:
@@ -49,7 +75,7 @@ def _split_folders(root: Path) -> dict[str, tuple[Path, Path]]:
 def _image_and_mask(folder: Path) -> tuple[Path, Path] | None:
     inside = {name.lower(): path for name, path in _subfolders(folder).items()}
     images, masks = (
-        [inside[x] for x in names if x in inside] for names in (_IMAGE_FOLDERS, _MASK_FOLDERS)
+        [inside[x] for x in names if x in inside] for names in (IMAGE_FOLDERS, MASK_FOLDERS)
     )
     return (images[0], masks[0]) if images and masks else None
 
@@ -77,7 +103,7 @@ def _pairs(images: Path, masks: Path) -> Pairs:
     pairs = []
     for image in _pictures(images):
         stem = composed(image.relative_to(images).with_suffix("").as_posix())
-        names = (*(stem + ending for ending in _MASK_ENDINGS), stem + image.suffix)
+        names = (stem, *(stem + ending for ending in MASK_ENDINGS), stem + image.suffix)
         found = next((by_stem[name] for name in names if name in by_stem), [])
         if not found:
             raise UsageError(f"The image {image} has no mask. Expected {masks / stem}.png.")

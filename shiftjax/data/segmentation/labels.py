@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shiftjax.data.segmentation.benchmarks import Classes
 from shiftjax.data.segmentation.masks import Colour
 from shiftjax.errors import UsageError
 
@@ -32,6 +33,10 @@ class Labelling:
         ignore_label: The label of pixels that belong to no class.
         colours: The RGB colour or the grey level of each label, if the masks hold those.
         first_label: The label of class 0.
+        images: A pattern for the images' paths, as `layouts.Layout` explains it.
+        masks: A pattern for the masks' paths.
+        mask_orientation: Whether masks were drawn on `"upright"` photos or on their `"stored"`
+            pixels, where an EXIF tag turns those.
     """
 
     class_names: Sequence[str] | None = None
@@ -39,6 +44,13 @@ class Labelling:
     ignore_label: int | None = 255
     colours: Sequence[Colour] | None = None
     first_label: int = 0
+    images: str | None = None
+    masks: str | None = None
+    mask_orientation: str | None = None
+
+
+# What a run records of a labelling. The count of classes is its model's.
+SETTINGS = tuple(x.name for x in dataclasses.fields(Labelling) if x.name != "num_classes")
 
 
 class Reading(NamedTuple):
@@ -86,8 +98,25 @@ def interpret(labelling: Labelling, census: Census) -> Reading:
     summary = f"{count} classes, of which {len(labels)} occur"
     if ignore is not None and ignore in totals:
         summary += f"; label {ignore} is ignored ({totals[ignore] / totals.total():.1%} of pixels)"
+    if min(labels) == first + 1 and len(labels) == count - 1 and _stated_count(labelling) is None:
+        summary += f". No pixel has the label {first}; first_label={first + 1} would leave it out"
     names = tuple(labelling.class_names or map(str, range(count)))
     return Reading(names, lambda mask: np.where(mask == ignore, IGNORED, mask - first), summary)
+
+
+def as_benchmark(labelling: Labelling, census: Census, classes: Classes) -> Reading | None:
+    """Reads a benchmark's labels as it means them, unless the labelling says otherwise."""
+    found = {label for counts in census.values() for label in counts}
+    is_plain = (labelling.colours, labelling.first_label, labelling.ignore_label) == (None, 0, 255)
+    if not (
+        is_plain
+        and classes.fit(found, _stated_count(labelling), str(next(iter(census)).absolute()))
+    ):
+        return None
+    table = np.full(256, IGNORED, np.int32)
+    table[list(classes.labels)] = range(len(classes.labels))
+    summary = f"the {len(classes.names)} classes of {classes.title}"
+    return Reading(tuple(labelling.class_names or classes.names), lambda x: table[x], summary)
 
 
 def _stated_count(labelling: Labelling) -> int | None:
@@ -106,13 +135,20 @@ def _stated_count(labelling: Labelling) -> int | None:
 
 def _check_range(census: Census, count: int, labelling: Labelling) -> None:
     ignore, first = labelling.ignore_label, labelling.first_label
+    found = {label for counts in census.values() for label in counts} - {ignore}
     for path, counts in census.items():
         for label in counts:
             if label == ignore or 0 <= label - first < count:
                 continue
             advice = f"If it marks unlabelled pixels, set `ignore_label`={label}."
-            if ignore == first and label - first == count:
-                advice = f"Labels keep their numbers, so count the ignored {ignore} as a class too."
+            if label - first == count and first in found:
+                advice += (
+                    f" If {first} does, set `ignore_label`={first} and `first_label`={first + 1}."
+                )
+            elif first < min(found) <= label <= max(found) < min(found) + count:
+                advice = f"If the classes start at {min(found)}, set `first_label`={min(found)}."
+                if ignore == first:
+                    advice += f" Or count the ignored {ignore} as a class too."
             raise UsageError(
                 f"The mask {path} has the label {label}, but the {count} classes "
                 f"are {first} to {first + count - 1}. {advice}"

@@ -1,7 +1,7 @@
 """Reading mask files, as people save them."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,47 +9,138 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from shiftjax.errors import UsageError
-from shiftjax.images import opened
+from shiftjax.images import bands
+from shiftjax.images.files import opened, orientation_of, with_pillow
+from shiftjax.images.inspection import holds_more_than_a_photo
+from shiftjax.images.tiff import is_tiff
 
 Colour = int | Sequence[int]
 Palette = Mapping[int, Colour]
 
+# An editor takes 8 bits to 16 by this factor.
+_WIDENING = 257
+
+
+class Manner(NamedTuple):
+    """How a file's pixels give labels. None is a question that the file does not raise.
+
+    Attributes:
+        by_alpha: Whether a file with alpha is a stencil: one colour, drawn by its transparency.
+        by_index: Whether a palette's indices are the labels, and not its grey levels.
+        is_widened: Whether 16-bit colour holds 8-bit values that were scaled up.
+    """
+
+    by_alpha: bool | None = None
+    by_index: bool | None = None
+    is_widened: bool | None = None
+
+    def within(self, whole: "Manner") -> "Manner":
+        """The answers of a whole set, to the questions that this file raises."""
+        return Manner(*(None if x is None else y for x, y in zip(self, whole, strict=True)))
+
 
 class Mask(NamedTuple):
-    """The label of each pixel and, if those are a palette's indices, the colour of each index."""
+    """A mask file, upright by its own EXIF tag.
+
+    Attributes:
+        labels: The label of each pixel.
+        palette: If those are a palette's indices, the colour of each index.
+        manner: How it was read.
+        is_one_colour: Whether its pixels differ by their alpha at most.
+        has_orientation: Whether it has an EXIF tag that turns it.
+    """
 
     labels: np.ndarray
     palette: Palette
+    manner: Manner
+    is_one_colour: bool
+    has_orientation: bool
 
 
-def read_mask(path: Path, colours: Sequence[Colour] | None) -> Mask:
-    """A label is what the file holds, or its colour's place in `colours` if those are given."""
-    with opened(path) as image:
-        is_lossy, mask = image.format in ("JPEG", "MPO"), ImageOps.exif_transpose(image)
-        by_index = mask.mode in ("P", "PA") and colours is None
-        palette = np.reshape((by_index and mask.getpalette()) or [], (-1, 3)).tolist()
-        if colours is None and _is_stencil(mask):
-            mask = mask.getchannel("A")
-        elif mask.mode in ("1", "LA"):
-            mask = mask.convert("L")
-        elif not by_index and Image.getmodebase(mask.mode) != "L":
-            mask = mask.convert("RGB")
-        pixels = np.atleast_3d(np.asarray(mask))[..., : 1 if by_index else 3]
+def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | None = None) -> Mask:
+    """A label is what the file holds, or its colour's place in `colours` if those are given.
+
+    Without a `manner`, the file is read as it would be if it were the only one.
+    """
+    pixels, alpha, palette, has_orientation = _decoded(path, as_indices=colours is None)
+    is_one_colour = bool((pixels == pixels[0, 0]).all())
+    if manner is None:
+        is_deep_colour = pixels.shape[2] > 1 and pixels.dtype.itemsize == 2
+        manner = Manner(
+            None if alpha is None or colours is not None else is_one_colour and not alpha.all(),
+            True if palette else None,
+            not (pixels % _WIDENING).any() if is_deep_colour else None,
+        )
+    if manner.by_alpha:
+        pixels = np.atleast_3d(alpha)  # type: ignore[arg-type]
+    if manner.by_index is False:
+        pixels, palette = np.array(palette)[pixels[..., 0]], []
+    if manner.is_widened:
+        pixels = pixels // _WIDENING
+    if pixels.dtype.kind == "f" and (pixels != np.round(pixels)).any():
+        raise UsageError(f"The mask {path} has values that are not whole numbers.")
+    if colours is None and (pixels != pixels[..., :1]).any():
+        raise UsageError(
+            f"The mask {path} is colour-coded. Give the colour of each class in `colours`, and "
+            "make sure that the file is lossless."
+        )
+    labels = pixels[..., 0] if colours is None else _places_in(colours, pixels, path)
+    by_index = dict(enumerate(map(tuple, palette)))
+    return Mask(labels.astype(np.int32), by_index, manner, is_one_colour, has_orientation)
+
+
+def shared_manner(masks: Mapping[Path, Mask], labels: Mapping[Path, Collection[int]]) -> Manner:
+    """Decides for a whole set, given the labels that each mask has when it is read alone."""
+    with_alpha = [x for x in masks.values() if x.manner.by_alpha is not None]
+    # A stencil whose object fills it has no transparent pixel.
+    by_alpha = any(x.manner.by_alpha for x in with_alpha) and all(
+        x.is_one_colour for x in with_alpha
+    )
+    if not by_alpha and (
+        odd := [path for path, x in masks.items() if x.manner.by_alpha and len(labels[path]) > 1]
+    ):
+        other = next(
+            path for path, x in masks.items() if x.manner.by_alpha is False and not x.is_one_colour
+        )
+        raise UsageError(
+            f"The mask {odd[0]} is drawn by its transparency, and {other} by its values. Save all "
+            "masks in one way."
+        )
+    # An optimiser gives some grey masks a palette, and numbers its levels from 0.
+    plain = {label for path, x in masks.items() if not x.palette for label in labels[path]}
+    used = {colour for x in masks.values() for colour in x.palette.values()}
+    by_index = not used <= {(level,) * 3 for level in plain}
+    is_widened = all(x.manner.is_widened is not False for x in masks.values())
+    return Manner(by_alpha, by_index, is_widened)
+
+
+def _decoded(
+    path: Path, as_indices: bool
+) -> tuple[np.ndarray, np.ndarray | None, list[list[int]], bool]:
+    """The values of one or three channels, the alpha, the palette, and whether it was turned."""
+    with opened(path) as file:
+        if holds_more_than_a_photo(file):
+            stored, palette, is_lossy = bands.bands_in(file), [], False
+            pixels, has_alpha = stored.pixels, stored.has_alpha
+            is_turned = not is_tiff(file) and orientation_of(with_pillow(file)) != 1
+        else:
+            with with_pillow(file) as image:
+                is_lossy, is_turned = image.format in ("JPEG", "MPO"), orientation_of(image) != 1
+                mask = ImageOps.exif_transpose(image)
+            as_indices &= mask.mode in ("P", "PA")
+            palette = np.reshape((as_indices and mask.getpalette()) or [], (-1, 3)).tolist()
+            has_alpha = mask.mode in ("RGBA", "LA")
+            if not (as_indices or has_alpha):
+                mask = mask.convert("L" if Image.getmodebase(mask.mode) == "L" else "RGB")
+            pixels = np.atleast_3d(np.asarray(mask))[..., : 1 if as_indices else None]
     if is_lossy:
         raise UsageError(
             f"The mask {path} is a JPEG, which blurs its labels. Export it again as a PNG, or "
             "threshold it and save that as a PNG."
         )
-    if pixels.dtype.kind == "f" and (pixels != np.round(pixels)).any():
-        raise UsageError(f"The mask {path} has values that are not whole numbers.")
-    if colours is not None:
-        return Mask(_places_in(colours, pixels, path), {})
-    if (pixels != pixels[..., :1]).any():
-        raise UsageError(
-            f"The mask {path} is colour-coded. Give the colour of each class in `colours`, and "
-            "make sure that the file is lossless."
-        )
-    return Mask(pixels[..., 0].astype(np.int32), dict(enumerate(map(tuple, palette))))
+    if (count := pixels.shape[2] - has_alpha) not in (1, 3):
+        raise UsageError(f"The mask {path} has {count} bands. Save one, with each pixel's label.")
+    return pixels[..., :count], pixels[..., -1] if has_alpha else None, palette, is_turned
 
 
 def check_palettes(palettes: Mapping[Path, Palette]) -> None:
@@ -73,14 +164,6 @@ def check_palettes(palettes: Mapping[Path, Palette]) -> None:
     if doubt:
         advice = "If the colours mean the classes, list them in the setting `colours`."
         warnings.warn(f"{doubt} {advice}", stacklevel=2)
-
-
-def _is_stencil(mask: Image.Image) -> bool:
-    """Whether a mask has one colour, and is drawn by its transparency."""
-    if mask.mode not in ("RGBA", "LA"):
-        return False
-    pixels = np.asarray(mask)
-    return bool(not pixels[..., -1].all() and (pixels[..., :-1] == pixels[0, 0, :-1]).all())
 
 
 def _places_in(colours: Sequence[Colour], pixels: np.ndarray, path: Path) -> np.ndarray:

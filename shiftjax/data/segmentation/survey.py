@@ -1,8 +1,7 @@
 """Reading every image and mask once, so that a bad file stops a run before it starts."""
 
 import functools
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -12,55 +11,104 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from shiftjax.data.segmentation import masks
-from shiftjax.data.segmentation.folders import Pairs
-from shiftjax.data.segmentation.labels import count_labels
+from shiftjax.data.segmentation.labels import Labelling, count_labels
+from shiftjax.data.segmentation.layouts import Pairs
 from shiftjax.errors import UsageError
-from shiftjax.images import read_image
+from shiftjax.images.bands import upright
+from shiftjax.images.inspection import read_either
 from shiftjax.ops.arrays import Pair
-
-_NEARLY_BLACK = 16
 
 
 class Findings(NamedTuple):
-    """What one image and its mask hold. `labels` counts the pixels of each label."""
+    """What one image and its mask hold.
+
+    Attributes:
+        size: The height and width of the upright image.
+        is_grey: Whether the image is a grey photo.
+        orientation: The EXIF orientation by which the mask is still to be turned.
+        mask: The mask without its pixels, and with only the colours that it uses.
+        mask_size: Its height and width.
+        labels: The number of its pixels with each label.
+        mark: Changes with its labels, and not with the other masks of its set.
+    """
 
     size: Pair
     is_grey: bool
-    brightest: int
+    orientation: int
+    mask: masks.Mask
+    mask_size: Pair
     labels: dict[int, int]
-    palette: masks.Palette
+    mark: str
+
+    def read_labels(self, path: Path, labelling: Labelling) -> np.ndarray:
+        labels = masks.read_mask(path, labelling.colours, self.mask.manner).labels
+        return upright(labels, self.orientation)
 
 
-def survey(
-    pairs: Pairs, colours: Sequence[masks.Colour] | None
-) -> dict[tuple[Path, Path], Findings]:
+Survey = Mapping[tuple[Path, Path], Findings]
+
+
+def survey(pairs: Pairs, labelling: Labelling) -> Survey:
     with ThreadPoolExecutor() as pool:
-        results = pool.map(functools.partial(_examine, colours=colours), pairs)
+        results = pool.map(functools.partial(_examine, labelling=labelling), pairs)
         progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3)
         found = dict(zip(pairs, progress, strict=True))
-    masks.check_palettes({mask: x.palette for (_, mask), x in found.items()})
-    if max(x.brightest for x in found.values()) < _NEARLY_BLACK:
-        warnings.warn(
-            f"{pairs[0][0]} and all other images are nearly black. Only the upper 8 of 16 bits "
-            "are read, so scale images of 10 or 12 bits to the full range.",
-            stacklevel=2,
-        )
-    return found
-
-
-def _examine(pair: tuple[Path, Path], colours: Sequence[masks.Colour] | None) -> Findings:
-    image, mask = read_image(pair[0]), masks.read_mask(pair[1], colours)
-    height, width = mask.labels.shape
-    if (width, height) != image.size:
-        raise UsageError(
-            f"The mask {pair[1]} has the size {width}×{height}, but its image {pair[0]}, turned "
-            f"upright, has {image.width}×{image.height}."
-        )
-    labels = count_labels(mask.labels)
-    return Findings(
-        size=(height, width),
-        is_grey=Image.getmodebase(image.mode) == "L",
-        brightest=int(np.max(np.asarray(image.convert("L")))),
-        labels=labels,
-        palette={index: mask.palette[index] for index in labels if index in mask.palette},
+    shared = masks.shared_manner(
+        {mask: x.mask for (_, mask), x in found.items()},
+        {mask: x.labels for (_, mask), x in found.items()},
     )
+    for pair, alone in found.items():
+        if (manner := alone.mask.manner.within(shared)) != alone.mask.manner:
+            found[pair] = _examine(pair, labelling, manner)._replace(mark=alone.mark)
+    masks.check_palettes({mask: x.mask.palette for (_, mask), x in found.items()})
+    return _oriented(found, labelling.mask_orientation)
+
+
+def _examine(
+    pair: tuple[Path, Path], labelling: Labelling, manner: masks.Manner | None = None
+) -> Findings:
+    (image, orientation), mask = (
+        read_either(pair[0]),
+        masks.read_mask(pair[1], labelling.colours, manner),
+    )
+    labels = count_labels(mask.labels)
+    used = {index: mask.palette[index] for index in labels if index in mask.palette}
+    return Findings(
+        size=(image.height, image.width),
+        is_grey=isinstance(image, Image.Image) and image.mode == "L",
+        orientation=1 if mask.has_orientation else orientation,
+        mask=mask._replace(labels=np.zeros(0), palette=used),
+        mask_size=(mask.labels.shape[0], mask.labels.shape[1]),
+        labels=labels,
+        mark=str(sorted(labels.items())),
+    )
+
+
+def _oriented(found: Survey, drawn: str | None) -> Survey:
+    """Settles whether masks were drawn on upright photos or on their stored pixels.
+
+    Sizes tell for a photo that lies on its side, and the others are taken to be like those.
+    """
+    told = {
+        pair: "upright" if x.mask_size == x.size else "stored"
+        for pair, x in found.items()
+        if x.orientation > 4 and x.size[0] != x.size[1]
+    }
+    usual = drawn or (next(iter(told.values())) if len(set(told.values())) == 1 else None)
+    settled = {}
+    for (image, mask), x in found.items():
+        own = drawn or told.get((image, mask), usual)
+        if own is None and x.orientation != 1:
+            raise UsageError(
+                f"{image} has the EXIF orientation {x.orientation}. Was its mask drawn on the "
+                "photo as viewers show it, or on its stored pixels? Set `mask_orientation` to "
+                "upright or to stored."
+            )
+        settled[image, mask] = x = x if own == "stored" else x._replace(orientation=1)
+        height, width = x.mask_size
+        if x.size != ((width, height) if x.orientation > 4 else (height, width)):
+            raise UsageError(
+                f"The mask {mask} has the size {width}×{height}, but its image {image}, turned "
+                f"upright, has {x.size[1]}×{x.size[0]}."
+            )
+    return settled

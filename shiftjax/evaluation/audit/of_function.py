@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.evaluation.audit.result import Audit
@@ -24,7 +23,7 @@ def evaluate(
     data: Any,
     labels: Any = None,
     *,
-    preprocess: Callable[[Image.Image], Any] | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
     split: str | None = None,
     class_names: Sequence[str] | Mapping[int, str] | None = None,
     max_shift: int | None = None,
@@ -82,7 +81,7 @@ def evaluate(
         if preprocess is None or labels is not None:
             raise UsageError("A folder or a set needs preprocess=, and brings its own labels.")
         opened = StoredImages(os.fspath(data), split, None)
-        first = np.asarray(preprocess(opened.read(0)))
+        first = np.asarray(preprocess(opened.read(0, preprocess)))
     elif preprocess is not None or split is not None:
         raise UsageError("preprocess and split are for a folder or the name of a set.")
     else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shiftjax.data.segmentation.labels import Labelling
+from shiftjax.data.training_files import TrainingFiles
 from shiftjax.evaluation.audit.stored_images import StoredImages
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Bind, Side
@@ -19,7 +20,9 @@ class Data(NamedTuple):
         limit: Takes only this many images, evenly spaced.
         has_labels: False leaves classes and masks unread.
         skip_unreadable: Whether an image that cannot be decoded is left out.
-        labelling: What the values in masks mean.
+        labelling: Where the masks are, and what their values mean.
+        label_column: The heading of a CSV file's labels.
+        seen: The images that the model was trained on, as far as they are known.
     """
 
     name: str
@@ -29,9 +32,19 @@ class Data(NamedTuple):
     has_labels: bool
     skip_unreadable: bool
     labelling: Labelling
+    label_column: str | None = None
+    seen: TrainingFiles = TrainingFiles()
 
     def images(self) -> StoredImages:
-        return StoredImages(self.name, self.split, self.data_dir, self.limit, self.skip_unreadable)
+        return StoredImages(
+            self.name,
+            self.split,
+            self.data_dir,
+            self.limit,
+            self.skip_unreadable,
+            self.label_column,
+            self.seen,
+        )
 
 
 class Plan(NamedTuple):

@@ -5,8 +5,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from shiftjax.data.segmentation import datasets
+from shiftjax.data.segmentation import sources
 from shiftjax.data.source import spaced
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.measures import Example, Settings
@@ -44,14 +45,17 @@ def plan(description: Description, data: Data, settings: Settings, baseline: Sid
 def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Example], int, Any]:
     """A segmenter's examples, their number, and notes on them."""
     split = data.split or "test"
-    if (source := datasets.open_images(data.name, split, data.data_dir)) is None:
+    if (source := sources.open_images(data.name, split, data.data_dir, data.labelling)) is None:
         stored = data.images()
         stored.remark("Found no masks beside the images, so no accuracy is measured.")
         return stored.examples(preprocess, 0), len(stored), stored.notes
     if data.skip_unreadable:
         raise UsageError("--skip_unreadable is not for a folder with masks.")
     if data.has_labels:
-        (source,) = datasets.open_sources(data.name, [split], data.data_dir, data.labelling)
+        (source,) = sources.open_sources(data.name, [split], data.data_dir, data.labelling)
+    source, remarks = data.seen.held_out(source, strict=False)
+    say(remarks)
     indices = spaced(len(source.records), data.limit)
     examples = (example_at(source, preprocess, index, data.has_labels) for index in indices)
-    return examples, len(indices), {"data": data.name, "split": source.split}
+    notes = {"data": data.name, "split": source.split} | ({"remarks": remarks} if remarks else {})
+    return examples, len(indices), notes

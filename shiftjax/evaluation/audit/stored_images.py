@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
 from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
+from shiftjax.data.training_files import TrainingFiles
 from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
-from shiftjax.images import UnreadableImage, read_image
+from shiftjax.images import Decoded, UnreadableImage, read_image
 from shiftjax.inference.batches import batched
-from shiftjax.preprocessing import Preprocessing
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 _CHUNK = 64
 
@@ -35,12 +35,18 @@ class StoredImages:
         data_dir: str | None,
         limit: int | None = None,
         skip_unreadable: bool | None = None,
+        label_column: str | None = None,
+        seen: TrainingFiles | None = None,
     ) -> None:
-        self._source = source = datasets.open_for_evaluation(name, split, data_dir)
+        source = datasets.open_for_evaluation(name, split, data_dir, label_column)
+        source, remarks = (seen or TrainingFiles()).held_out(source, strict=False)
+        self._source = source
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
         self._roots = [listing.absolute(name, data_dir), listing.absolute(name)]
         self._logit_of: Sequence[int] | None = None
         self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
+        for remark in remarks:
+            self.remark(remark)
         if not skip_unreadable:
             check_images(source, can_skip=skip_unreadable is not None)
 
@@ -66,12 +72,13 @@ class StoredImages:
             )
         return margin
 
-    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+    def read(self, index: int, preprocess: Any, at_least: int | None = None) -> Decoded:
         image = self._source.records[index]["image"]
         # An error gives the whole path. Of a skipped image it is the report that tells.
         is_named_in_full = isinstance(image, str) and not self._skip_unreadable
         name = image if is_named_in_full else self._name(index)
-        return read_image(image, name=name, at_least=at_least)
+        is_ours = isinstance(preprocess, Preprocessing | DensePreprocessing)
+        return (preprocess.read if is_ours else read_image)(image, name=name, at_least=at_least)
 
     def examples(self, preprocess: Any, margin: int, steps: int = 1) -> Iterator[Example]:
         """Yields the images with a margin, at `steps` times the model's resolution."""
@@ -79,7 +86,7 @@ class StoredImages:
 
         def example_at(index: int) -> Example | None:
             try:
-                image = self.read(index, at_least)
+                image = self.read(index, preprocess, at_least)
             except UnreadableImage as error:
                 if not self._skip_unreadable:
                     remedy = advice(can_skip=self._skip_unreadable is not None)

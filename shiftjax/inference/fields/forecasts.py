@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from shiftjax import limits
 from shiftjax.data.fields import splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
 from shiftjax.data.fields.files import series
@@ -57,7 +58,9 @@ def write_forecasts(
         raise UsageError(
             "--steps and --start are for a forecast, and this model has other targets."
         )
-    check_integer("--steps", steps := ROLLOUT_STEPS if steps is None else steps)
+    check_integer(
+        "--steps", steps := ROLLOUT_STEPS if steps is None else steps, maximum=limits.ROLLOUT
+    )
     if "://" in (output := output or "predictions"):
         raise UsageError(f"--output must be a folder on a disk, got {output}.")
     request = dataclasses.replace(spec, axes=names_in(axes) or spec.axes)

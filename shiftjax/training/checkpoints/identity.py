@@ -6,7 +6,7 @@ from typing import Any
 
 from etils import epath
 
-from shiftjax.training.config import default_config, flatten, is_source
+from shiftjax.training.config import flatten, is_source, with_earlier_values
 from shiftjax.training.experiment import Experiment
 from shiftjax.weights.description import Description
 
@@ -51,7 +51,7 @@ def differences(stored: Mapping[str, Any], saved: Description, experiment: Exper
 def _completed(values: Mapping[str, Any], description: Description) -> dict[str, Any]:
     """A key or an option that was added since a save gets its default."""
     options = {f"model.{name}": value for name, value in description.options.items()}
-    merged = {**flatten(default_config()), **values, **options, "task": description.task}
+    merged = {**with_earlier_values(values, description.task), **options, "task": description.task}
     return dict(json.loads(json.dumps(merged)))
 
 

@@ -1,14 +1,16 @@
 """Saving a run, and taking it up again."""
 
 import itertools
+import shlex
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
+from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError
-from shiftjax.training.checkpoints import file_list, identity
+from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.series import Series
 from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import Experiment
@@ -101,20 +103,19 @@ def read_checked(
 
 
 def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
-    texts = {name: runs.read_json(checkpoint, name) for name in ("description", "config")}
-    try:
-        saved = Description.from_json(texts["description"])
-        if found := identity.differences(texts["config"], saved, experiment):
-            workdir = checkpoint.parent.parent
-            found += file_list.changes(workdir, experiment.train_source.file_names)
-            raise UsageError(
-                f"{workdir} holds a different run: {'; '.join(found)}. "
-                "Choose another workdir, or the same settings to resume."
-            )
-    except Exception:  # damage that leaves valid JSON must not pass for another run
-        for name, value in texts.items():
-            runs.check_sum(checkpoint, name, runs.json_sum(value))
-        raise
+    saved = Description.from_json(runs.read_json(checkpoint, "description"))
+    if not (found := identity.differences(runs.read_json(checkpoint, "config"), saved, experiment)):
+        return
+    workdir = checkpoint.parent.parent
+    remedy = "Choose another workdir, or the same settings to resume."
+    if any(x.startswith("total_steps ") for x in found):
+        remedy = (
+            "The learning rate's schedule follows the length, so that cannot change. To train on "
+            f"from these weights, choose another workdir and add "
+            f"{shlex.quote(f'--config.model.name={workdir}')}."
+        )
+    found += TrainingFiles.read(workdir).changes(experiment.train_source.file_names)
+    raise UsageError(f"{workdir} holds a different run: {'; '.join(found)}. {remedy}")
 
 
 def _items(state: TrainState) -> dict[str, Any]:

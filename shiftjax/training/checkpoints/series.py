@@ -55,6 +55,7 @@ class Series:
         checksums = dict(zip(arrays, sums.tolist(), strict=True))
         checksums |= {name: runs.json_sum(x) for name, x in texts.items() if name != "progress"}
         progress = {**texts["progress"], "checksums": checksums}
+        progress[runs.OWN_SUM] = runs.json_sum(progress)
         items = ocp.args.Composite(
             **{name: ocp.args.StandardSave(tree) for name, tree in arrays.items()},
             **{name: ocp.args.JsonSave(x) for name, x in {**texts, "progress": progress}.items()},

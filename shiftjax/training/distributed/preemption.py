@@ -1,6 +1,7 @@
-"""Stopping in good order on SIGTERM."""
+"""Stopping in good order on SIGTERM or Ctrl-C."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -13,24 +14,29 @@ from shiftjax.errors import Preempted
 
 
 class Preemption:
-    """Turns SIGTERM into `Preempted`: at once, or where there are steps to lose, after a save.
+    """Turns a signal into an exception: at once, or where there are steps to lose, after a save.
 
-    With several processes the signal goes to JAX's coordination service, which finds a step that
+    With several processes SIGTERM goes to JAX's coordination service, which finds a step that
     none has passed without making the devices wait. So there it acts only between steps.
     """
 
     def __init__(self) -> None:
-        self._is_requested = self._is_deferred = False
-        self._previous: Any = None
+        self._signal: int | None = None
+        self._is_deferred = False
+        self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if jax.process_count() == 1 and threading.current_thread() is threading.main_thread():
-            self._previous = signal.signal(signal.SIGTERM, self._handle) or signal.SIG_DFL
+        if threading.current_thread() is not threading.main_thread():
+            return self
+        numbers = [signal.SIGTERM] * (jax.process_count() == 1)
+        # A shell keeps Ctrl-C from its background jobs, and a program may have a use for it.
+        numbers += [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+        self._previous = {x: signal.signal(x, self._handle) or signal.SIG_DFL for x in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._previous is not None:
-            signal.signal(signal.SIGTERM, self._previous)
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
@@ -38,8 +44,8 @@ class Preemption:
         self._is_deferred = True
         yield
         self._is_deferred = False
-        if self._is_requested:
-            self._handle()
+        if self._signal is not None:
+            self._handle(self._signal)
 
     def stops_after(self, taken: int) -> bool:
         """Tells every process at the same step that it is time to save and stop.
@@ -48,10 +54,22 @@ class Preemption:
         """
         if jax.process_count() > 1:
             return bool(multihost_utils.reached_preemption_sync_point(taken))
-        return self._is_requested
+        return self._signal is not None
 
-    def _handle(self, *_: object) -> None:
-        self._is_requested = True
+    def notice(self, saved: int | None = None) -> BaseException:
+        """What to raise, once this step is saved or if nothing needs to be."""
+        is_interrupt = self._signal == signal.SIGINT
+        kind, cause = (KeyboardInterrupt, "Ctrl-C") if is_interrupt else (Preempted, "SIGTERM")
+        if saved is None:
+            return kind(f"Stopped by {cause} with nothing unsaved. Run it again to resume.")
+        return kind(f"Saved step {saved} after {cause}. Run it again to resume.")
+
+    def _handle(self, number: int, *_: object) -> None:
+        self._signal = number
+        if number == signal.SIGINT:  # a second Ctrl-C does not wait
+            signal.signal(number, signal.default_int_handler)
         if not self._is_deferred:
-            self._is_deferred = True  # a second signal must not break into the clean-up
-            raise Preempted("Stopped by SIGTERM with nothing unsaved. Run it again to resume.")
+            self._is_deferred = True  # a second SIGTERM must not break into the clean-up
+            raise self.notice()
+        if jax.process_count() > 1:
+            os.kill(os.getpid(), signal.SIGTERM)

@@ -18,6 +18,7 @@ from shiftjax.data.classification.batches import augmented_batches, evaluation_b
 from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
 from shiftjax.data.source import FileRecords, Source, spaced
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Side
@@ -25,7 +26,13 @@ from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.class_weights import class_weights
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
 from shiftjax.training.steadiness import Pairs
-from shiftjax.training.tasks.images import check_size, described, open_pretrained, preprocessing_for
+from shiftjax.training.tasks.images import (
+    check_formats,
+    check_shifts,
+    check_size,
+    described,
+    starting_point,
+)
 from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
 
 # Records that hold their images are slow to read, so only this many are counted.
@@ -33,24 +40,33 @@ _COUNTED = 50_000
 
 
 class Classification(Experiment):
+    def __post_init__(self) -> None:
+        check_formats(self.config, self.preprocessing, [self.eval_source, self.validation_source])
+
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         if without_data:
             names = numbered_classes(config.model.num_classes)
             return [Source([{"label": 0}] * STAND_IN_EXAMPLES, names, 3, split) for split in splits]
-        sources = datasets.open_sources(config.data.name, splits, config.data.data_dir)
-        for source in () if config.data.skip_unreadable else sources:
+        data = config.data
+        sources = datasets.open_sources(data.name, splits, data.data_dir, data.label_column)
+        for source in () if data.skip_unreadable else sources:
             check_images(source)
         return sources
 
     @staticmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
-        pretrained = open_pretrained(config, source)
         new = functools.partial(Preprocessing, image_size=32, enlarge=False)
-        preprocessing = preprocessing_for(config, source, pretrained, new)
+        pretrained, preprocessing = starting_point(config, source, new)
         metadata, side = Metadata(source.class_names, preprocessing), preprocessing.image_size
         description = described(config, pretrained, metadata, side)
         check_size(config, description.model.stride, "data.image_size", side)
+        check_shifts(config, size := preprocessing.trained_size)
+        if 2 * (shift := config.evaluation.max_shift) >= min(size):
+            raise UsageError(
+                f"Shifts of ±{shift} pixels leave two views of {size[0]}×{size[1]} nothing in "
+                "common. Lower evaluation.max_shift."
+            )
         return description, pretrained
 
     def training_batches(self, steps: range) -> loader.Batches:
@@ -81,11 +97,11 @@ class Classification(Experiment):
         )
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        size, (side, _, channels) = self.config.batch_size, self.preprocessing.shape
-        side += 2 * self.pairs.margin
-        dtype = "uint8" if self.config.augment.crop_area else "float32"
+        size, preprocessing = self.config.batch_size, self.preprocessing
+        sides = (n + 2 * self.pairs.margin for n in preprocessing.size)
+        dtype = "uint8" if self.config.augment.crop_area and not preprocessing.raw else "float32"
         return {
-            "image": jax.ShapeDtypeStruct((size, side, side, channels), dtype),
+            "image": jax.ShapeDtypeStruct((size, *sides, len(preprocessing.mean)), dtype),
             "label": jax.ShapeDtypeStruct((size,), np.int32),
         }
 

@@ -1,44 +1,100 @@
 """Settling the model and the preprocessing, for the tasks that label images."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from shiftjax.data import pixels
 from shiftjax.data.source import Source
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import option_names
+from shiftjax.ops.arrays import Pair
 from shiftjax.training.config import is_source
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
 
 
-def open_pretrained(config: ConfigDict, source: Source) -> Saved | None:
-    """Returns the saved model that the config names, if any, fitted to the task and the classes."""
+def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved | None, Any]:
+    """Returns the saved model that the config names, if any, and the preprocessing.
+
+    The model is fitted to the task and the data. The preprocessing is the saved one or a `new` one,
+    with whatever the config sets. What the data settles is written into the config.
+    """
     options = {"num_classes": (count := len(source.class_names)), **config.model}
     if (stated := options["num_classes"]) != count:
         raise UsageError(
             f"model.num_classes is {stated}, but {config.data.name} has {count} classes. Leave it "
             "out to take the data's count."
         )
-    if not is_source(name := options.pop("name")):
-        return None
-    if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
-        raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
-    return adapt(open_saved(name), {**options, "task": config.task}, seed=config.seed)
-
-
-def preprocessing_for(
-    config: ConfigDict, source: Source, pretrained: Saved | None, new: Any
-) -> Any:
-    """Returns the saved preprocessing or a `new` one, with whatever the config sets."""
+    saved = open_saved(name) if is_source(name := options.pop("name")) else None
+    before: Any = saved and saved.description.metadata.preprocessing
+    was_raw = bool(getattr(before, "raw", None))
     # The mean is also the background, which in the MNIST family is black.
     mean, std = (0.0, 0.5) if "mnist" in config.data.name else (0.5, 0.25)
-    usual = new(mean=(mean,) * source.channels, std=(std,) * source.channels)
-    usual = pretrained.description.metadata.preprocessing if pretrained else usual
+    colours: dict[str, Any] = {
+        "mean": (mean,) * source.channels,
+        "std": (std,) * source.channels,
+        "raw": None,
+    }
+    if _settle_pixels(config, source, was_raw) == "raw":
+        colours = _measured(config, source)
+    elif saved and not was_raw:
+        colours = {}
+    if saved is None:
+        return None, _configured(config, new(**colours))
+
+    if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
+        raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
+    options |= {"channels": len(colours["mean"])} if colours else {}
+    saved = adapt(saved, {**options, "task": config.task}, seed=config.seed)
+    usual = dataclasses.replace(saved.description.metadata.preprocessing, **colours)
+    return saved, _configured(config, usual)
+
+
+def check_formats(config: ConfigDict, preprocessing: Any, sources: Sequence[Source]) -> None:
+    """Raises now, and not after training, if a split's images have other bands than the model."""
+    if preprocessing.raw and not config.data.skip_unreadable:
+        for source in sources:
+            pixels.check_format(
+                source, pixels.Format(len(preprocessing.mean), preprocessing.raw, "")
+            )
+
+
+def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
+    data = config.data
+    if data.pixels is None:
+        given = {"data.mean": data.mean, "data.std": data.std}
+        given["augment.rand_augment"] = config.augment.rand_augment
+        for_photos = [key for key, value in given.items() if value is not None]
+        is_raw = was_raw or pixels.are_scientific(source)
+        if is_raw and for_photos:
+            warnings.warn(
+                f"The images are read as photos of 8 bits, for which {for_photos[0]} is set. To "
+                f"keep all that they hold, set {' and '.join(for_photos)} to None.",
+                stacklevel=1,
+            )
+        data.pixels = "raw" if is_raw and not for_photos else "photo"
+    return str(data.pixels)
+
+
+def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
+    data, form = config.data, pixels.format_of(source)
+    mean, std = (0.0,) * form.bands, (1.0,) * form.bands
+    if data.mean is None or data.std is None:
+        mean, std = pixels.statistics(source, form, data.skip_unreadable)
+        data.mean = mean if data.mean is None else data.mean
+        data.std = std if data.std is None else data.std
+    say([f"Reading {form.bands} band(s) of {form.kind} values at their full range.{form.remark}"])
+    return {"mean": mean, "std": std, "raw": form.kind}
+
+
+def _configured(config: ConfigDict, usual: Any) -> Any:
     data, channels = config.data, len(usual.mean)
     keys = ("image_size", "enlarge", "crop_fraction", "mean", "std")
     settings = {key: data[key] for key in keys if data[key] is not None}
@@ -50,17 +106,26 @@ def preprocessing_for(
 
 
 def described(
-    config: ConfigDict, pretrained: Saved | None, metadata: Metadata, side: int
+    config: ConfigDict, pretrained: Saved | None, metadata: Metadata, size: int | Pair
 ) -> Description:
-    """Returns the model to train. `side` is what new position tables are made for."""
+    """Returns the model to train. `size` is what new position tables are made for."""
     if pretrained is not None:
         return dataclasses.replace(pretrained.description, metadata=metadata)
     options = {"num_classes": len(metadata.class_names), **config.model}
     if "image_size" in option_names(name := options.pop("name")):
-        options.setdefault("image_size", side)
+        options.setdefault("image_size", size)
     return Description.of(name, options, metadata, config.task)
 
 
 def check_size(config: ConfigDict, stride: int, key: str, size: int | Sequence[int]) -> None:
     if np.min(size) < stride:
         raise UsageError(f"{config.model.name} needs a {key} of at least {stride}, got {size}.")
+
+
+def check_shifts(config: ConfigDict, size: Pair) -> None:
+    """Raises if a shift in training could move an input out of view altogether."""
+    if (shift := config.augment.max_shift) >= min(size):
+        raise UsageError(
+            f"Shifts of ±{shift} pixels are too large for inputs of {size[0]}×{size[1]}. Lower "
+            "augment.max_shift."
+        )

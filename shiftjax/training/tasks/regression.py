@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from shiftjax import limits
 from shiftjax.data.fields import clips, splitting
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.files.arrays import listed
@@ -196,7 +197,7 @@ def _request(config: ConfigDict) -> FieldSpec:
     given |= {key: data[key] for key in ("latitude_weights", "fill_value")}
     given |= {"history": model.get("history"), "boundary": boundary and boundary_pair(boundary)}
     request = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})
-    check_integer("model.history", request.history)
+    check_integer("model.history", request.history, maximum=limits.HISTORY)
     if config.unroll > 1 and not request.is_forecast:
         raise UsageError("config.unroll is for a forecast, and data.targets names other fields.")
     return request

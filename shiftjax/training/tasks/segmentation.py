@@ -15,9 +15,10 @@ import optax
 from ml_collections import ConfigDict
 
 from shiftjax.data.pipeline import loader
-from shiftjax.data.segmentation import augmentation, datasets
-from shiftjax.data.segmentation.labels import IGNORED, Labelling
+from shiftjax.data.segmentation import augmentation, sources
+from shiftjax.data.segmentation.labels import IGNORED, SETTINGS, Labelling
 from shiftjax.data.source import Source, spaced
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size
@@ -31,7 +32,13 @@ from shiftjax.tasks.segmentation import class_ious
 from shiftjax.training.class_weights import class_weights
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
 from shiftjax.training.steadiness import Pairs
-from shiftjax.training.tasks.images import check_size, described, open_pretrained, preprocessing_for
+from shiftjax.training.tasks.images import (
+    check_formats,
+    check_shifts,
+    check_size,
+    described,
+    starting_point,
+)
 from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
 
 _LARGEST_USUAL_CROP = 256
@@ -40,25 +47,29 @@ _COUNTED = 2000
 
 
 class Segmentation(Experiment):
+    def __post_init__(self) -> None:
+        check_formats(self.config, self.preprocessing, [self.eval_source, self.validation_source])
+
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         data, classes, crop = config.data, config.model.get("num_classes"), config.augment.crop_size
         if without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
-            record = datasets.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
+            record = sources.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
             records = [record] * STAND_IN_EXAMPLES
             return [Source(records, numbered_classes(classes), 3, split) for split in splits]
-        labelling = Labelling(data.class_names, classes, data.ignore_label, data.colours)
-        return datasets.open_sources(data.name, splits, data.data_dir, labelling)
+        labelling = Labelling(num_classes=classes, **{key: data[key] for key in SETTINGS})
+        return sources.open_sources(data.name, splits, data.data_dir, labelling)
 
     @staticmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
-        pretrained = open_pretrained(config, source)
         # The tile depends on the scaling, so it is settled afterwards.
         new = functools.partial(DensePreprocessing, image_size=None, tile=(1, 1))
-        scaling = preprocessing_for(config, source, pretrained, new)
+        pretrained, scaling = starting_point(config, source, new)
         scaling = dataclasses.replace(scaling, keep_aspect=True)
-        if len(scaling.mean) < source.channels:
+        if scaling.raw and config.augment.colour:
+            say(["augment.colour is for photos, so these images keep their values."])
+        if len(scaling.mean) < source.channels and not scaling.raw:
             warnings.warn(f"{config.model.name} is grey, so the colours are lost.", stacklevel=2)
 
         options = pretrained.description.options if pretrained else config.model
@@ -166,6 +177,7 @@ def _check_sizes(config: ConfigDict, description: Description, crop: Pair, tile:
     stride, max_shift = description.model.stride, config.evaluation.max_shift
     check_size(config, stride, "augment.crop_size", crop)
     check_size(config, stride, "evaluation.tile", tile)
+    check_shifts(config, crop)
     if min(view := view_size(tile, stride, max_shift)) <= 0:
         raise UsageError(
             f"A tile of {tile} leaves no view of {stride} pixels to move by ±{max_shift}. Lower "

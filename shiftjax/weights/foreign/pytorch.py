@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftjax.errors import UsageError
+from shiftjax.ops.arrays import Pair, as_pair, as_side
 from shiftjax.weights.description import Description
 from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import Origin
@@ -22,12 +23,27 @@ KeyMap = Mapping[str, str | tuple[str, ...]]
 BUFFERS = (
     "attn_mask",
     "k_bias",
+    "n_averaged",
     "num_batches_tracked",
     "relative_coords_table",
     "relative_position_index",
 )
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+# What torch.compile, FSDP and activation checkpointing put into a name, at any depth.
+_WRAPPERS = re.compile(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
+# Layouts that are not read, by a tensor that only they have.
+_OTHER_LAYOUTS = {
+    r"\.lora_A\.": "a model with unmerged PEFT adapters. Save model.merge_and_unload() instead",
+    r"\.(SCB|qweight|absmax)$": "a quantised model. Save the model's floating-point weights",
+    r"(^|\.)features\.0\.0\.weight$": "torchvision's layout, which has no converter. Rename them "
+    "to timm's, and save that model with timm.models.save_for_hf",
+    r"(?<!encoder)(^|\.)layers\.0\.downsample\.reduction": "the layout of the Swin authors and of "
+    "timm before 0.9. Convert them with timm.create_model(NAME, pretrained=True, "
+    "pretrained_cfg_overlay={'file': FILE}) and timm.models.save_for_hf",
+    r"\.q_proj\.weight$": "the names that transformers uses in memory. Load them with "
+    "load_state_dict, and save the model with save_pretrained",
+}
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 # The axes of length one that these have in the file, before ours and after.
 _SINGLETONS = {
@@ -38,10 +54,30 @@ _SINGLETONS = {
 }
 
 
-def read_weights(files: Files) -> dict[str, np.ndarray]:
-    """Returns a checkpoint's tensors, less its buffers."""
-    tensors = files.read_tensors()
-    return {name: x for name, x in tensors.items() if name.rpartition(".")[2] not in BUFFERS}
+def read_weights(files: Files, origins: Mapping[str, Origin]) -> dict[str, np.ndarray]:
+    """Returns a checkpoint's tensors, less its buffers and what wrappers added to their names."""
+    tensors = {
+        _WRAPPERS.sub("", name): x
+        for name, x in files.read_tensors().items()
+        if name.rpartition(".")[2] not in BUFFERS
+    }
+    stem = next(x.names[0] for path, x in origins.items() if path.endswith("/tokenizer/kernel"))
+    prefixes = sorted(
+        name.removesuffix(stem) for name in tensors if f".{name}".endswith(f".{stem}")
+    )
+    if len(prefixes) > 1:
+        raise UsageError(
+            f"{files.location} holds several models, under {' and '.join(map(repr, prefixes))}. "
+            "Save the one that you mean alone."
+        )
+    # A wrapper such as DataParallel or a Lightning module holds the whole model under one name.
+    if prefixes and all(name.startswith(prefixes[0]) for name in tensors):
+        tensors = {name.removeprefix(prefixes[0]): x for name, x in tensors.items()}
+    expected = {name for origin in origins.values() for name in origin.names}
+    for pattern, layout in _OTHER_LAYOUTS.items():
+        if any(re.search(pattern, name) for name in tensors.keys() - expected):
+            raise UsageError(f"The tensors of {files.location} are those of {layout}.")
+    return tensors
 
 
 def origins(description: Description, keys: KeyMap) -> dict[str, Origin]:
@@ -90,10 +126,23 @@ def side_of(key: str, size: Any) -> int:
     return int(sides.pop())
 
 
+def size_of(key: str, size: Any) -> int | Pair:
+    """Returns a side, or a height and a width, of one number, two, or transformers' dictionary."""
+    size = [size["height"], size["width"]] if isinstance(size, dict) else size
+    return as_side(as_pair(f"Its {key}", size))
+
+
 def per_channel(values: Any, channels: int) -> tuple[float, ...]:
     """Spreads a mean or a deviation over the channels, averaging one made for other channels."""
     values = np.ravel(values) if np.size(values) == channels else np.full(channels, np.mean(values))
     return tuple(map(float, values))
+
+
+def colours(mean: tuple[float, ...], std: tuple[float, ...]) -> dict[str, Any]:
+    """A preprocessing's settings for statistics on a scale of 0 to 1. No photo has other bands."""
+    if len(mean) in (1, 3):
+        return {"mean": mean, "std": std}
+    return {"mean": np.multiply(mean, 255), "std": np.multiply(std, 255), "raw": "8-bit"}
 
 
 def _origin(names: list[str], leaf: str, shape: tuple[int, ...]) -> Origin:

@@ -1,19 +1,20 @@
-"""Swin, SwinV2 and MViTv2 as timm saves them for the Hub."""
+"""Swin, SwinV2 and MViTv2 as timm saves them for the Hub, and as transformers wraps them."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from shiftjax.errors import UsageError
+from shiftjax import limits
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.models.registry import nearest_name
 from shiftjax.models.swin import Swin
+from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
-from shiftjax.weights.foreign import pytorch
-from shiftjax.weights.foreign.pytorch import KeyMap, require, side_of, under
+from shiftjax.weights.foreign import pytorch, transformers
+from shiftjax.weights.foreign.pytorch import KeyMap, require, side_of, size_of, under
 from shiftjax.weights.hub import Files
 from shiftjax.weights.tensors import Origin, assemble
 
@@ -79,7 +80,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     # Older configs keep these at the top.
     settings = config.get("pretrained_cfg", config)
     channels, *size = settings["input_size"]
-    side = side_of("img_size", arguments.pop("img_size", None) or size)
+    side = size_of("img_size", arguments.pop("img_size", None) or size)
 
     if name := _SWIN_NAME.fullmatch(architecture):
         family, keys, options = name["family"], _SWIN, _swin_options(name, arguments)
@@ -89,25 +90,27 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     else:
         raise UsageError(
             f"Its architecture is {architecture}. From timm, swin_* and swinv2_* with one window "
-            f"size are supported, and {', '.join(_MVIT_DEPTHS)}."
+            f"for all stages are supported, and {', '.join(_MVIT_DEPTHS)}."
         )
     if "drop_path_rate" in arguments:
         options["drop_path"] = arguments.pop("drop_path_rate")
-    require(config, global_pool="avg")
+    require({key: x for key, x in config.items() if x is not None}, global_pool="avg")
     require(arguments, global_pool="avg")
     for key in arguments.keys() - {"global_pool", *_HARMLESS_ARGUMENTS}:
         raise UsageError(f"Its model_args set {key}, which is not supported.")
 
-    options["num_classes"] = config["num_classes"] or None
+    class_names = _class_names(config)
+    options["num_classes"] = len(class_names) or None
     preprocessing = _preprocessing(settings, side, arguments.get("in_chans", channels))
-    metadata = Metadata(_class_names(config), preprocessing)
+    problem = (config.get("problem_type") or "single_label").removesuffix("_classification")
+    metadata = Metadata(class_names, preprocessing, problem)
     description = Description.of(nearest_name(family, options), options, metadata)
 
     def read() -> Variables:
         origins = pytorch.origins(description, keys)
         if isinstance(model := description.model, Swin):
             origins |= _shrunken_tables(origins, model, side)
-        return assemble(pytorch.read_weights(files), origins, files.location)
+        return assemble(pytorch.read_weights(files, origins), origins, files.location)
 
     return Saved(description, read)
 
@@ -121,7 +124,7 @@ def _swin_options(name: re.Match[str], arguments: dict[str, Any]) -> dict[str, A
         "depths": (2, 2, 6 if name["size"] == "tiny" else 18, 2),
         "num_heads": tuple(width // 32 << i for i in range(4)),
         "patch": side_of("patch_size", arguments.pop("patch_size", 4)),
-        "window": side_of("window_size", arguments.pop("window_size", int(name["window"]))),
+        "window": size_of("window_size", arguments.pop("window_size", int(name["window"]))),
     }
     options |= {
         ours: arguments.pop(key) for key, ours in _SWIN_ARGUMENTS.items() if key in arguments
@@ -134,18 +137,23 @@ def _swin_options(name: re.Match[str], arguments: dict[str, Any]) -> dict[str, A
     return options
 
 
-def _shrunken_tables(origins: Mapping[str, Origin], model: Swin, side: int) -> dict[str, Origin]:
+def _shrunken_tables(
+    origins: Mapping[str, Origin], model: Swin, size: int | Pair
+) -> dict[str, Origin]:
     """Where a map is smaller than the window, timm's table is too. It is the middle of ours."""
 
-    def extend(table: np.ndarray) -> np.ndarray:
-        length = math.isqrt(len(table))
-        margin = (model.window - 1 - length // 2,) * 2
-        square = np.pad(table.reshape(length, length, -1), [margin, margin, (0, 0)], mode="edge")
-        return square.reshape(-1, table.shape[1])
+    def origin_for(origin: Origin, window: int | Pair) -> Origin:
+        own, whole = (2 * np.array(as_pair("window", x)) - 1 for x in (window, model.window))
+        margins = [*((n, n) for n in (whole - own) // 2), (0, 0)]
+
+        def extend(table: np.ndarray) -> np.ndarray:
+            return np.pad(table.reshape(*own, -1), margins, mode="edge").reshape(origin.shape)
+
+        return Origin(origin.names, (int(own.prod()), origin.shape[1]), extend)
 
     return {
-        path: Origin(origin.names, ((2 * window - 1) ** 2, origin.shape[1]), extend)
-        for stage, window in enumerate(model.windows_at(side))
+        path: origin_for(origin, window)
+        for stage, window in enumerate(model.windows_at(size))
         for path, origin in origins.items()
         if path.startswith(f"params/stage_{stage}/") and path.endswith("/table")
     }
@@ -153,6 +161,9 @@ def _shrunken_tables(origins: Mapping[str, Origin], model: Swin, side: int) -> d
 
 def _class_names(config: Config) -> tuple[str, ...]:
     """timm's own ImageNet checkpoints have no names in their files, and get numbers."""
+    if "id2label" in config and "label_names" not in config:
+        return transformers.class_names(config)
+    check_integer("Its num_classes", config["num_classes"] or 0, 0, limits.CLASSES)
     numbers = numbered_classes(config["num_classes"])
     names = config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names") or {}
     names = names if isinstance(names, dict) else dict(zip(numbers, names, strict=False))
@@ -161,7 +172,7 @@ def _class_names(config: Config) -> tuple[str, ...]:
     return tuple(str(descriptions.get(label, label)) for label in labels)
 
 
-def _preprocessing(settings: Config, side: int, channels: int) -> Preprocessing:
+def _preprocessing(settings: Config, side: int | Pair, channels: int) -> Preprocessing:
     if (mode := settings.get("crop_mode", "center")) not in ("center", "squash"):
         raise UsageError(
             f"Its crop_mode is {mode!r}, and only 'center' and 'squash' are supported."
@@ -169,8 +180,10 @@ def _preprocessing(settings: Config, side: int, channels: int) -> Preprocessing:
     return Preprocessing(
         image_size=side,
         enlarge=True,
-        mean=pytorch.per_channel(settings.get("mean", pytorch.IMAGENET_MEAN), channels),
-        std=pytorch.per_channel(settings.get("std", pytorch.IMAGENET_STD), channels),
+        **pytorch.colours(
+            pytorch.per_channel(settings.get("mean", pytorch.IMAGENET_MEAN), channels),
+            pytorch.per_channel(settings.get("std", pytorch.IMAGENET_STD), channels),
+        ),
         keep_aspect=mode == "center",
         crop_fraction=settings.get("crop_pct") or 0.875,
         crop_rounding="even",

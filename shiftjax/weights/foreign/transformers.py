@@ -2,6 +2,7 @@
 
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import nearest_name
+from shiftjax.ops.arrays import as_pair
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
 from shiftjax.weights.foreign import pytorch
 from shiftjax.weights.foreign.pytorch import Config, under
@@ -20,7 +21,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         raise UsageError(
             f"Its architecture is {architecture}. From transformers, Swin, Swinv2, Cvt, ViT, "
             "Dinov2 and Dinov2WithRegisters are supported, bare or ForImageClassification, and "
-            "UperNet on Swin."
+            "UperNet on Swin. For another head, load it with AutoModel and save that backbone."
         )
     family = FAMILIES[model_type]
     prefix, names = ("", ()) if kind == "model" else (f"{model_type}.", class_names(config))
@@ -35,15 +36,30 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         preprocessing(files, config, usual_processor(config)),
         problem.removesuffix("_classification"),
     )
+    if family.name.startswith("swin") and len(set(size := metadata.preprocessing.trained_size)) > 1:
+        _check_windows(config, size)
+        options["square_windows"] = True
     description = Description.of(nearest_name(family.name, options), options, metadata)
 
     def read() -> Variables:
-        tensors = pytorch.read_weights(files)
+        origins = pytorch.origins(description, keys)
+        tensors = pytorch.read_weights(files, origins)
         for name in family.unapplied:
             tensors.pop(prefix + name, None)
-        return assemble(tensors, pytorch.origins(description, keys), files.location)
+        return assemble(tensors, origins, files.location)
 
     return Saved(description, read)
+
+
+def _check_windows(config: Config, size: tuple[int, int]) -> None:
+    """Its SwinV2 fits windows to the height in its config, whatever the input."""
+    height = as_pair("Its image_size", config["image_size"])[0]
+    spanned = config["window_size"] * config["patch_size"] << (len(config["depths"]) - 1)
+    if config["model_type"] == "swinv2" and height != min(size) and min(height, *size) <= spanned:
+        raise UsageError(
+            f"Its windows are made for a height of {height} and its images are {size}. SwinV2 is "
+            "supported where that height is the images' shorter side."
+        )
 
 
 def class_names(config: Config) -> tuple[str, ...]:

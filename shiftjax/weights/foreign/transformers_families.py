@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from shiftjax.errors import UsageError
-from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, side_of, under
+from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, side_of, size_of, under
 
 _PARTS = ("query", "key", "value")
 _BLOCK: KeyMap = {
@@ -83,6 +83,8 @@ _DINOV2: KeyMap = {
 }
 # It stands in for hidden patches, in pretraining only.
 _MASK_TOKEN = "embeddings.mask_token"
+# A classifier reads the class token itself, so this layer is left behind in fine-tuning.
+_POOLER = ("pooler.dense.weight", "pooler.dense.bias")
 
 
 class Family(NamedTuple):
@@ -158,7 +160,7 @@ def _vit_options(config: Config) -> dict[str, Any]:
         "depths": (config["num_hidden_layers"],),
         "num_heads": (config["num_attention_heads"],),
         "patch": side_of("patch_size", config["patch_size"]),
-        "image_size": side_of("image_size", config["image_size"]),
+        "image_size": size_of("image_size", config["image_size"]),
         "epsilon": config.get("layer_norm_eps", 1e-12),
     }
 
@@ -180,10 +182,10 @@ def _dinov2_with_registers_options(config: Config) -> dict[str, Any]:
 
 
 FAMILIES = {
-    "swin": Family("swin", swin_options, SWIN_KEYS),
-    "swinv2": Family("swinv2", _swinv2_options, SWIN_KEYS),
+    "swin": Family("swin", swin_options, SWIN_KEYS, (_MASK_TOKEN,)),
+    "swinv2": Family("swinv2", _swinv2_options, SWIN_KEYS, (_MASK_TOKEN,)),
     "cvt": Family("cvt", _cvt_options, _CVT),
-    "vit": Family("vit", _vit_options, _VIT),
+    "vit": Family("vit", _vit_options, _VIT, (_MASK_TOKEN, *_POOLER)),
     "dinov2": Family("dinov2", _dinov2_options, _DINOV2, (_MASK_TOKEN,)),
     "dinov2_with_registers": Family(
         "dinov2", _dinov2_with_registers_options, _DINOV2, (_MASK_TOKEN,)

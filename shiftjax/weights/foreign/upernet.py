@@ -57,20 +57,21 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     }
     square = transformers_processors.preprocessing(files, backbone, _USUAL_PROCESSOR)
     preprocessing = DensePreprocessing(
-        image_size=square.image_size,
+        image_size=min(square.trained_size),
         tile=square.shape[:2],
         mean=square.mean,
         std=square.std,
-        keep_aspect=square.keep_aspect,
+        keep_aspect=square.keep_aspect or len(set(square.trained_size)) > 1,
         interpolation=square.interpolation,
     )
     name = nearest_name("swin", options) + SEGMENTER_SUFFIX
     description = Description.of(name, options, Metadata(class_names, preprocessing))
 
     def read() -> Variables:
-        tensors = pytorch.read_weights(files)
+        origins = pytorch.origins(description, _KEYS)
+        tensors = pytorch.read_weights(files, origins)
         tensors = {key: _as_ours(key, x) for key, x in tensors.items() if key not in _UNAPPLIED}
-        return assemble(tensors, pytorch.origins(description, _KEYS), files.location)
+        return assemble(tensors, origins, files.location)
 
     return Saved(description, read)
 

@@ -1,8 +1,8 @@
 """The splits of a segmentation set: the bundled scenes, ADE20K or any folder."""
 
+import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,9 +11,11 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.data import fashion_mnist, listing
-from shiftjax.data.segmentation import folders, labels, masks, scenes, survey
+from shiftjax.data.segmentation import folders, labels, scenes, survey
+from shiftjax.data.segmentation.layouts import Pairs
 from shiftjax.data.source import BUNDLED, Source, fingerprint
 from shiftjax.data.splits import name_of, slice_of
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
 from shiftjax.ops.arrays import Pair
@@ -26,11 +28,16 @@ T = TypeVar("T")
 
 
 class Record(NamedTuple):
-    """An example's height and width, and the means to read its image and its pixels' classes."""
+    """An example's height and width, the means to read its photo and its classes, and its file."""
 
     size: Pair
     read_image: Callable[[], Image.Image]
     read_classes: Callable[[], np.ndarray]
+    path: Path | None = None
+
+    def image(self) -> Path | Image.Image:
+        """What a preprocessing is given, which decides how a file is read."""
+        return self.path or self.read_image()
 
 
 def open_sources(
@@ -47,20 +54,33 @@ def open_sources(
     if name == ADE20K or root.name == _ADE_FOLDER or (root / _ADE_CLASSES).is_file():
         _refuse_labelling("ADE20K", labelling)
         names = _ade_class_names(root / _ADE_CLASSES)
-        labelling = labels.Labelling(names, num_classes=150, ignore_label=0, first_label=1)
+        own: dict[str, Any] = {"num_classes": 150, "ignore_label": 0, "first_label": 1}
+        labelling = dataclasses.replace(labelling, class_names=names, **own)
 
-    found = [_sliced(split, functools.partial(folders.find_pairs, root)) for split in splits]
+    if (folder := folders.open_folder(root, labelling.images, labelling.masks)) is None:
+        raise UsageError(
+            f"{root} needs the folders images and masks, as in images/train or train/images. Or "
+            "name its files by two patterns, as in `images`='photos/{split}/*.jpg' and "
+            "`masks`='truth/{split}/*.png'."
+        )
+    find = functools.partial(folder.find, among=list(map(name_of, splits)))
+    found = [_sliced(split, find) for split in splits]
     _check_apart(found)
-    surveys = survey.survey([pair for _, pairs in found for pair in pairs], labelling.colours)
-    reading = labels.interpret(labelling, {mask: x.labels for (_, mask), x in surveys.items()})
+    surveys = survey.survey([pair for _, pairs in found for pair in pairs], labelling)
+    census = {mask: x.labels for (_, mask), x in surveys.items()}
+    known = folder.classes and labels.as_benchmark(labelling, census, folder.classes)
+    reading = known or labels.interpret(labelling, census)
     counts = " and ".join(f"{len(pairs)} {split}" for split, pairs in found)
-    print(f"Found {counts} images in {root}: {reading.summary}", file=sys.stderr, flush=True)
+    turned = sum(x.orientation != 1 for x in surveys.values())
+    remark = f". {turned} mask(s) are turned upright with their photos" * (turned > 0)
+    say([f"Found {counts} images in {root}: {reading.summary}{remark}"])
 
     def record(image: Path, mask: Path) -> Record:
         return Record(
             surveys[image, mask].size,
             lambda: read_image(image),
-            lambda: reading.to_classes(masks.read_mask(mask, labelling.colours).labels),
+            lambda: reading.to_classes(surveys[image, mask].read_labels(mask, labelling)),
+            image,
         )
 
     channels, sources = 1 if all(x.is_grey for x in surveys.values()) else 3, []
@@ -70,16 +90,17 @@ def open_sources(
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [record(*pair) for pair in pairs]
         names = [image.relative_to(root).as_posix() for image, _ in pairs]
-        lines = (
-            f"{name} {sorted(surveys[pair].labels.items())}"
-            for name, pair in zip(names, pairs, strict=True)
-        )
+        lines = (f"{name} {surveys[pair].mark}" for name, pair in zip(names, pairs, strict=True))
         mark = fingerprint(len(pairs), lines)
-        sources.append(Source(records, reading.class_names, channels, split, mark, names))
+        sources.append(
+            Source(records, reading.class_names, channels, split, mark, names, str(root), True)
+        )
     return sources
 
 
-def open_images(name: str, split: str, data_dir: str | None) -> Source | None:
+def open_images(
+    name: str, split: str, data_dir: str | None, labelling: labels.Labelling
+) -> Source | None:
     """Opens a split whose masks are not to be read, or returns None if the data has no masks."""
     if name == BUNDLED:
         return _bundled(split)
@@ -87,16 +108,16 @@ def open_images(name: str, split: str, data_dir: str | None) -> Source | None:
         root = _root(name, data_dir)
     except UsageError:
         return None
-    if not folders.has_masks(root):
+    if (folder := folders.open_folder(root, labelling.images, labelling.masks)) is None:
         return None
-    found, pairs = _sliced(split, functools.partial(folders.find_pairs, root))
+    found, pairs = _sliced(split, functools.partial(folder.find, among=[name_of(split)]))
     unread: Any = None
-    records = [Record(unread, functools.partial(read_image, image), unread) for image, _ in pairs]
+    records = [Record(unread, functools.partial(read_image, x), unread, x) for x, _ in pairs]
     names = [image.relative_to(root).as_posix() for image, _ in pairs]
-    return Source(records, (), channels=3, split=found, paths=names)
+    return Source(records, (), 3, found, paths=names, root=str(root), is_beside_training=True)
 
 
-def _check_apart(found: Sequence[tuple[str, folders.Pairs]]) -> None:
+def _check_apart(found: Sequence[tuple[str, Pairs]]) -> None:
     """Raises if two splits share an image, unless they were asked for by one name."""
     for (first, pairs), (second, others) in itertools.combinations(found, 2):
         if name_of(first) != name_of(second) and (shared := set(pairs) & set(others)):
@@ -123,10 +144,9 @@ def _bundled(split: str) -> Source:
 
 
 def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
-    if labelling != labels.Labelling(num_classes=labelling.num_classes):
-        raise UsageError(
-            f"{name} has its own labels. Leave out `class_names`, `ignore_label` and `colours`."
-        )
+    for key in labels.SETTINGS:
+        if key != "mask_orientation" and getattr(labelling, key) != getattr(labels.Labelling, key):
+            raise UsageError(f"{name} has its own labels. Leave out `{key}`.")
 
 
 def _root(name: str, data_dir: str | None) -> Path:

@@ -1,0 +1,99 @@
+"""What a set's images hold: whether they are photos, and otherwise their bands and statistics."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from shiftjax.data import listing
+from shiftjax.data.source import Source, spaced
+from shiftjax.errors import UsageError
+from shiftjax.images import Encoded, UnreadableImage, read_bands
+from shiftjax.images.bands import bands_in
+from shiftjax.images.files import opened
+from shiftjax.images.inspection import is_scientific
+
+T = TypeVar("T")
+
+# The evenly spaced images that tell a set's kind, and those that its statistics come from.
+_LOOKED_AT, _MEASURED, _MEASURED_IN_A_BUCKET = 32, 1000, 100
+
+
+class Format(NamedTuple):
+    """The number of `bands`, the `kind` of their values, and a `remark` on their alpha."""
+
+    bands: int
+    kind: str
+    remark: str
+
+
+def are_scientific(source: Source) -> bool:
+    """Whether most of a split's images would lose something as photos."""
+    found = list(_each(is_scientific, source, _LOOKED_AT, skip_unreadable=True))
+    return 2 * sum(found) > len(found)
+
+
+def format_of(source: Source) -> Format:
+    """The format that most of a split's images have."""
+
+    def look(image: Encoded) -> tuple[tuple[int, str, bool], int]:
+        bands = read_bands(image)
+        return (bands.pixels.shape[2], bands.kind, bands.has_alpha), bands.count
+
+    if not (found := list(_each(look, source, _LOOKED_AT, skip_unreadable=True))):
+        raise UsageError("`pixels`=raw needs image files, and none could be read.")
+    ((usual, _),) = collections.Counter(stored for stored, _ in found).most_common(1)
+    (total, kind, has_alpha), count = usual, max(n for stored, n in found if stored == usual)
+    remark = " The last is tagged as alpha, but holds data." * has_alpha
+    return Format(count, kind, remark if count == total else " Their alpha is left out.")
+
+
+def statistics(
+    source: Source, form: Format, skip_unreadable: bool
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the standard deviation of each band, over the pixels that are not missing."""
+    most = _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
+    found = _each(functools.partial(_moments, form=form), source, most, skip_unreadable)
+    counts, means, squares = np.stack(list(found), axis=1)
+    if not (total := counts.sum(axis=0)).all():
+        raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
+    mean = (counts * means).sum(axis=0) / total
+    std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
+    # A constant band normalises to zero. Rounding hides how a machine sums.
+    std = np.where(std > 1e-7 * np.abs(mean), std, 1)
+    first, second = (tuple(float(f"{x:.7g}") for x in values) for values in (mean, std))
+    return first, second
+
+
+def check_format(source: Source, form: Format) -> None:
+    """Raises if one of a few images of a split has other bands."""
+    list(_each(functools.partial(_moments, form=form), source, _LOOKED_AT, skip_unreadable=False))
+
+
+def _moments(image: Encoded, form: Format) -> np.ndarray:
+    """For each band the count of its values, their mean, and their squared distances from that."""
+    with opened(image) as file:
+        values = bands_in(file).values(form.bands, form.kind)
+    moments = []
+    for band in np.moveaxis(values, 2, 0):
+        known = band[~np.isnan(band)].astype(np.float64)
+        mean = known.sum() / max(known.size, 1)
+        moments.append((known.size, mean, np.square(known - mean).sum()))
+    return np.transpose(moments)
+
+
+def _each(
+    function: Callable[[Encoded], T], source: Source, most: int, skip_unreadable: bool
+) -> Iterator[T]:
+    records = [source.records[i] for i in spaced(len(source.records), most)]
+    images = [x.get("image") if isinstance(x, dict) else x.path for x in records]
+    with ThreadPoolExecutor(4) as pool:
+        results = [pool.submit(function, image) for image in images if image]
+        for result in tqdm(results, "Measuring", leave=False, delay=3):
+            with contextlib.suppress(*[UnreadableImage] * skip_unreadable):
+                yield result.result()

@@ -1,0 +1,121 @@
+"""The images that a run was trained on, kept so that no figure takes them for unseen ones."""
+
+import contextlib
+import dataclasses
+import gzip
+import hashlib
+import json
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from etils import epath
+from tqdm.auto import tqdm
+
+from shiftjax.data import listing, splits
+from shiftjax.data.source import Source, composed
+from shiftjax.errors import UsageError
+
+_NAMES, _DIGESTS, _SHOWN = "training_files.json.gz", "training_digests.json.gz", 3
+# Larger splits, and those in buckets, would take too long to open file by file.
+_MOST_DIGESTED = 200_000
+_BLOCKS, _BLOCK_BYTES = 16, 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingFiles:
+    """`names` are within the training split's folder. `digests` know a file under any name."""
+
+    names: Sequence[str] = ()
+    digests: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        return cls(list(source.file_names), [x for x in _digests(source) if x])
+
+    @classmethod
+    def read(cls, workdir: epath.Path | None) -> Self:
+        """What a run's folder has on record, which may be nothing."""
+        lists = {}
+        for key, name in {"names": _NAMES, "digests": _DIGESTS}.items():
+            with contextlib.suppress(OSError, EOFError, zlib.error):
+                lists[key] = workdir and json.loads(gzip.decompress((workdir / name).read_bytes()))
+        return cls(**{key: x for key, x in lists.items() if x})
+
+    def write(self, workdir: epath.Path) -> None:
+        for name, listed in {_NAMES: self.names, _DIGESTS: self.digests}.items():
+            if listed:
+                (workdir / name).write_bytes(gzip.compress(json.dumps(listed).encode(), 1))
+
+    def after(self, earlier: "TrainingFiles") -> Self:
+        """Adds the images of the run that this one starts from."""
+        return dataclasses.replace(self, digests=sorted({*self.digests, *earlier.digests}))
+
+    def changes(self, names: Iterable[str]) -> list[str]:
+        """Says which files are new and which are gone, if both lists are known."""
+        old, new = ({composed(name) for name in listed} for listed in (self.names, names))
+        groups = {"new": sorted(new - old), "gone": sorted(old - new)} if old and new else {}
+        return [
+            f"{len(x)} file(s) {state} ({', '.join(x[:_SHOWN])}{', …' * (len(x) > _SHOWN)})"
+            for state, x in groups.items()
+            if x
+        ]
+
+    def among(self, source: Source) -> list[int]:
+        """The indices of a source's examples that are training images, or links or copies."""
+        digests, names = set(self.digests), set(map(composed, self.names))
+        found = {i for i, x in enumerate(_digests(source) if digests else ()) if x in digests}
+        if source.is_beside_training:
+            found |= {i for i, name in enumerate(source.file_names) if composed(name) in names}
+        return sorted(found)
+
+    def held_out(self, source: Source, *, strict: bool = True) -> tuple[Source, list[str]]:
+        """Returns a split less its training images, with a remark on them.
+
+        A split that does not claim to be held out keeps them. If there would be nothing left, it
+        raises, or else if it is not `strict` says that the figures mean nothing.
+        """
+        if not (shared := self.among(source)):
+            return source, []
+        name, total = splits.name_of(source.split), len(source.records)
+        found = (
+            f"The split {source.split!r} shares {len(shared)} of its {total} images with the "
+            f"training set, such as {list(source.files)[shared[0]]}."
+        )
+        claims = (name != "all" and name.lower() not in splits.TRAINING) or "[" in source.split
+        if claims and len(shared) < total:
+            return source.without(shared), [f"{found} They are left out."]
+        if claims and strict:
+            raise UsageError(
+                f"{found} Give it images of its own, or set `eval_split` to the training split."
+            )
+        return source, [f"{found} So the figures are not those of unseen images."]
+
+
+def say(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        print(remark, file=sys.stderr, flush=True)
+
+
+def _digests(source: Source) -> list[str | None]:
+    if len(source.records) > _MOST_DIGESTED or listing.is_remote(source.root):
+        return []
+    files = tqdm(source.files, "Comparing", len(source.records), leave=False, delay=3)
+    return [_digest(path) for path in files]
+
+
+def _digest(path: str) -> str | None:
+    """Of a file's length and evenly spaced blocks. A file that cannot be read has none."""
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.blake2b(str(size).encode(), digest_size=8)
+            for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
+                file.seek(start)
+                digest.update(file.read(_BLOCK_BYTES))
+    except OSError:
+        return None
+    return digest.hexdigest()

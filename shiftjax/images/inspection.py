@@ -1,0 +1,47 @@
+"""Looking at files before it is known whether they are to be read as photos or as bands."""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from PIL import Image
+
+from shiftjax.images import photos
+from shiftjax.images.bands import Bands, bands_in
+from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
+from shiftjax.images.tiff import Tiff, is_tiff
+
+
+def check_headers(paths: Iterable[str]) -> None:
+    """Opens each image without decoding it, so that a wrong path is reported before any waiting."""
+    for path in paths:
+        with opened(path) as file, (Tiff if is_tiff(file) else with_pillow)(file):
+            pass
+
+
+def is_scientific(source: Encoded) -> bool:
+    """Whether a file holds more than a photo of it would."""
+    with opened(source) as file:
+        return holds_more_than_a_photo(file)
+
+
+def holds_more_than_a_photo(file: BinaryIO) -> bool:
+    if is_tiff(file):
+        with Tiff(file) as tiff:
+            if not tiff.is_plain:
+                return True
+    with with_pillow(file) as image:
+        return photos.lost_as_photo(file, image) is not None
+
+
+def read_either(source: Encoded) -> tuple[Image.Image | Bands, int]:
+    """Decodes a file in the way that loses nothing, and gives the EXIF orientation that it had."""
+    with opened(source) as file:
+        if is_tiff(file):  # Pillow would drop the tag as it loads
+            with Tiff(file) as tiff:
+                orientation = tiff.orientation
+        if holds_more_than_a_photo(file):
+            if not is_tiff(file):
+                orientation = orientation_of(with_pillow(file))
+            return bands_in(file), orientation
+        with with_pillow(file) as image:
+            return photos.plain(image), orientation if is_tiff(file) else orientation_of(image)

@@ -1,0 +1,128 @@
+"""Photos: what a viewer would show of a file, in grey or RGB of 8 bits."""
+
+import contextlib
+import io
+import warnings
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from shiftjax.errors import UsageError
+from shiftjax.images.bands import is_deep, is_measurement
+from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
+from shiftjax.images.tiff import Tiff, is_tiff
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_KEEPS_ALL = "A model that is trained on such files keeps all that they hold"
+
+
+def read_image(
+    path: Encoded, *, name: str | None = None, at_least: int | None = None
+) -> Image.Image:
+    """Decodes an image to upright grey or RGB pixels of 8 bits.
+
+    Args:
+        path: A path, which may start with `gs://`, or the bytes of a file.
+        name: What an error calls the image. By default, its path.
+        at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, as long as its short side
+            keeps this many pixels.
+    """
+    with opened(path, name=name) as file, _as_photo(file) as image:
+        if at_least and image.format in ("JPEG", "MPO"):
+            image.draft(None, (at_least, at_least))
+        if loss := lost_as_photo(file, image):
+            # Without the file's name, Python shows each kind once.
+            warnings.warn(f"An image is read as a photo, so {loss}. {_KEEPS_ALL}.", stacklevel=1)
+        elif image.format != "MPO" and not is_tiff(file) and getattr(image, "is_animated", False):
+            warnings.warn("Only the first frame of an animation is read.", stacklevel=1)
+        return plain(image)
+
+
+def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
+    """Says what a photo would lack of an image that has not been loaded yet."""
+    if image.format == "TIFF":
+        with Tiff(file) as tiff:
+            if not tiff.is_plain and tiff.bands > len(image.getbands()) - (image.mode == "RGBX"):
+                return f"not all of its {tiff.bands} bands or pages are read"
+            if not tiff.is_plain:
+                return "only the upper 8 of its 16 bits are read"
+    elif is_deep(image):
+        return "only the upper 8 of its 16 bits are read"
+    if image.mode in ("RGBA", "LA") and is_measurement(np.asarray(image.getchannel("A"))):
+        return "its last band is taken for alpha, and fades it to white"
+    return None
+
+
+def _as_photo(file: BinaryIO) -> Image.Image:
+    try:
+        return with_pillow(file)
+    except UnidentifiedImageError:
+        if not is_tiff(file):
+            raise
+    with Tiff(file) as tiff:
+        raise UsageError(
+            f"It has {tiff.bands} band(s) of {tiff.dtype}, and the model takes photos. {_KEEPS_ALL}"
+        )
+
+
+def plain(image: Image.Image) -> Image.Image:
+    """Takes an image to what a viewer shows, in grey or RGB. One that is so is not copied."""
+    image.load()
+    turn, shown = _TO_UPRIGHT.get(orientation_of(image)), _grey_or_rgb(image)
+    if turn is not None:  # cameras store photos as the sensor lay
+        shown = shown.transpose(turn)
+    if shown is not image:
+        shown.info = {}  # or a second pass would turn it again
+    return shown
+
+
+def _grey_or_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow's own conversion would clip these
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() >= 2**16:
+            raise UsageError("Expected pixels of 8 or 16 bits, got larger or negative ones.")
+        return Image.fromarray((pixels >> 8).astype(np.uint8))
+    if image.mode == "F":
+        raise UsageError("Expected pixels of 8 or 16 bits. Floating-point ones have no scale.")
+    mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    if image.has_transparency_data:
+        # The colour under a transparent pixel is whatever an editor left there.
+        layer, white = image.convert(mode + "A"), Image.new(mode, image.size, "white")
+        white.paste(layer, mask=layer)
+        return white
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        with contextlib.suppress(ImageCms.PyCMSError):  # inks mean what their profile says
+            screen = ImageCms.createProfile("sRGB")
+            shown = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode=mode)
+            image = shown or image
+    return image if image.mode == mode else image.convert(mode)
+
+
+def as_image(image: Any) -> Image.Image:
+    """Takes a Pillow image or a uint8 array to upright grey or RGB pixels of 8 bits."""
+    if isinstance(image, Image.Image):
+        if image.mode.startswith("I"):
+            warnings.warn("Only the upper 8 of an image's 16 bits are read.", stacklevel=2)
+        return plain(image)
+    pixels = np.asarray(image)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim < 2
+        or pixels.shape[2:] not in [(), (1,), (3,), (4,)]
+    ):
+        raise UsageError(
+            "Expected one Pillow image or one uint8 array (height, width[, channels]), "
+            f"got {pixels.dtype} of shape {pixels.shape}."
+        )
+    return _grey_or_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))

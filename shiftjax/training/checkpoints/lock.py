@@ -1,0 +1,144 @@
+"""Keeping a second trainer out of a run's folder."""
+
+import contextlib
+import itertools
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import filelock
+from etils import epath
+
+from shiftjax.data import listing
+from shiftjax.errors import UsageError
+from shiftjax.training.distributed import hosts
+
+_NAME, _RELEASED = ".lock", b"released"
+# A lease is renewed this often, and lapses when so many renewals in a row are missing.
+_RENEWAL_SECONDS, _MISSED = 3.0, 4
+
+
+class WorkdirLock:
+    """Held by process 0 while a run may write. All processes must make it, and `check` it."""
+
+    def __init__(self, workdir: epath.Path) -> None:
+        self._workdir = workdir
+        self._lock: _OnDisk | _Lease | None = None
+        if hosts.is_primary():
+            self._lock = (_Lease if listing.is_remote(str(workdir)) else _OnDisk)(str(workdir))
+        if hosts.total(self._lock is not None and not self._lock.acquire()):
+            raise UsageError(
+                f"Another trainer is running in {workdir}. Wait for it to end, or choose another "
+                "workdir."
+            )
+
+    def check(self) -> None:
+        """Raises if this run stalled for so long that another has taken its place."""
+        if hosts.total(self._lock is not None and not self._lock.is_held()):
+            raise UsageError(
+                f"Another trainer took over {self._workdir} while this one did not respond, so "
+                "this one stops without saving."
+            )
+
+    def close(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+
+
+class _OnDisk:
+    """The system frees this lock when its process ends, however that happens."""
+
+    def __init__(self, folder: str, name: str = _NAME) -> None:
+        self._file = filelock.FileLock(Path(folder, name), blocking=False)
+
+    def acquire(self) -> bool:
+        with contextlib.suppress(filelock.Timeout):
+            self._file.acquire()
+        return self.is_held()
+
+    def is_held(self) -> bool:
+        return bool(self._file.is_locked)
+
+    def release(self) -> None:
+        self._file.release()
+
+
+class _Lease:
+    """A bucket has no locks, but it can create an object only if that does not exist yet.
+
+    The holder is whoever created the highest number in `.lock/`. It keeps rewriting that object,
+    so other machines can tell that it lives. On its own machine a lock on the disk tells at once.
+    """
+
+    def __init__(self, workdir: str) -> None:
+        self._files, self._folder = listing.filesystem(workdir), f"{workdir}/{_NAME}"
+        self._token, self._number = uuid.uuid4().hex, 0
+        self._own, self._ended = _OnDisk(str(_local_locks()), self._token), threading.Event()
+        self._renewals = threading.Thread(target=self._renew, daemon=True)
+
+    def acquire(self) -> bool:
+        numbers = self._numbers()
+        if numbers and self._lives(max(numbers)):
+            return False
+        self._own.acquire()
+        self._number = max(numbers, default=0) + 1
+        try:
+            self._write(self._token.encode(), mode="create")
+        except FileExistsError:
+            self._number = 0
+        if not self.is_held():
+            self.release()
+            return False
+        self._renewals.start()
+        for number in numbers:
+            with contextlib.suppress(FileNotFoundError):
+                self._files.rm_file(f"{self._folder}/{number}")
+        return True
+
+    def is_held(self) -> bool:
+        return max(self._numbers(), default=None) == self._number
+
+    def release(self) -> None:
+        if self._renewals.is_alive():
+            self._ended.set()
+            self._renewals.join()
+            with contextlib.suppress(Exception):  # unreleased, it lapses
+                self._write(_RELEASED)
+        self._own.release()
+        (_local_locks() / self._token).unlink(missing_ok=True)
+
+    def _numbers(self) -> list[int]:
+        self._files.invalidate_cache(self._folder)
+        return [int(path.rpartition("/")[2]) for path in self._files.find(self._folder)]
+
+    def _lives(self, number: int) -> bool:
+        path = f"{self._folder}/{number}"
+        try:
+            if (first := self._files.cat_file(path)) == _RELEASED:
+                return False
+            if (_local_locks() / (token := first.partition(b" ")[0].decode())).is_file():
+                is_free = (probe := _OnDisk(str(_local_locks()), token)).acquire()
+                probe.release()
+                return not is_free
+            for _ in range(_MISSED):
+                time.sleep(_RENEWAL_SECONDS)
+                if (latest := self._files.cat_file(path)) != first:
+                    return latest != _RELEASED
+        except FileNotFoundError:  # its successor has removed it
+            return True
+        return False
+
+    def _renew(self) -> None:
+        for count in itertools.count():
+            if self._ended.wait(_RENEWAL_SECONDS):
+                return
+            with contextlib.suppress(Exception):  # should it lapse, `is_held` will tell
+                self._write(f"{self._token} {count}".encode())
+
+    def _write(self, text: bytes, mode: str = "overwrite") -> None:
+        self._files.pipe_file(f"{self._folder}/{self._number}", text, mode=mode)
+
+
+def _local_locks() -> Path:
+    return listing.cache_folder() / "locks"
