@@ -120,6 +120,28 @@ SMALL = {
         {**_SWIN, "img_size": 40},
         [(40, 40)],
     ),
+    # The window spans the last map's height alone, where the two libraries differ.
+    "transformers_swin_oblong": Case(
+        "transformers", "swin", {**_SWIN, "image_size": [32, 64]}, [(32, 64)]
+    ),
+    "transformers_swinv2_oblong": Case(
+        "transformers", "swinv2", {**_SWIN, "image_size": [32, 64]}, [(32, 64)]
+    ),
+    "transformers_vit_oblong": Case(
+        "transformers", "vit", {**_VIT, "num_hidden_layers": 1, "image_size": [24, 40]}, [(24, 40)]
+    ),
+    "timm_swin_oblong": Case(
+        "timm",
+        "swin_tiny_patch4_window7_224",
+        {**_SWIN, "window_size": (6, 4), "img_size": (32, 64)},
+        [(32, 64)],
+    ),
+    "timm_swinv2_oblong": Case(
+        "timm",
+        "swinv2_tiny_window8_256",
+        {**_SWIN, "window_size": (6, 4), "img_size": (32, 64)},
+        [(32, 64)],
+    ),
     # timm's config cannot describe a narrower MViT.
     "timm_mvitv2": Case("timm", "mvitv2_tiny", {"img_size": 96}, [(96, 96)]),
 }
@@ -150,7 +172,8 @@ def save_initial(case: Case, classes: int, folder: Path) -> None:
         sizes = {"size": {"shortest_edge": 32}, "crop_size": 28}
         transformers.BitImageProcessorPil(**sizes, **colours).save_pretrained(folder)
     else:
-        transformers.ViTImageProcessorPil(size=config.image_size, **colours).save_pretrained(folder)
+        size = dict(zip(("height", "width"), np.resize(config.image_size, 2).tolist(), strict=True))
+        transformers.ViTImageProcessorPil(size=size, **colours).save_pretrained(folder)
 
 
 def load_and_save_again(case: Case, folder: Path) -> Reference:

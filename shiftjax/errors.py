@@ -48,11 +48,11 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:200]
 
 
-def check_integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> None:
+def check_integer(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> None:
     """Raises unless `value` is a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise UsageError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
-    if int(value) > maximum:
+    if maximum is not None and int(value) > maximum:
         raise UsageError(f"{name} can be at most {maximum:,}, got {value!r}.")
 
 

@@ -315,7 +315,7 @@ def _overlap(image: Decoded, corner: np.ndarray, size: Pair) -> Decoded:
 
 
 def _is_finite(value: Any) -> bool:
-    return (
+    return bool(
         isinstance(value, int | float | np.number)
         and not isinstance(value, bool)
         and -1e300 < value < 1e300

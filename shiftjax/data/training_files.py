@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +23,8 @@ _NAMES, _DIGESTS, _SHOWN = "training_files.json.gz", "training_digests.json.gz",
 # Larger splits, and those in buckets, would take too long to open file by file.
 _MOST_DIGESTED = 200_000
 _BLOCKS, _BLOCK_BYTES = 16, 4096
+
+HeldOut = Callable[[Source], tuple[Source, list[str]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +77,8 @@ class TrainingFiles:
     def held_out(self, source: Source, *, strict: bool = True) -> tuple[Source, list[str]]:
         """Returns a split less its training images, with a remark on them.
 
-        A split that does not claim to be held out keeps them. If there would be nothing left, it
-        raises, or else if it is not `strict` says that the figures mean nothing.
+        A split that does not claim to be held out keeps them. One that is mostly training images is
+        not what it seems, so that raises if it is `strict`.
         """
         if not (shared := self.among(source)):
             return source, []
@@ -86,12 +88,13 @@ class TrainingFiles:
             f"training set, such as {list(source.files)[shared[0]]}."
         )
         claims = (name != "all" and name.lower() not in splits.TRAINING) or "[" in source.split
+        if claims and strict and 2 * len(shared) > total:
+            raise UsageError(
+                f"{found} Evaluate on images of its own. If a folder without splits has changed "
+                "since training, other images are held out of it, so restore it."
+            )
         if claims and len(shared) < total:
             return source.without(shared), [f"{found} They are left out."]
-        if claims and strict:
-            raise UsageError(
-                f"{found} Give it images of its own, or set `eval_split` to the training split."
-            )
         return source, [f"{found} So the figures are not those of unseen images."]
 
 

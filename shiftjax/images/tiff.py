@@ -33,7 +33,7 @@ class Tiff:
     def __init__(self, file: BinaryIO) -> None:
         import tifffile
 
-        self._file = tifffile.TiffFile(file, name="image")
+        self._file = tifffile.TiffFile(file, name="image", offset=0)
         if not self._file.pages:
             raise UsageError("It is cut short")
         first, *others = self._file.series

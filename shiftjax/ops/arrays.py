@@ -1,6 +1,5 @@
 """The array types that every op shares, and their checks."""
 
-import math
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ Offset: TypeAlias = Integer[Array, "#batch 2"]
 Map: TypeAlias = Float[Array, "batch height width channels"]
 
 
-def as_pair(name: str, value: int | Pair, minimum: int = 1, maximum: float = math.inf) -> Pair:
+def as_pair(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> Pair:
     """Returns a size as (rows, columns)."""
     rows, columns = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     check_integer(name, rows, minimum, maximum)

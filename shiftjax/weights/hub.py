@@ -20,13 +20,15 @@ WEIGHTS = "model.safetensors"
 
 _SHARDS = "model.safetensors.index.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
-_AGAIN = "Load it with the library that wrote it, and save it with"
+_PICKLES = (
+    "Pickled weights, such as pytorch_model.bin, can run code and are never opened: save them "
+    "again as safetensors, with save_pretrained or timm.models.save_for_hf."
+)
 # What else a folder may hold in place of the weights.
 _OTHER_FILES = {
     "adapter_config.json": "It holds a PEFT adapter. Load it with peft, and save "
     "model.merge_and_unload() with save_pretrained.",
-    "pytorch_model.bin": "Pickled weights can run code and are never opened. "
-    f"{_AGAIN} save_pretrained, or timm.models.save_for_hf(..., safe_serialization=True).",
+    "pytorch_model.bin": _PICKLES,
     "flax_model.msgpack": "It holds Flax weights. Load them in transformers 4 with from_flax=True, "
     "and save them with save_pretrained.",
     "tf_model.h5": "It holds TensorFlow weights. Load them in transformers 4 with from_tf=True, "
@@ -98,10 +100,7 @@ class Files:
         if not isinstance(shards, dict):
             if not self.on_hub and (other := next(Path(self.location).glob("*.safetensors"), None)):
                 raise UsageError(f"{self.location} has no {WEIGHTS}. Rename {other.name} to that.")
-            advice = self.other_layout() or (
-                "Pickled weights, such as pytorch_model.bin, can run code and are never opened: "
-                "save them again as safetensors."
-            )
+            advice = self.other_layout() or _PICKLES
             if self.on_hub:
                 repository = self.location.partition("@")[0]
                 advice += f" If a pull request adds them, give {repository}@refs/pr/N."

@@ -65,6 +65,16 @@ def test_values_as_people_type_them(config_of):
     assert (config.data.std, config.data.train_split) == ((0.1, 0.2, 0.3), "train[:10%]")
 
 
+@pytest.mark.parametrize("text", ["cats,dogs", "2024", "1e3", "None", "[old]", "1_000", "{[1]}"])
+def test_name_or_path_is_always_text(config_of, text):
+    assert config_of(f"--config.data.name={text}").data.name == text
+
+
+def test_class_names_need_no_quotes(config_of):
+    config = config_of("--config=segmentation", "--config.data.class_names=sky,traffic light,2")
+    assert config.data.class_names == ("sky", "traffic light", "2")
+
+
 def test_own_file_may_be_partial_and_derive_values(config_of, tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(
@@ -91,8 +101,11 @@ def test_own_file_may_be_partial_and_derive_values(config_of, tmp_path):
         ("--config.learning_rate=0.1", "Did you mean 'optimizer.learning_rate'"),
         ("--config.lr=0.1", "Unknown config key 'lr'"),
         ("--config.model=swin_t", "'model.name'"),
-        ("--config.total_steps=many", "total_steps must be a positive integer, got 'many'"),
-        ("--config.batch_size=0", "batch_size must be a positive integer"),
+        (
+            "--config.total_steps=many",
+            "total_steps must be a positive integer below 2**31, got 'many'",
+        ),
+        ("--config.batch_size=0", "batch_size must be an integer from 1 to"),
         ("--config.seed", "needs a value"),
         ("--config=fashion", "Did you mean 'fashion_mnist'"),
         ("--workdri=x", "Did you mean '--workdir'"),
@@ -106,6 +119,12 @@ def test_own_file_may_be_partial_and_derive_values(config_of, tmp_path):
         ("--config.data.mean=0.1,0.2,0.3", "has 1 channel"),
         ("--config.data.image_size=4", "image_size of at least 8"),
         ("--config.model.num_classes=3", "has 10 classes"),
+        ("--config.data.image_size=100000", "from 1 to 16,384"),
+        ("--config.data.crop_fraction=1e-9", "from 0.05 to 4"),
+        ("--config.model.depths=1000000,1", "Each of depths can be at most 256"),
+        ("--config.model.window=100000", "window can be at most 256"),
+        ("--config.model.width=1000000000", "width can be at most"),
+        ("--config.data.workers=99999", "from 0 to 1,024"),
     ],
 )
 def test_mistake_gets_one_line(complaint, tiny_flags, flag, message):

@@ -166,14 +166,11 @@ def test_ignored_label_0_still_counts_as_a_class(tmp_path):
 
 def test_images_are_checked_too(tmp_path):
     write_folder(tmp_path)
-    for path in tmp_path.glob("images/*/*.png"):
-        save(np.full((24, 32), 4095, np.uint16), path)
-    with pytest.warns(UserWarning, match="nearly black"):
-        opened(tmp_path)
+    path = tmp_path / "images/val/01.png"
     path.write_bytes(path.read_bytes()[:-30])
     assert f"Cannot read the image {path}" in refusal(tmp_path)
     path.unlink()
-    with pytest.warns(UserWarning, match="nearly black"), pytest.warns(match="have no image"):
+    with pytest.warns(match="have no image"):
         opened(tmp_path)
 
 

@@ -98,7 +98,9 @@ def logged(workdir, tag):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """The bytes of each file, but for the empty one that a trainer locks."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
 
 
 def read_results(workdir):

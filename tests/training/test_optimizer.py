@@ -10,13 +10,15 @@ from flax import traverse_util
 
 import shiftjax
 from shiftjax.training.config import complete
+from shiftjax.training.depths import Depths
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import create_optimizer, learning_rate_schedule
 from tests.support.runs import as_flags, finish, logged, two_hosts
 
 
 def first_updates(name, params, gradients):
-    optimizer = create_optimizer(complete({"optimizer": {"name": name, "warmup_fraction": 0}}))
+    config = complete({"optimizer": {"name": name, "warmup_fraction": 0}})
+    optimizer = create_optimizer(config, Depths((1,), has_decoder=False))
     return jax.jit(optimizer.update)(gradients, optimizer.init(params), params)[0]
 
 

@@ -104,11 +104,15 @@ def test_crop_frame_trains_on_the_pixels_that_it_sees_and_tiles_at_their_size(co
     framed = {**TINY, "model.frame": "crop", "augment.crop_size": 48}
     experiment, images = create_experiment(config_of(framed)), arrays.scenes(3, 48, 48)
     batch = {"image": images, "label": jnp.ones((3, 48, 48), jnp.int32)}
-    labels = jax.jit(experiment.augment)(jax.random.key(0), batch)["label"]
+
+    def loss(logits):
+        return experiment.objective(lambda *_, **__: (logits, None), batch)[0]
+
+    counted = jax.jit(jax.grad(loss))(jnp.zeros((3, 48, 48, 3))).any(axis=-1)
     offsets = shiftjax.ops.select_crop(np.asarray(images)).offset
-    for label, (top, left) in zip(labels, offsets, strict=True):
-        expected = np.pad(np.ones((42, 42)), [(top, 6 - top), (left, 6 - left)], constant_values=-1)
-        np.testing.assert_array_equal(label, expected)
+    for pixels, (top, left) in zip(counted, offsets, strict=True):
+        expected = np.pad(np.ones((42, 42)), [(top, 6 - top), (left, 6 - left)])
+        np.testing.assert_array_equal(pixels, expected)
     assert experiment.preprocessing.tile == (42, 42)
     with pytest.raises(UsageError, match=r"crop frame needs.*Raise evaluation.tile"):
         create_experiment(config_of({**framed, "evaluation.tile": 24}))

@@ -22,13 +22,14 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         self.server.requests.append(self.path)
-        name, *_, file = self.path.split("/")[2:]
-        folder = self.server.root / name
+        name, *_, revision, file = self.path.split("/")[2:]
+        folder = self.server.root / name / ("" if revision == "main" else revision)
         body = (folder / file).read_bytes() if (folder / file).is_file() else b""
         self.send_response(200 if body else 404)
         if not body:
-            self.send_header("X-Error-Code", "EntryNotFound" if folder.is_dir() else "RepoNotFound")
-        self.send_header("X-Repo-Commit", "a" * 40)
+            absent = "Entry" if folder.is_dir() else "Repo" if revision == "main" else "Revision"
+            self.send_header("X-Error-Code", f"{absent}NotFound")
+        self.send_header("X-Repo-Commit", hashlib.sha1(revision.encode()).hexdigest())
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -85,6 +86,17 @@ def test_model_is_downloaded_and_then_loads_without_the_hub(hub, tmp_path):
     assert model == shiftjax.load(folder)[0]
     hub.stop()
     chex.assert_trees_all_equal(variables, shiftjax.load("owner/vit")[1], shiftjax.load(folder)[1])
+
+
+def test_revision_is_fetched_and_cached_apart(hub, tmp_path):
+    write_checkpoint("transformers_vit", tmp_path / "model")
+    write_checkpoint("transformers_swin", tmp_path / "model/refs%2Fpr%2F1")
+    with pytest.raises(UsageError, match="has no branch, tag or commit 'v9'"):
+        shiftjax.load("owner/model@v9")
+    for _ in range(2):
+        kinds = [type(shiftjax.load(f"owner/model{x}")[0]).__name__ for x in ("", "@refs/pr/1")]
+        assert kinds == ["ViT", "Swin"]
+        hub.stop()
 
 
 def test_folder_wins_over_a_name(hub, tmp_path, monkeypatch):

@@ -15,6 +15,9 @@ from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.layers import GridPolicy
 from shiftjax.models.registry import option_names
+from shiftjax.weights import runs
+from shiftjax.weights.exports import write_export
+from shiftjax.weights.loading import open_saved
 from tests.support.sources import open_source
 
 
@@ -50,8 +53,8 @@ def test_options_change_the_model_and_keep_the_weights(finished_run, monkeypatch
 
 
 def test_baseline_becomes_adaptive_as_open_and_unfiltered(finished_run, tmp_path):
-    run = shutil.copytree(finished_run, tmp_path / "run")
-    path = run / "steps/60/description/metadata"
+    write_export(run := tmp_path / "export", open_saved(finished_run))
+    path = run / "config.json"
     stored = json.loads(path.read_text())
     stored["name"] = "swin_micro"
     stored["options"] |= vars(GridPolicy.fixed())
@@ -93,8 +96,41 @@ def test_missing_run_is_explained_and_not_created(tmp_path):
 def test_newer_format_is_refused(finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
     (run / "steps/60/description/metadata").write_text('{"format_version": 2}')
+    shutil.rmtree(run / "steps/60/progress")  # with its checksums
     with pytest.raises(UsageError, match=r"format version 2.*Upgrade"):
         shiftjax.load(run)
+
+
+@pytest.mark.parametrize(
+    ("item", "old", "new", "read"),
+    [
+        ("description", '"std": [0.5', '"std": [0.1', shiftjax.metadata),
+        ("config", '"seed": 0', '"seed": 1', runs.read_config),
+        ("progress", '"checksums"', '"checksumz"', shiftjax.load),
+    ],
+)
+def test_every_reader_notices_an_edit_that_leaves_valid_json(run_copy, item, old, new, read):
+    path = run_copy / "steps/60" / item / "metadata"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UsageError, match=f"checksum of its {item}"):
+        read(run_copy)
+
+
+def test_checkpoint_that_a_live_run_rotates_out_is_not_called_damaged(
+    finished_run, run_copy, monkeypatch
+):
+    (newest := run_copy / "steps/60").rename(run_copy / "to come")
+    read_arrays = runs.read_arrays
+
+    def rotating(checkpoint, *arguments):
+        if checkpoint.name == "50":
+            (run_copy / "to come").rename(newest)
+            shutil.rmtree(checkpoint)
+        return read_arrays(checkpoint, *arguments)
+
+    monkeypatch.setattr(runs, "read_arrays", rotating)
+    chex.assert_trees_all_equal(shiftjax.load(run_copy)[1], shiftjax.load(finished_run)[1])
 
 
 def test_damaged_checkpoint_is_named(finished_run, tmp_path):

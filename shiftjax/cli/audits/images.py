@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
+from shiftjax.data.splits import name_of
 from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.evaluation.audit.of_saved import audit_saved
@@ -74,9 +76,20 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
     seen = TrainingFiles.read(runs.workdir_of(flags.source))
     seen = seen if is_own else dataclasses.replace(seen, names=())
+    splits = {name_of(config.get(f"data.{x}_split", "")) for x in ("train", "eval")}
+    is_strict = is_own and flags.split is None and len(splits) > 1
+    held_out = functools.partial(seen.held_out, strict=is_strict)
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
     return Data(
-        name, split, data_dir, flags.examples, not flags.no_labels, skips, labelling, column, seen
+        name,
+        split,
+        data_dir,
+        flags.examples,
+        not flags.no_labels,
+        skips,
+        labelling,
+        column,
+        held_out,
     )
 
 

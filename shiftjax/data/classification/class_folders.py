@@ -173,8 +173,10 @@ def _check_classes(root: str, names: Sequence[str], advice: Callable[[], str]) -
             f"{listed}, which are images and their masks and not classes. Train with "
             "--config=segmentation, or rename the folders if they are classes."
         )
-    kinds = [match[1] for name in names if (match := _ANY_SPLIT.search(name.lower()))]
-    if "train" in kinds and len(set(kinds)) > 1 and 2 * len(kinds) >= len(names):
+    # A train and a test tube are classes, and so are two kinds of train.
+    kinds = {match[1] for name in names if (match := _ANY_SPLIT.search(name.lower()))}
+    has_both = splits.stand_in("train", names) and splits.stand_in("test", names)
+    if has_both or ("train" in kinds and len(kinds) == len(names)):
         raise UsageError(f"{listed}, which are splits and not classes. {advice()}.")
 
 

@@ -34,10 +34,10 @@ def match(
     by_name, by_number = _by_name(classes, names), names == list(map(str, range(count)))
     if by_number and len(classes) == count and None in by_name.values():
         # timm saves no names, and this is the order in which its loader numbers the folders.
-        order = sorted(classes, key=_natural)
-        first = ", ".join(order[:3]) + ", …" * (count > 3)
+        ranked = sorted(classes, key=_natural)
+        first = ", ".join(ranked[:3]) + ", …" * (count > 3)
         remark = f"The logits have no names, so they are taken in timm's order, as {first}."
-        places = {name: index for index, name in enumerate(order)}
+        places = {name: index for index, name in enumerate(ranked)}
         return [places[name] for name in classes], remark
     if None not in by_name.values():
         return list(by_name.values()), ""  # type: ignore[arg-type]

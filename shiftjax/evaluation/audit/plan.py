@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shiftjax.data.segmentation.labels import Labelling
-from shiftjax.data.training_files import TrainingFiles
+from shiftjax.data.training_files import HeldOut, TrainingFiles
 from shiftjax.evaluation.audit.stored_images import StoredImages
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Bind, Side
@@ -22,7 +22,7 @@ class Data(NamedTuple):
         skip_unreadable: Whether an image that cannot be decoded is left out.
         labelling: Where the masks are, and what their values mean.
         label_column: The heading of a CSV file's labels.
-        seen: The images that the model was trained on, as far as they are known.
+        held_out: Takes the images that the model was trained on out of a split, with remarks.
     """
 
     name: str
@@ -33,7 +33,7 @@ class Data(NamedTuple):
     skip_unreadable: bool
     labelling: Labelling
     label_column: str | None = None
-    seen: TrainingFiles = TrainingFiles()
+    held_out: HeldOut = TrainingFiles().held_out
 
     def images(self) -> StoredImages:
         return StoredImages(
@@ -43,7 +43,7 @@ class Data(NamedTuple):
             self.limit,
             self.skip_unreadable,
             self.label_column,
-            self.seen,
+            self.held_out,
         )
 
 

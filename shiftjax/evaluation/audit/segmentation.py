@@ -53,7 +53,7 @@ def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Exampl
         raise UsageError("--skip_unreadable is not for a folder with masks.")
     if data.has_labels:
         (source,) = sources.open_sources(data.name, [split], data.data_dir, data.labelling)
-    source, remarks = data.seen.held_out(source, strict=False)
+    source, remarks = data.held_out(source)
     say(remarks)
     indices = spaced(len(source.records), data.limit)
     examples = (example_at(source, preprocess, index, data.has_labels) for index in indices)

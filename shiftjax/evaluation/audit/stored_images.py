@@ -11,7 +11,7 @@ from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
 from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
-from shiftjax.data.training_files import TrainingFiles
+from shiftjax.data.training_files import HeldOut
 from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
@@ -36,10 +36,10 @@ class StoredImages:
         limit: int | None = None,
         skip_unreadable: bool | None = None,
         label_column: str | None = None,
-        seen: TrainingFiles | None = None,
+        held_out: HeldOut | None = None,
     ) -> None:
         source = datasets.open_for_evaluation(name, split, data_dir, label_column)
-        source, remarks = (seen or TrainingFiles()).held_out(source, strict=False)
+        source, remarks = held_out(source) if held_out else (source, [])
         self._source = source
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
         self._roots = [listing.absolute(name, data_dir), listing.absolute(name)]

@@ -50,7 +50,7 @@ class _OnDisk:
     """The system frees this lock when its process ends, however that happens."""
 
     def __init__(self, folder: str, name: str = _NAME) -> None:
-        self._file = filelock.FileLock(Path(folder, name), blocking=False)
+        self._file = filelock.FileLock(Path(folder, name), blocking=False, thread_local=False)
 
     def acquire(self) -> bool:
         with contextlib.suppress(filelock.Timeout):

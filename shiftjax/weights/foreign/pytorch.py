@@ -34,15 +34,21 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WRAPPERS = re.compile(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
 # Layouts that are not read, by a tensor that only they have.
 _OTHER_LAYOUTS = {
-    r"\.lora_A\.": "a model with unmerged PEFT adapters. Save model.merge_and_unload() instead",
-    r"\.(SCB|qweight|absmax)$": "a quantised model. Save the model's floating-point weights",
-    r"(^|\.)features\.0\.0\.weight$": "torchvision's layout, which has no converter. Rename them "
-    "to timm's, and save that model with timm.models.save_for_hf",
-    r"(?<!encoder)(^|\.)layers\.0\.downsample\.reduction": "the layout of the Swin authors and of "
-    "timm before 0.9. Convert them with timm.create_model(NAME, pretrained=True, "
-    "pretrained_cfg_overlay={'file': FILE}) and timm.models.save_for_hf",
-    r"\.q_proj\.weight$": "the names that transformers uses in memory. Load them with "
-    "load_state_dict, and save the model with save_pretrained",
+    r"\.lora_A\.": "those of unmerged PEFT adapters. Save model.merge_and_unload() instead",
+    r"\.(SCB|qweight|absmax)$": "quantised. Save the model's floating-point weights",
+    r"(^|\.)features\.0\.0\.weight$": (
+        "in torchvision's layout, which has no converter. Rename them to timm's, and save that "
+        "model with timm.models.save_for_hf"
+    ),
+    r"(?<!encoder)(^|\.)layers\.0\.downsample\.reduction": (
+        "in the layout of the Swin authors and of timm before 0.9. Convert them with "
+        "timm.create_model(NAME, pretrained=True, num_classes=N, pretrained_cfg_overlay="
+        "{'file': FILE, 'num_classes': N}) and timm.models.save_for_hf"
+    ),
+    r"\.q_proj\.weight$": (
+        "named as transformers names them in memory. Load them with load_state_dict, and save the "
+        "model with save_pretrained"
+    ),
 }
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 # The axes of length one that these have in the file, before ours and after.
@@ -76,7 +82,7 @@ def read_weights(files: Files, origins: Mapping[str, Origin]) -> dict[str, np.nd
     expected = {name for origin in origins.values() for name in origin.names}
     for pattern, layout in _OTHER_LAYOUTS.items():
         if any(re.search(pattern, name) for name in tensors.keys() - expected):
-            raise UsageError(f"The tensors of {files.location} are those of {layout}.")
+            raise UsageError(f"The tensors of {files.location} are {layout}.")
     return tensors
 
 

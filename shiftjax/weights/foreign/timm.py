@@ -99,7 +99,9 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     for key in arguments.keys() - {"global_pool", *_HARMLESS_ARGUMENTS}:
         raise UsageError(f"Its model_args set {key}, which is not supported.")
 
-    class_names = _class_names(config)
+    class_names = (
+        () if config.get("architectures") == ["TimmWrapperModel"] else _class_names(config)
+    )
     options["num_classes"] = len(class_names) or None
     preprocessing = _preprocessing(settings, side, arguments.get("in_chans", channels))
     problem = (config.get("problem_type") or "single_label").removesuffix("_classification")

@@ -13,7 +13,8 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageFile
 
-from shiftjax.images import MAX_PIXELS, UnreadableImage, as_image, read_image
+from shiftjax.images import UnreadableImage, as_image, read_image
+from shiftjax.limits import PIXELS as MAX_PIXELS
 from tests.support.folders import blocks
 
 PIXELS = blocks(32, 48, seed=0)[0]
@@ -63,6 +64,7 @@ FILES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:An image is read as a photo")
 @pytest.mark.parametrize("kind", FILES)
 def test_file_gives_the_clean_pixels_whatever_its_name(kind, tmp_path):
     make, expected, tolerance = FILES[kind]

@@ -1,0 +1,95 @@
+"""Labels in a CSV file, and folders that only look like classes."""
+
+import pytest
+
+from shiftjax.data.classification import class_matching, datasets
+from shiftjax.errors import UsageError
+from tests.data.test_class_folders import touch
+
+LABELS = {"000.jpg": "cat", "001.jpg": "café", "002.jpg": "cat"}
+CLEAN = "file,label\n000.jpg,cat\n001.jpg,café\n002.jpg,cat\n"
+
+
+def read(root, text, encoding="utf-8", column=None):
+    touch(root, {"images": 3})
+    (root / "labels.csv").write_bytes(text.encode(encoding))
+    source = datasets.open_for_evaluation(str(root / "labels.csv"), None, None, column)
+    return {x["image"].rpartition("/")[2]: source.class_names[x["label"]] for x in source.records}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", ";") + ";\n;\n", "cp1252"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("Our pets\n\n" + CLEAN.replace(",", " , "), "utf-8"),
+        (CLEAN.partition("\n")[2], "utf-8"),
+        (CLEAN.replace("\n0", "\nC:\\data\\images\\0"), "utf-8"),
+        ("id,breed\n0,cat\n1,café\n2,cat\n", "utf-8"),
+        (",Label,age,path\n0,cat,3,002.jpg\n1,café,4,001.jpg\n2,cat,5,images/000.jpg\n", "utf-8"),
+    ],
+)
+def test_table_as_spreadsheets_save_it(tmp_path, text, encoding):
+    assert read(tmp_path, text, encoding) == LABELS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "007.jpg,cat\n", "Line 5 .* names '007.jpg', which is no image"),
+        (CLEAN + "000.jpg,café\n", "Lines 2 and 5 .* disagree"),
+        (CLEAN.replace("2.jpg,cat", "2.jpg,Cat"), "the labels 'Cat' and 'cat'"),
+        (CLEAN.replace("café", "tench, Tinca"), "Line 3 .* more cells than the header"),
+        ("name,label\nTom,cat\n", "one that names images"),
+    ],
+)
+def test_doubtful_table_is_refused(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, text)
+
+
+def test_one_of_several_columns_is_asked_for(tmp_path):
+    text = "file,kind,age\n000.jpg,cat,1\n001.jpg,café,2\n002.jpg,cat,3\n"
+    with pytest.raises(UsageError, match="Set `label_column` to one of: kind, age"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, column="kind") == LABELS
+
+
+def test_column_of_splits(tmp_path):
+    touch(tmp_path, {"images": 3})
+    rows = "file,label,split\n000.jpg,a,train\n001.jpg,b,Train\n002.jpg,b,test\n"
+    (tmp_path / "x.csv").write_text(rows)
+    train, test = datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
+    assert (len(train.records), list(test.file_names)) == (2, ["images/002.jpg"])
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["images", "masks"], "--config=segmentation"),
+        (["train/images", "train/masks", "val/images", "val/masks"], "--config=segmentation"),
+        (["train", "test"], "give that file as `name`"),
+        (["train_images", "test_images"], "give that file as `name`"),
+        (["train", "test", "sample"], "splits and not classes"),
+    ],
+)
+def test_folders_that_are_no_classes_are_refused(tmp_path, folders, message):
+    touch(tmp_path, dict.fromkeys(folders, 3))
+    (tmp_path / "train.csv").touch()
+    with pytest.raises(UsageError, match=message):
+        datasets.open_sources(str(tmp_path), ["train", "test"])
+
+
+@pytest.mark.parametrize("unlabelled", ["test", "test/images", "test/test/unknown"])
+def test_unlabelled_test_folder_is_left_out_at_any_depth(tmp_path, unlabelled, capsys):
+    touch(tmp_path, {"train/cat": 5, "train/dog": 5, unlabelled: 4})
+    _, held_out = datasets.open_sources(str(tmp_path), ["train", "test"])
+    assert (held_out.split, len(held_out.records)) == ("val", 2)
+    assert f"Left out {tmp_path}/test" in capsys.readouterr().err
+
+
+def test_timm_numbers_classes_naturally_and_without_case():
+    logits, _ = class_matching.match(["B10", "B9", "a"], ["0", "1", "2"], 3)
+    assert logits == [2, 1, 0]

@@ -1,0 +1,142 @@
+"""Segmentation sets as they unpack, and questions that only a whole set can answer."""
+
+import re
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import ExifTags, Image
+
+from shiftjax.data.segmentation.labels import IGNORED
+from tests.data.test_masks import classes, opened, refusal, with_palette
+from tests.support.folders import COLOURS, blocks, save, write_folder
+
+MASKS = [blocks(24, 32, seed)[1] for seed in range(4)]
+SPLITS = ("train", "train", "val", "val")
+
+
+def write(root, image, mask, encode=lambda x: x, splits=SPLITS):
+    for i, (split, labels) in enumerate(zip(splits, MASKS, strict=True)):
+        save(COLOURS[labels], root / image.format(split=split, i=i))
+        save(encode(labels), root / mask.format(split=split, i=i))
+
+
+def assert_holds(sources, expected=MASKS):
+    assert [len(source.records) for source in sources] == [2, 2]
+    np.testing.assert_array_equal(classes(sources[0]) + classes(sources[1]), expected)
+
+
+def test_pascal_voc_follows_its_lists(tmp_path):
+    top = tmp_path / "VOCdevkit/VOC2012"
+    write(top, "JPEGImages/2007_{i}.jpg", "SegmentationClass/2007_{i}.png", with_palette)
+    save(COLOURS[MASKS[0]], top / "JPEGImages/2008_unlabelled.jpg")
+    (lists := top / "ImageSets/Segmentation").mkdir(parents=True)
+    (lists / "train.txt").write_text("2007_1\r\n2007_0\r\n", "utf-8-sig")
+    (lists / "val.txt").write_text("2007_2\n2007_3\n\n")
+    assert_holds(opened(tmp_path, ("train", "test")))
+    assert opened(tmp_path, num_classes=21)[0].class_names[15] == "person"
+    (lists / "val.txt").write_text("2008_unlabelled")
+    assert "lists '2008_unlabelled', which lacks" in refusal(tmp_path)
+
+
+def test_cityscapes_has_19_classes_and_no_test_labels(tmp_path):
+    paths = (
+        "leftImg8bit/{split}/ulm/{i}_leftImg8bit.png",
+        "gtFine/{split}/ulm/{i}_gtFine_labelIds.png",
+    )
+    write(tmp_path, *paths, np.zeros_like, splits=["test"] * 4)
+    write(tmp_path, paths[0], paths[1].replace("labelIds", "color"), lambda x: COLOURS[x])
+    write(tmp_path, *paths, lambda x: np.uint8([4, 7, 26])[x])
+    sources = opened(tmp_path, ("train", "test"), num_classes=19)
+    assert_holds(sources, np.array([IGNORED, 0, 13])[MASKS])
+    assert (sources[1].split, sources[1].class_names[13]) == ("val", "car")
+
+
+def test_pets_count_from_one(tmp_path):
+    write(tmp_path, "images/pug_{i}.jpg", "annotations/trimaps/pug_{i}.png", lambda x: x + 1)
+    (tmp_path / "annotations/trainval.txt").write_text("pug_0 26 2 17\npug_1 26 2 17\n")
+    (tmp_path / "annotations/test.txt").write_text("pug_2 26 2 17\npug_3 26 2 17\n")
+    assert_holds(sources := opened(tmp_path, ("train", "test")))
+    assert sources[0].class_names == ("pet", "background", "border")
+
+
+@pytest.mark.parametrize("mask", ["{split}/{i}_mask.png", "{split}/{i}.png"])
+def test_masks_beside_their_images(tmp_path, mask):
+    write(tmp_path, "{split}/{i}.jpg", mask)
+    assert_holds(opened(tmp_path))
+
+
+def test_unknown_layout_opens_by_the_patterns_that_its_error_prints(tmp_path):
+    write(tmp_path, "photos/{split}/deep/{i}.JPG", "truth/{split}/deep/{i}.png")
+    patterns = dict(re.findall(r"`(\w+)`='(.*?)'", refusal(tmp_path)))
+    assert_holds(opened(tmp_path, **patterns))
+    assert "Give both" in refusal(tmp_path, images="photos/*")
+    assert "fits 'nothing/*'" in refusal(tmp_path, images="photos/*", masks="nothing/*")
+    assert "must be the same text" in refusal(tmp_path, images="photos/*", masks="truth/val/*")
+
+
+def test_test_images_without_masks_give_way_to_a_held_out_tenth(tmp_path):
+    expected = write_folder(tmp_path, [(24, 32)] * 4, splits=["train"])
+    save(COLOURS[MASKS[0]], tmp_path / "images/test/a/b.png")
+    train, held_out = opened(tmp_path, ("train", "test"))
+    np.testing.assert_array_equal(classes(held_out) + classes(train), expected)
+    assert len(opened(tmp_path, ("train", "train[:1]"))[0].records) == 4
+
+
+@pytest.mark.parametrize(("values", "expected"), [((1, 2, 3), (0, 1, 2)), ((0, 1, 3), (-1, 0, 2))])
+def test_advice_on_labels_from_one_gives_the_right_classes(tmp_path, values, expected):
+    write(
+        tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}.png", lambda x: np.uint8(values)[x]
+    )
+    advice = dict(re.findall(r"`(\w+)`=(\d)", refusal(tmp_path, num_classes=3)))
+    settings = {key: int(x) for key, x in advice.items()}
+    assert_holds(opened(tmp_path, num_classes=3, **settings), np.array(expected)[MASKS])
+
+
+@pytest.mark.parametrize("factor", [1, 257])
+@pytest.mark.parametrize("kind", ["png", "tif"])
+def test_16_bit_colour_keeps_its_labels(tmp_path, kind, factor):
+    write(tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}." + kind)
+    for path, mask in zip(sorted(tmp_path.glob("masks/*/*")), MASKS, strict=True):
+        deep = np.dstack([factor * mask.astype(np.uint16)] * 3)
+        path.write_bytes(imagecodecs.png_encode(deep)) if kind == "png" else tifffile.imwrite(
+            path, deep
+        )
+    assert_holds(opened(tmp_path))
+
+
+def test_stencil_that_its_object_fills_is_all_foreground(tmp_path):
+    def stencil(x):
+        return np.dstack([np.zeros_like(x)] * 3 + [(x > 0) * np.uint8(255)])
+
+    write(tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}.png", stencil)
+    save(stencil(MASKS[3] + 1), tmp_path / "masks/val/3.png")
+    assert_holds(opened(tmp_path), np.array([*MASKS[:3], MASKS[3] + 1]) > 0)
+
+
+def test_grey_mask_that_an_optimiser_gave_a_palette_keeps_its_levels(tmp_path):
+    write(tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}.png")
+    levels = np.uint8([[0] * 3, [2] * 3])
+    save(with_palette(MASKS[3] % 2, levels), tmp_path / "masks/val/3.png")
+    assert_holds(opened(tmp_path), [*MASKS[:3], MASKS[3] % 2 * 2])
+
+
+def turn(path, orientation, quarters):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    with Image.open(path) as image:
+        stored = np.rot90(np.asarray(image), quarters)
+    save(stored, path, exif=exif)
+
+
+@pytest.mark.parametrize("drawn", ["upright", "stored"])
+def test_mask_of_a_turned_photo_is_asked_about_unless_a_size_tells(tmp_path, drawn):
+    write(tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}.png")
+    turn(tmp_path / "images/train/0.png", 3, 2)
+    save(np.rot90(MASKS[0], 2 * (drawn == "stored")), tmp_path / "masks/train/0.png")
+    assert "EXIF orientation 3" in refusal(tmp_path)
+    assert_holds(opened(tmp_path, mask_orientation=drawn))
+
+    turn(tmp_path / "images/val/2.png", 6, 1)
+    save(np.rot90(MASKS[2], drawn == "stored"), tmp_path / "masks/val/2.png")
+    assert_holds(opened(tmp_path))

@@ -1,0 +1,101 @@
+"""Frozen stages, layer-wise decay, class weights, rolls and the steadiness loss."""
+
+import shutil
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+import shiftjax
+from shiftjax.errors import UsageError
+from shiftjax.training.class_weights import class_weights
+from shiftjax.training.config import complete
+from shiftjax.training.depths import Depths
+from shiftjax.training.experiment import create_experiment
+from shiftjax.training.loop import train
+from shiftjax.training.optimizer import create_optimizer
+from shiftjax.training.steadiness import Pairs
+from tests.support import arrays
+from tests.support.runs import Trainer, as_flags, finish, logged
+
+KEYS = {
+    "optimizer.freeze": 1,
+    "optimizer.layer_decay": 0.7,
+    "class_weights": "balanced",
+    "steadiness.weight": 1.0,
+    "steadiness.every": 2,
+    "augment.circular": True,
+}
+
+
+def flat(variables):
+    return traverse_util.flatten_dict(variables["params"], sep="/")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("freeze", "optimizer", "learns"),
+    [(1, "adamw", ("stage_1", "norm", "head")), ("backbone", "muon", ("head",))],
+)
+def test_frozen_parameters_keep_every_bit(
+    finished_run, tiny_config, tmp_path, freeze, optimizer, learns
+):
+    changes = {"optimizer.freeze": freeze, "optimizer.name": optimizer, "optimizer.ema_decay": 0.9}
+    train(tiny_config({"model.name": finished_run, "total_steps": 4, **changes}), tmp_path)
+    before, after = (flat(shiftjax.load(run)[1]) for run in (finished_run, tmp_path))
+    changed = {path for path in before if not np.array_equal(before[path], after[path])}
+    assert changed == {path for path in before if path.startswith(learns)}
+
+
+@pytest.mark.slow
+def test_run_with_every_key_resumes_to_the_same_bits_and_trains_alike_on_four_devices(
+    tiny_config, tiny_overrides, tmp_path
+):
+    recipe = {**KEYS, "total_steps": 8, "checkpoint_every": 4, "log_every": 1}
+    train(tiny_config(recipe), alone := tmp_path / "alone")
+    losses, weights = logged(alone, "train/loss"), shiftjax.load(alone)[1]
+    assert min(logged(alone, "train/unsteadiness").values()) > 0
+    shutil.rmtree(alone / "steps/8")
+    train(tiny_config(recipe), alone)
+    chex.assert_trees_all_equal(shiftjax.load(alone)[1], weights)
+
+    with Trainer(tmp_path / "four", as_flags({**tiny_overrides, **recipe}), devices=4) as trainer:
+        finish(trainer)
+    assert logged(tmp_path / "four", "train/loss") == pytest.approx(losses, rel=1e-4)
+
+
+def test_rate_decays_by_one_factor_for_each_block():
+    paths = ["tokenizer", "stage_0/block_0", "merging_0", "stage_1/block_1", "norm", "head"]
+    params = traverse_util.unflatten_dict({f"{x}/bias": np.ones(1, "f") for x in paths}, sep="/")
+    config = complete({"optimizer": {"layer_decay": 0.5, "warmup_fraction": 0, "learning_rate": 1}})
+    optimizer = create_optimizer(config, Depths((1, 2), has_decoder=False))
+    updates = flat({"params": optimizer.update(params, optimizer.init(params), params)[0]})
+    rates = [-updates[f"{path}/bias"].item() for path in paths]
+    assert rates == pytest.approx([1 / 16, 1 / 8, 1 / 8, 1 / 2, 1, 1], rel=1e-4)
+
+
+def test_class_weights_scale_each_examples_loss(tiny_config):
+    np.testing.assert_allclose(class_weights("balanced", "ab", lambda: [30, 10]), [2 / 3, 2])
+    with pytest.raises(UsageError, match="2 weights, but the data has 3 classes"):
+        class_weights((1, 2), "abc", None)
+    experiment = create_experiment(tiny_config({"class_weights": (3,) + (1,) * 9}))
+    batch = {"image": None, "label": jnp.array([0, 1])}
+    loss, _ = experiment.objective(lambda *_, **__: jnp.zeros((2, 10)), batch)
+    assert loss == pytest.approx(2 * np.log(10))
+
+
+def test_two_views_of_a_map_are_compared_at_the_same_pixels():
+    pairs, images = Pairs(weight=1.0, margin=2, every=2), arrays.noise(8, 12, 12, 3)
+
+    @jax.jit
+    def unsteadiness(displacement):
+        batch = pairs.cut(jax.random.key(0), {"image": images}, ("image",))
+        logits = pairs.rows(batch["image"]) + displacement[None]
+        return pairs.with_loss(0.0, {}, logits, batch)[0]
+
+    # A function of each pixel alone is steady, and one of its place in the view is not.
+    assert unsteadiness(jnp.zeros((8, 8, 3))) == 0
+    assert unsteadiness(arrays.noise(8, 8, 3, seed=1)) > 0.1
