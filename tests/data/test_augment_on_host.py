@@ -71,7 +71,7 @@ def test_large_photo_is_reduced_while_decoding_and_looks_the_same(monkeypatch):
         heights.append(image.height)
         return image
 
-    monkeypatch.setattr(batches, "read_image", noting)
+    monkeypatch.setattr("shiftjax.preprocessing.read_image", noting)
     (batch,) = evaluation_batches(source, GREY, batch_size=1)
     np.testing.assert_allclose(batch["image"][0], GREY(pixels), atol=0.03)
     for share in (0.5, 0.01):

@@ -97,7 +97,7 @@ def test_metadata_follows_the_options(swin):
 
 
 def test_nearly_right_folder_is_explained(tmp_path):
-    folder = write_checkpoint("transformers_swin", tmp_path / "checkpoint-500")
+    folder = write_checkpoint("transformers_swin", tmp_path / "final")
     assert f"Did you mean {folder}?" in refusal(tmp_path)
     (folder / "model.safetensors").rename(folder / "model.fp16.safetensors")
     assert "Rename model.fp16.safetensors" in refusal(folder)
@@ -230,7 +230,7 @@ def test_wrong_tensor_is_named(swin, tensors, message):
         ("transformers_swin", {"depths": None}, "one entry for each stage"),
         ("transformers_swin", {"id2label": {"1": "a", "2": "b"}}, "number the classes from 0"),
         ("transformers_cvt", {"stride_kv": [2, 2, 1]}, "stride_kv is [2, 2, 1]"),
-        ("transformers_vit", {"image_size": [32, 64]}, "only a square"),
+        ("transformers_vit", {"patch_size": [8, 4]}, "only a square"),
         ("transformers_dinov2", {"use_swiglu_ffn": True}, "SwiGLU, as in DINOv2 giant"),
         ("transformers_dinov2", {"mlp_ratio": 2}, "mlp_ratio is 2"),
         ("transformers_dinov2", {"architectures": ["Dinov2Backbone"]}, "is Dinov2Backbone"),
