@@ -39,6 +39,7 @@ def test_table_as_spreadsheets_save_it(tmp_path, text, encoding):
     ("text", "message"),
     [
         (CLEAN + "007.jpg,cat\n", "Line 5 .* names '007.jpg', which is no image"),
+        (CLEAN.replace("000.jpg", "first"), "Line 2 .* names 'first'"),
         (CLEAN + "000.jpg,café\n", "Lines 2 and 5 .* disagree"),
         (CLEAN.replace("2.jpg,cat", "2.jpg,Cat"), "the labels 'Cat' and 'cat'"),
         (CLEAN.replace("café", "tench, Tinca"), "Line 3 .* more cells than the header"),

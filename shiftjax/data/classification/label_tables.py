@@ -134,7 +134,9 @@ def _read(path: str, images: _Images) -> tuple[Sequence[str], list[_Row], int]:
                 "Remove the one that does not."
             )
     start = next(i for i, row in enumerate(rows) if images.named(row(column)))
-    # Above the data stand a title and the header. A row whose image is missing is neither.
+    # Above the data stand titles of one cell and the header. A row that lacks its image is data.
+    headed = next(i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 1 or i == start)
+    start = min(start, headed + 1)
     while start and _is_like(rows[start - 1](column), rows[start](column)):
         start -= 1
     return rows[start - 1].cells if start else (), rows[start:], column
