@@ -94,7 +94,9 @@ def filled_with(page: str, tables: Mapping[str, str]) -> str:
 def record(results: Results) -> None:
     """Stores results over those that are recorded, and rewrites the page's tables."""
     known = json.loads(RECORDED.read_text()) if RECORDED.exists() else {}
-    known |= {name: {**x, "data": Path(x["data"]).name} for name, x in results.items()}
+    for name, found in results.items():
+        kept = {key: x for key, x in found.items() if key not in ("class_accuracy", "confusion")}
+        known[name] = {**kept, "data": Path(found["data"]).name}
     lines = (
         f"{json.dumps(name)}: {json.dumps(known[name])}" for name in plan.runs() if name in known
     )

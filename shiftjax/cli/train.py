@@ -38,7 +38,9 @@ def run(arguments: Sequence[str]) -> None:
         hosts.exit_even_alone(2 if isinstance(error, UsageError) else 1)
         raise
     if hosts.is_primary():
-        print(json.dumps(outcome, indent=2))
+        # These would bury the rest, and results.json has them.
+        brief = {key: x for key, x in outcome.items() if key not in ("class_accuracy", "confusion")}
+        print(json.dumps(brief, indent=2))
 
 
 def _parser() -> Parser:

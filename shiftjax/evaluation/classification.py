@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
 from shiftjax.errors import UsageError
+from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
@@ -136,7 +137,9 @@ class ClassifierMeasure:
             outcomes["c_cons_without_anchor"] = _agree(bare)
         if batch[0].label is not None:
             is_right = _is_right(real[2:], batch)
-            outcomes["top1"] = is_right[len(is_right) // 2]
+            outcomes["top1"] = is_right[middle := len(is_right) // 2]
+            answers = zip(batch, real[2 + middle].argmax(axis=-1), strict=True)
+            outcomes[confusion.KEY] = np.array([[(x.label, answer, 1)] for x, answer in answers])
             outcomes |= {"worst_top1": is_right.all(axis=0)} if self.settings.worst_shift else {}
         return outcomes
 

@@ -30,7 +30,16 @@ METRICS = {
     ),
 }
 # In a table of metrics these are set to the left, as single numbers are not.
-PROSE_COLUMNS = ("", "Figure", "Field", "Forecast", "95% interval", "Meaning")
+PROSE_COLUMNS = (
+    "",
+    "Figure",
+    "Field",
+    "Forecast",
+    "95% interval",
+    "Meaning",
+    "True class",
+    "Most often taken for",
+)
 
 
 def statistic(key: str) -> Callable[[np.ndarray], Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
+from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
@@ -96,7 +97,11 @@ class SegmenterMeasure:
                     f"{count} logits. Give ignored pixels a negative label."
                 )
             predicted = tiling.classes_at(logits, truth.shape)
-            yield {"miou": overlaps(truth, predicted, count), "labelled": np.sum(truth >= 0)}
+            yield {
+                "miou": overlaps(truth, predicted, count),
+                "labelled": np.sum(truth >= 0),
+                confusion.KEY: confusion.cells(truth, predicted, count),
+            }
 
     def outcomes(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
         """Yields the accuracies, mASCC and mASSC, without what only an audit reports."""

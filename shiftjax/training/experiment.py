@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
@@ -18,6 +19,7 @@ from shiftjax.data.source import Source
 from shiftjax.data.splits import name_of
 from shiftjax.data.training_files import TrainingFiles, say
 from shiftjax.errors import UsageError, check_integer, settings_spelled
+from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Outcomes, Settings
 from shiftjax.evaluation.metrics import METRICS, summed
 from shiftjax.evaluation.sides import Bind
@@ -208,6 +210,15 @@ def pooled(
     if not all(count for _, count in sums.values()):
         raise UsageError("No image of the split could be read, so there is nothing to evaluate.")
     return {key: float(METRICS[key].of_sum(*x)) for key, x in sums.items() if key in METRICS}, sums
+
+
+def by_class(own: Confusion, class_names: Sequence[str]) -> dict[str, Any]:
+    """Returns the accuracy of each class and the confusion matrix, over all hosts."""
+    rows, whole = own.rows, Confusion(class_names)
+    padded = np.pad(rows, [(0, hosts.gather(len(rows)).max() + 1 - len(rows)), (0, 0)])
+    for gathered in hosts.gather(padded):
+        whole.add(gathered.astype(np.int64))
+    return whole.to_json()
 
 
 @functools.partial(jax.jit, static_argnames=("model", "method"))

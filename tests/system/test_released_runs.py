@@ -20,6 +20,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
 from tests.support.runs import ROOT, read_results
 
+BY_CLASS = {"class_accuracy", "confusion"}  # the release did not report these
 RUN = {
     **{"model.name": "a_cvt_micro", "model.widths": (4, 4), "model.depths": (1, 1)},
     **{"model.num_heads": (1, 1), "data.train_split": "train[:32]", "data.eval_split": "test[:8]"},
@@ -53,10 +54,8 @@ def test_run_and_export_load(released):
 @pytest.mark.slow
 def test_run_resumes_to_where_its_release_took_it(released, data_dir):
     expected = read_results(released / "run")
-    assert (
-        train(load_config(overrides={**RUN, "data.data_dir": data_dir}), released / "run")
-        == expected
-    )
+    results = train(load_config(overrides={**RUN, "data.data_dir": data_dir}), released / "run")
+    assert {key: x for key, x in results.items() if key not in BY_CLASS} == expected
     assert_same_weights(*(shiftjax.load(released / x)[1] for x in ("run", "export")))
 
 
@@ -77,7 +76,7 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
     shutil.rmtree(released / name / "steps/64")
     results = train(load_config(*RUNS[name]), name)
 
-    assert results.keys() == expected.keys()
+    assert results.keys() == expected.keys() | BY_CLASS
     for key, value in expected.items():
         # Another processor may round a few of a segmenter's pixels to another class.
         assert results[key] == pytest.approx(value, abs=0.05 if name == "segmenter" else 0), key

@@ -72,10 +72,14 @@ class Comparison(Audit):
 
 
 def compare(
-    pairs: Iterable[tuple[Finding, ...]], settings: Settings, total: int | None, name: str
+    pairs: Iterable[tuple[Finding, ...]],
+    settings: Settings,
+    total: int | None,
+    name: str,
+    class_names: Sequence[str] | None = None,
 ) -> Comparison:
     """Summarises each example's findings for a model and for its baseline."""
-    own, other = tallied(pairs, settings, total)
+    own, other = tallied(pairs, settings, total, class_names)
     differences: dict[str, Estimate] = {}
     ratios: dict[str, Estimate] = {}
     for key in (key for key in METRICS if key in own.outcomes and key in other.outcomes):
@@ -89,7 +93,7 @@ def compare(
             ratios |= {key: ratio} if np.isfinite(ratio).all() else {}
     audit = own.audit()
     fields = audit.figures, audit.circumstances, audit.least_stable
-    return Comparison(*fields, name, other.audit(), differences, ratios)
+    return Comparison(*fields, name, other.audit(), differences, ratios, by_class=audit.by_class)
 
 
 def _figures(figure: Any, combine: Any, paired: np.ndarray) -> Any:

@@ -121,7 +121,7 @@ def evaluate(
     else:
         measure = ClassifierMeasure(function, settings, class_names, margin, colours=colours)
         findings = measure.findings(examples)
-    audit = gather(findings, settings, total)
+    audit = gather(findings, settings, total, class_names)
     return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})
 
 

@@ -23,15 +23,15 @@ def audit_saved(
     description, side = saved.description, Side(saved.description)
     plan: Plan = task_named(description.task).load("plan")(description, data, settings, baseline)
     examples, total, notes, measure, remarks = plan
-    bind = with_weights(saved)
+    bind, names = with_weights(saved), description.metadata.class_names
 
     audit: Audit
     if baseline is None:
-        audit = gather(measure(side, bind).findings(examples), settings, total)
+        audit = gather(measure(side, bind).findings(examples), settings, total, names)
     else:
         sides = zip((side, baseline), itertools.tee(examples), strict=True)
         pairs = zip(*(measure(x, bind).findings(own) for x, own in sides), strict=True)
-        both = compare(pairs, settings, total, contrast(side, baseline))
+        both = compare(pairs, settings, total, contrast(side, baseline), names)
         audit = dataclasses.replace(both, baseline=_described(both.baseline, baseline, {}))
     for remark in (*_remarks(description, settings, baseline), *remarks):
         notes.setdefault("remarks", []).append(remark)

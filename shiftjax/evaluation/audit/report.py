@@ -20,6 +20,7 @@ from shiftjax.evaluation.metrics import PROSE_COLUMNS
 
 _ONLY_ITSELF = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LARGEST_PICTURE = 448
+_MOST_CLASSES = 20
 _GRID = (
     " The square has a cell for each shift, with the unshifted image in the middle. It runs from "
     "dark (probability 0) to yellow (1)."
@@ -31,6 +32,7 @@ def render(
     table: Sequence[Sequence[str]],
     cases: Mapping[str, Sequence[Case]],
     circumstances: Mapping[str, Any],
+    by_class: Mapping[str, Any],
 ) -> str:
     """Returns the page, which has no scripts and loads nothing. `cases` are by their heading."""
     note = (
@@ -40,6 +42,8 @@ def render(
     body = Element("body")
     add_table(body, *table)
     add(body, "p", note, "note")
+    if by_class:
+        _add_classes(body, **by_class)
     for heading, own in cases.items():
         _add_cases(body, own, heading)
     return page(body, summary, circumstances, is_comparison=len(cases) > 1)
@@ -98,6 +102,35 @@ def add_table(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None
         row = add(table, "tr")
         for head, text in zip(heads, texts, strict=True):
             add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
+
+
+def _add_classes(
+    body: Element, class_accuracy: Mapping[str, float], confusion: Mapping[str, Mapping[str, int]]
+) -> None:
+    """The confusion matrix, or for many classes the commonest mistake of the least accurate."""
+    add(body, "h2", "By class")
+    names = list(dict.fromkeys([*confusion, *(x for row in confusion.values() for x in row)]))
+    if len(names) > _MOST_CLASSES:
+        add(body, "p", "The least accurate classes. audit.json has the whole matrix.", "note")
+        rows = []
+        for name in sorted(confusion, key=class_accuracy.__getitem__)[:_MOST_CLASSES]:
+            mistakes = {x: n for x, n in confusion[name].items() if x != name}
+            commonest = max(mistakes, key=mistakes.__getitem__, default="")
+            rows.append((name, f"{class_accuracy[name]:.1f}", commonest))
+        add_table(body, ("True class", "Accuracy", "Most often taken for"), *rows)
+        return
+    add(body, "p", "Each row gives the percentages of a class that got each label.", "note")
+    table = add(body, "table", style="matrix")
+    heads = add(table, "tr")
+    for name in ("", *names):
+        add(add(heads, "th"), "span", name)
+    for name, counts in confusion.items():
+        add(row := add(table, "tr"), "th", name)
+        for other in names:
+            share = counts.get(other, 0) / sum(counts.values())
+            cell = add(row, "td", f"{100 * share:.1f}" if share else "")
+            colour = "46 160 67" if other == name else "229 83 75"
+            cell.set("style", f"background: rgb({colour} / {0.7 * share**0.5:.2f})")
 
 
 def _add_cases(body: Element, cases: Sequence[Case], heading: str) -> None:

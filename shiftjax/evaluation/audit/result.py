@@ -25,24 +25,31 @@ class Audit:
             and the changes in logits and embeddings are percentages.
         circumstances: What lies behind them, such as the number of `examples` and the ranges.
         least_stable: The images that real shifts unsettle most, worst first.
+        by_class: If there are labels, the `class_accuracy` and the `confusion`, by class name.
     """
 
     figures: Mapping[str, Estimate]
     circumstances: Mapping[str, Any]
     least_stable: Sequence[Case]
+    by_class: Mapping[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `save` writes to audit.json."""
         keys = ("index", "name", "instability", "truth", "views")
         cases = [{key: getattr(x, key) for key in keys} | dict(x.crop) for x in self.least_stable]
-        return {**as_json(self.figures), **self.circumstances, "least_stable": cases}
+        return {
+            **as_json(self.figures),
+            **self.circumstances,
+            **self.by_class,
+            "least_stable": cases,
+        }
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes audit.json, and a report.html that needs no other file."""
         from shiftjax.evaluation.audit.report import render
 
         table = [("Figure", *self.columns, "Meaning"), *self.rows()]
-        page = render(self.summary, table, self.cases, self.reported)
+        page = render(self.summary, table, self.cases, self.reported, self.by_class)
         write(folder, overwrite, self.to_json(), page)
 
     @property

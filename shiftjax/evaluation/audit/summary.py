@@ -9,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from shiftjax.errors import UsageError
+from shiftjax.evaluation import confusion
 from shiftjax.evaluation.audit import intervals
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.measures import Case, Finding, Settings
@@ -18,15 +19,16 @@ from shiftjax.evaluation.metrics import METRICS, statistic
 class Tally:
     """Every outcome of one model, and the pictures of only its least stable examples."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, class_names: Sequence[str] | None) -> None:
         self.outcomes: dict[str, list[Any]] = collections.defaultdict(list)
         self._settings, self._count = settings, 0
+        self._confusion = confusion.Confusion(class_names)
         self._worst: list[tuple[float, int, Case]] = []
 
     def add(self, finding: Finding) -> None:
         self._count += 1
         for key, outcome in finding.outcomes.items():
-            self.outcomes[key].append(outcome)
+            (self._confusion.add if key == confusion.KEY else self.outcomes[key].append)(outcome)
         if len(self._worst) < self._settings.cases:
             heapq.heappush(self._worst, (finding.instability, -self._count, finding.case()))
         elif self._worst and finding.instability > self._worst[0][0]:
@@ -37,21 +39,30 @@ class Tally:
         figures = {key: _estimate(key, outcomes[key]) for key in METRICS if key in outcomes}
         ranges = {key: int(getattr(settings, key)) for key in ("max_shift", "worst_shift", "seed")}
         cases = [case for *_, case in sorted(self._worst, reverse=True)]
-        return Audit(figures, {"examples": self._count, **ranges, "shifts": settings.shifts}, cases)
+        circumstances = {"examples": self._count, **ranges, "shifts": settings.shifts}
+        return Audit(figures, circumstances, cases, by_class=self._confusion.to_json())
 
 
-def gather(findings: Iterable[Finding], settings: Settings, total: int | None = None) -> Audit:
+def gather(
+    findings: Iterable[Finding],
+    settings: Settings,
+    total: int | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Audit:
     """Summarises the findings of one model."""
-    return tallied(zip(findings), settings, total)[0].audit()
+    return tallied(zip(findings), settings, total, class_names)[0].audit()
 
 
 def tallied(
-    findings: Iterable[tuple[Finding, ...]], settings: Settings, total: int | None
+    findings: Iterable[tuple[Finding, ...]],
+    settings: Settings,
+    total: int | None,
+    class_names: Sequence[str] | None,
 ) -> list[Tally]:
     """Takes each example's findings for one or more models, and returns each model's tally."""
     tallies: list[Tally] = []
     for group in tqdm(findings, "Shifting", total, leave=False, delay=3):
-        tallies = tallies or [Tally(settings) for _ in group]
+        tallies = tallies or [Tally(settings, class_names) for _ in group]
         for tally, finding in zip(tallies, group, strict=True):
             tally.add(finding)
     if not tallies:

@@ -20,11 +20,12 @@ from shiftjax.data.pipeline import loader
 from shiftjax.data.source import FileRecords, Source, spaced
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.classification import ClassifierMeasure
+from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.class_weights import class_weights
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, by_class, pooled
 from shiftjax.training.steadiness import Pairs
 from shiftjax.training.tasks.images import (
     check_formats,
@@ -153,8 +154,10 @@ class Classification(Experiment):
             keys += ["c_cons", "c_cons_without_anchor", "s_cons"]
             uncertified = dataclasses.replace(measure, crop=None)
             outcomes = (finding.outcomes for finding in uncertified.findings(examples))
-        metrics, sums = pooled(outcomes, dict.fromkeys(keys, ()))
-        return {**metrics, "examples": sums["top1"][1]}  # skipped images do not count
+        confusion = Confusion(source.class_names)
+        metrics, sums = pooled(confusion.counting(outcomes), dict.fromkeys(keys, ()))
+        metrics["examples"] = sums["top1"][1]  # skipped images do not count
+        return metrics | by_class(confusion, source.class_names)
 
     @functools.cached_property
     def pairs(self) -> Pairs:

@@ -20,6 +20,7 @@ from shiftjax.data.segmentation.labels import IGNORED, SETTINGS, Labelling
 from shiftjax.data.source import Source, spaced
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
+from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size
 from shiftjax.evaluation.sides import Side
@@ -30,7 +31,7 @@ from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import class_ious
 from shiftjax.training.class_weights import class_weights
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, pooled
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, by_class, pooled
 from shiftjax.training.steadiness import Pairs
 from shiftjax.training.tasks.images import (
     check_formats,
@@ -152,12 +153,14 @@ class Segmentation(Experiment):
         examples = (example_at(source, self.preprocessing, index) for index in own)
         outcomes = measure.outcomes(examples) if shifts else measure.accuracies(examples)
         keys = ["labelled", *["mascc", "mascc_without_anchor", "massc"] * shifts]
+        outcomes = (confusion := Confusion(names)).counting(outcomes)
         metrics, sums = pooled(outcomes, {"miou": (2, len(names)), **dict.fromkeys(keys, ())})
         overlaps, labelled = sums["miou"][0], sums["labelled"][0]
         return {
             **metrics,
             "pixel_accuracy": float(100 * overlaps[0].sum() / labelled),
             "class_iou": dict(zip(names, class_ious(overlaps), strict=True)),
+            **by_class(confusion, names),
         }
 
     def circumstances(self) -> dict[str, Any]:
