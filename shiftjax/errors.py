@@ -70,5 +70,7 @@ def check_fraction(name: str, value: object) -> None:
 
 def check_positive(name: str, value: object) -> None:
     """Raises unless `value` is a finite number above zero."""
+    if isinstance(value, Integral) and int(value) > 1:  # JAX takes a whole number as an int32
+        check_integer(name, value, maximum=2**31 - 1)
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise UsageError(f"{name} must be a positive number, got {value!r}.")

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from tqdm.auto import tqdm
 from shiftjax.data import listing
 from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
-from shiftjax.images import Encoded, UnreadableImage, read_bands
+from shiftjax.images import Encoded, UnreadableImage, read_bands, read_image
 from shiftjax.images.bands import bands_in
 from shiftjax.images.files import opened
 from shiftjax.images.inspection import is_scientific
@@ -41,24 +42,27 @@ def are_scientific(source: Source) -> bool:
 def format_of(source: Source) -> Format:
     """The format that most of a split's images have."""
 
-    def look(image: Encoded) -> tuple[tuple[int, str, bool], int]:
+    def look(image: Encoded) -> Format:
         bands = read_bands(image)
-        return (bands.pixels.shape[2], bands.kind, bands.has_alpha), bands.count
+        remark = " The last is tagged as alpha, and is kept as a band." * bands.has_alpha
+        return Format(bands.pixels.shape[2], bands.kind, remark)
 
-    if not (found := list(_each(look, source, _LOOKED_AT, skip_unreadable=True))):
+    if not (found := collections.Counter(_each(look, source, _LOOKED_AT, skip_unreadable=True))):
         raise UsageError("`pixels`=raw needs image files, and none could be read.")
-    ((usual, _),) = collections.Counter(stored for stored, _ in found).most_common(1)
-    (total, kind, has_alpha), count = usual, max(n for stored, n in found if stored == usual)
-    remark = " The last is tagged as alpha, but holds data." * has_alpha
-    return Format(count, kind, remark if count == total else " Their alpha is left out.")
+    return found.most_common(1)[0][0]
+
+
+def can_be_photos(source: Source) -> bool:
+    """Whether a split's first image can be read as a photo at all, as a float one cannot."""
+    with warnings.catch_warnings(action="ignore"):
+        return bool(list(_each(read_image, source, 1, skip_unreadable=True)))
 
 
 def statistics(
     source: Source, form: Format, skip_unreadable: bool
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The mean and the standard deviation of each band, over the pixels that are not missing."""
-    most = _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
-    found = _each(functools.partial(_moments, form=form), source, most, skip_unreadable)
+    found = _each(functools.partial(_moments, form=form), source, _most(source), skip_unreadable)
     counts, means, squares = np.stack(list(found), axis=1)
     if not (total := counts.sum(axis=0)).all():
         raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
@@ -71,8 +75,14 @@ def statistics(
 
 
 def check_format(source: Source, form: Format) -> None:
-    """Raises if one of a few images of a split has other bands."""
-    list(_each(functools.partial(_moments, form=form), source, _LOOKED_AT, skip_unreadable=False))
+    """Raises if an image of a split has other bands. A large split is only sampled."""
+    list(
+        _each(functools.partial(_moments, form=form), source, _most(source), skip_unreadable=False)
+    )
+
+
+def _most(source: Source) -> int:
+    return _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
 
 
 def _moments(image: Encoded, form: Format) -> np.ndarray:

@@ -22,6 +22,8 @@ from shiftjax.errors import UsageError
 _NAMES, _DIGESTS, _SHOWN = "training_files.json.gz", "training_digests.json.gz", 3
 # Larger splits, and those in buckets, would take too long to open file by file.
 _MOST_DIGESTED = 200_000
+# A change to such a file shows in its length or in all later bytes, so a few blocks identify it.
+_COMPRESSED = (".jpeg", ".jpg", ".png", ".webp")
 _BLOCKS, _BLOCK_BYTES = 16, 4096
 
 HeldOut = Callable[[Source], tuple[Source, list[str]]]
@@ -66,21 +68,24 @@ class TrainingFiles:
             if x
         ]
 
-    def among(self, source: Source) -> list[int]:
+    def _among(self, source: Source, own: Sequence[str | None]) -> list[int]:
         """The indices of a source's examples that are training images, or links or copies."""
         digests, names = set(self.digests), set(map(composed, self.names))
-        found = {i for i, x in enumerate(_digests(source) if digests else ()) if x in digests}
+        found = {i for i, x in enumerate(own) if x in digests}
         if source.is_beside_training:
             found |= {i for i, name in enumerate(source.file_names) if composed(name) in names}
         return sorted(found)
 
-    def held_out(self, source: Source, *, strict: bool = True) -> tuple[Source, list[str]]:
+    def held_out(
+        self, source: Source, apart_from: "TrainingFiles | None" = None
+    ) -> tuple[Source, list[str]]:
         """Returns a split less its training images, with a remark on them.
 
-        A split that does not claim to be held out keeps them. One that is mostly training images is
-        not what it seems, so that raises if it is `strict`.
+        A split that does not claim to be held out keeps them. One that consists mostly of the files
+        that it should be `apart_from` is not what it seems, so that raises.
         """
-        if not (shared := self.among(source)):
+        digests = _digests(source) if self.digests else ()
+        if not (shared := self._among(source, digests)):
             return source, []
         name, total = splits.name_of(source.split), len(source.records)
         found = (
@@ -88,10 +93,10 @@ class TrainingFiles:
             f"training set, such as {list(source.files)[shared[0]]}."
         )
         claims = (name != "all" and name.lower() not in splits.TRAINING) or "[" in source.split
-        if claims and strict and 2 * len(shared) > total:
+        if claims and apart_from and 2 * len(apart_from._among(source, digests)) > total:
             raise UsageError(
                 f"{found} Evaluate on images of its own. If a folder without splits has changed "
-                "since training, other images are held out of it, so restore it."
+                "since training, other images are held out of it."
             )
         if claims and len(shared) < total:
             return source.without(shared), [f"{found} They are left out."]
@@ -111,13 +116,15 @@ def _digests(source: Source) -> list[str | None]:
 
 
 def _digest(path: str) -> str | None:
-    """Of a file's length and evenly spaced blocks. A file that cannot be read has none."""
+    """Of a file's length and its bytes. A file that cannot be read has none."""
     try:
         with Path(path).open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             digest = hashlib.blake2b(str(size).encode(), digest_size=8)
-            for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
-                file.seek(start)
+            if not path.lower().endswith(_COMPRESSED):
+                return hashlib.file_digest(file, lambda: digest).hexdigest()
+            for start in (*range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)), size - _BLOCK_BYTES):
+                file.seek(max(start, 0))
                 digest.update(file.read(_BLOCK_BYTES))
     except OSError:
         return None

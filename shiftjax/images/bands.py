@@ -50,21 +50,18 @@ class Bands:
     def size(self) -> tuple[int, int]:
         return self.width, self.height
 
-    @property
-    def count(self) -> int:
-        """The number of bands that hold data."""
-        is_transparency = self.has_alpha and not is_measurement(self.pixels[..., -1])
-        return int(self.pixels.shape[2] - is_transparency)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.pixels, dtype, copy=copy)
 
     def values(self, count: int, kind: str) -> np.ndarray:
-        """Returns float32 pixels with NaN where one is missing, or raises if they are not such."""
+        """Returns float32 pixels with NaN where one is missing, or raises if they are not such.
+
+        A model that takes one band less leaves an alpha out.
+        """
         total = self.pixels.shape[2]
         if count not in (total, total - self.has_alpha) or kind != self.kind:
             raise UsageError(
-                f"It has {self.count} band(s) of {self.kind} values, but the model takes {count} "
+                f"It has {total} band(s) of {self.kind} values, but the model takes {count} "
                 f"of {kind} values. Save it as the other training images are"
             )
         stored = self.pixels[..., :count]
@@ -151,7 +148,8 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def is_measurement(alpha: np.ndarray) -> bool:
-    """Real transparency is mostly full or none. A band such as the infrared lies between."""
+    """What real transparency shows is mostly opaque. A band such as the infrared seldom is."""
     sample = alpha[:: max(len(alpha) // 64, 1)]
     opaque = 1 if alpha.dtype.kind == "f" else 256**alpha.dtype.itemsize - 1
-    return bool(((sample != 0) & (sample != opaque)).mean() > 0.5 and np.ptp(sample) > 0)
+    between, full = np.sum((sample != 0) & (sample != opaque)), np.sum(sample == opaque)
+    return bool(between > full and np.ptp(sample) > 0)

@@ -36,12 +36,14 @@ def holds_more_than_a_photo(file: BinaryIO) -> bool:
 def read_either(source: Encoded) -> tuple[Image.Image | Bands, int]:
     """Decodes a file in the way that loses nothing, and gives the EXIF orientation that it had."""
     with opened(source) as file:
-        if is_tiff(file):  # Pillow would drop the tag as it loads
-            with Tiff(file) as tiff:
-                orientation = tiff.orientation
         if holds_more_than_a_photo(file):
-            if not is_tiff(file):
-                orientation = orientation_of(with_pillow(file))
-            return bands_in(file), orientation
+            return bands_in(file), orientation_in(file)
         with with_pillow(file) as image:
-            return photos.plain(image), orientation if is_tiff(file) else orientation_of(image)
+            photo = photos.plain(image)
+            # Pillow drops a TIFF's tag as it loads.
+            return photo, orientation_in(file) if is_tiff(file) else orientation_of(image)
+
+
+def orientation_in(file: BinaryIO) -> int:
+    with (Tiff if is_tiff(file) else with_pillow)(file) as image:
+        return image.orientation if isinstance(image, Tiff) else orientation_of(image)

@@ -39,20 +39,22 @@ def read_image(
     with opened(path, name=name) as file, _as_photo(file) as image:
         if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
-        if loss := lost_as_photo(file, image):
+        loss, is_film = lost_as_photo(file, image), image.format not in ("MPO", "TIFF")
+        is_film, photo = is_film and getattr(image, "is_animated", False), plain(image)
+        if loss:
             # Without the file's name, Python shows each kind once.
             warnings.warn(f"An image is read as a photo, so {loss}. {_KEEPS_ALL}.", stacklevel=1)
-        elif image.format != "MPO" and not is_tiff(file) and getattr(image, "is_animated", False):
+        elif is_film:
             warnings.warn("Only the first frame of an animation is read.", stacklevel=1)
-        return plain(image)
+        return photo
 
 
 def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
     """Says what a photo would lack of an image that has not been loaded yet."""
     if image.format == "TIFF":
         with Tiff(file) as tiff:
-            if not tiff.is_plain and tiff.bands > len(image.getbands()) - (image.mode == "RGBX"):
-                return f"not all of its {tiff.bands} bands or pages are read"
+            if not tiff.is_plain and (tiff.bands > len(image.getbands()) or not tiff.is_deep):
+                return "not all of its bands or pages are read"
             if not tiff.is_plain:
                 return "only the upper 8 of its 16 bits are read"
     elif is_deep(image):

@@ -182,12 +182,12 @@ def create_experiment(
     description, pretrained = kind.describe(config, sources[0])
 
     earlier = TrainingFiles.read(runs.workdir_of(config.model.name) if pretrained else None)
-    files = TrainingFiles.of(sources[0]).after(earlier)
+    files = (own := TrainingFiles.of(sources[0])).after(earlier)
     for i, split in enumerate(splits[1:], 1):
         if split != data.train_split:
             # A stored run must resume, and one name for both splits asks for the same images.
             is_strict = not resumed and name_of(split) != name_of(data.train_split)
-            sources[i], remarks = files.held_out(sources[i], strict=is_strict)
+            sources[i], remarks = files.held_out(sources[i], own if is_strict else None)
             say(remarks)
     return kind(
         config=config,

@@ -27,6 +27,8 @@ def read(root, text, encoding="utf-8", column=None):
         ("Our pets\n\n" + CLEAN.replace(",", " , "), "utf-8"),
         (CLEAN.partition("\n")[2], "utf-8"),
         (CLEAN.replace("\n0", "\nC:\\data\\images\\0"), "utf-8"),
+        (CLEAN.replace("\n0", "\ndata/images/0"), "utf-8"),
+        ("file,label,set\n000.jpg,cat,A\n001.jpg,café,B\n002.jpg,cat,A\n", "utf-8"),
         ("id,breed\n0,cat\n1,café\n2,cat\n", "utf-8"),
         (",Label,age,path\n0,cat,3,002.jpg\n1,café,4,001.jpg\n2,cat,5,images/000.jpg\n", "utf-8"),
     ],
@@ -40,6 +42,7 @@ def test_table_as_spreadsheets_save_it(tmp_path, text, encoding):
     [
         (CLEAN + "007.jpg,cat\n", "Line 5 .* names '007.jpg', which is no image"),
         (CLEAN.replace("000.jpg", "first"), "Line 2 .* names 'first'"),
+        (CLEAN.replace("café", "#N/A"), "Leave a missing label's cell empty"),
         (CLEAN + "000.jpg,café\n", "Lines 2 and 5 .* disagree"),
         (CLEAN.replace("2.jpg,cat", "2.jpg,Cat"), "the labels 'Cat' and 'cat'"),
         (CLEAN.replace("café", "tench, Tinca"), "Line 3 .* more cells than the header"),
@@ -71,6 +74,9 @@ def test_column_of_splits(tmp_path):
     [
         (["images", "masks"], "--config=segmentation"),
         (["train/images", "train/masks", "val/images", "val/masks"], "--config=segmentation"),
+        (["Images", "Ground Truth"], "--config=segmentation"),
+        (["train_images", "train_masks"], "--config=segmentation"),
+        (["train", "dev"], "splits and not classes"),
         (["train", "test"], "give that file as `name`"),
         (["train_images", "test_images"], "give that file as `name`"),
         (["train", "test", "sample"], "splits and not classes"),

@@ -61,10 +61,13 @@ def test_pets_count_from_one(tmp_path):
     assert sources[0].class_names == ("pet", "background", "border")
 
 
+@pytest.mark.parametrize("top", ["", "unpacked/set"])
 @pytest.mark.parametrize("mask", ["{split}/{i}_mask.png", "{split}/{i}.png"])
-def test_masks_beside_their_images(tmp_path, mask):
-    write(tmp_path, "{split}/{i}.jpg", mask)
+def test_masks_beside_their_images(tmp_path, top, mask):
+    write(tmp_path / top, "{split}/{i}.jpg", mask)
     assert_holds(opened(tmp_path))
+    masks = mask.replace("{split}/{i}", "*")
+    assert "would mix" in refusal(tmp_path, images="*.jpg", masks=masks)
 
 
 def test_unknown_layout_opens_by_the_patterns_that_its_error_prints(tmp_path):
@@ -120,6 +123,8 @@ def test_grey_mask_that_an_optimiser_gave_a_palette_keeps_its_levels(tmp_path):
     levels = np.uint8([[0] * 3, [2] * 3])
     save(with_palette(MASKS[3] % 2, levels), tmp_path / "masks/val/3.png")
     assert_holds(opened(tmp_path), [*MASKS[:3], MASKS[3] % 2 * 2])
+    (alone,) = opened(tmp_path, ["val[1:]"])
+    np.testing.assert_array_equal(classes(alone), [MASKS[3] % 2 * 2])
 
 
 def turn(path, orientation, quarters):

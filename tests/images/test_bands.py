@@ -17,6 +17,8 @@ RNG = np.random.default_rng(0)
 DEEP = RNG.integers(4096, size=(40, 48, 6)).astype(np.uint16)
 FLOAT = RNG.normal(300, 1e-2, (40, 48, 6)).astype(np.float32)
 NARROW = RNG.integers(1, 255, (40, 48, 4)).astype(np.uint8)
+CUBE = RNG.integers(256, size=(40, 48, 40)).astype(np.uint8)
+WATER = NARROW * ((np.arange(48) < 12)[None, :, None] | (np.arange(4) < 3)[None, None])
 GREY = {"photometric": "minisblack"}
 
 
@@ -33,6 +35,13 @@ def pillow(*arrays, kind="tiff"):
     return file.getvalue()
 
 
+def with_thumbnail(array):
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(NARROW[:8, :8, 0], subfiletype=1)
+        writer.write(array)
+    return file.getvalue()
+
+
 def planes(x):
     return np.moveaxis(x, 2, 0)
 
@@ -42,6 +51,14 @@ FILES = {
     "planes": (lambda: tiff(planes(DEEP), planarconfig="separate", **GREY), DEEP),
     "an array, bands last": (lambda: tiff(FLOAT), FLOAT),
     "an array, bands first": (lambda: tiff(planes(FLOAT)), FLOAT),
+    "a batch of one": (lambda: tiff(FLOAT[None]), FLOAT),
+    "as many pages as rows": (lambda: pillow(*planes(CUBE).copy()), CUBE),
+    "after its thumbnail": (lambda: with_thumbnail(DEEP[..., 0]), DEEP[..., :1]),
+    "16 bits with a palette": (
+        lambda: tiff(DEEP[..., 0], colormap=np.zeros((3, 2**16), np.uint16)),
+        DEEP[..., :1],
+    ),
+    "infrared over water": (lambda: tiff(WATER), WATER),
     "page by page": (lambda: tiff(*planes(DEEP)), DEEP),
     "Pillow's pages": (lambda: pillow(*planes(NARROW).copy()), NARROW),
     "named axes": (lambda: tiff(planes(DEEP), metadata={"axes": "CYX"}), DEEP),
@@ -49,7 +66,6 @@ FILES = {
         lambda: tiff(DEEP, planarconfig="contig", tile=(16, 16), compression="lzw", **GREY),
         DEEP,
     ),
-    "with a thumbnail": (lambda: tiff(DEEP[..., 0], DEEP[::4, ::4, 0]), DEEP[..., :1]),
     "signed": (lambda: tiff(-DEEP[..., 0].astype(np.int16)), -DEEP[..., :1].astype(int)),
     "packed 12 bits": (lambda: tiff(DEEP[..., 0], bitspersample=12), DEEP[..., :1]),
     "turned": (lambda: tiff(np.rot90(DEEP[..., 0]), extratags=[(274, "H", 1, 6)]), DEEP[..., :1]),
@@ -68,7 +84,7 @@ def test_file_keeps_every_value_and_a_photo_of_it_is_never_silent(kind, recwarn)
     make, expected = FILES[kind]
     bands = read_bands(file := make())
     np.testing.assert_array_equal(bands.pixels, expected)
-    assert (bands.count, is_scientific(file)) == (expected.shape[2], True)
+    assert is_scientific(file)
     try:
         read_image(file)
     except UnreadableImage:
@@ -81,13 +97,15 @@ def test_file_keeps_every_value_and_a_photo_of_it_is_never_silent(kind, recwarn)
 def test_transparency_is_no_band(kind):
     cut_out = np.dstack([NARROW[..., :3], np.where(NARROW[..., 3] > 99, 255, 0).astype(np.uint8)])
     assert not is_scientific(file := pillow(cut_out, kind=kind))
-    assert (read_bands(file).count, read_image(file).mode) == (3, "RGB")
+    assert read_image(file).mode == "RGB"
 
 
 def test_bands_that_could_be_any_axis_are_asked_about_and_the_remedy_works():
     cube = np.zeros((40, 50, 60), np.float32)
     with pytest.raises(UnreadableImage, match=r"could hold the bands.*planarconfig='contig'"):
         read_bands(tiff(cube))
+    with pytest.raises(UnreadableImage, match="could hold the bands"):
+        read_bands(tiff(np.zeros((5, 40, 48, 2), np.float32)))
     assert read_bands(tiff(cube, planarconfig="contig", **GREY)).pixels.shape == cube.shape
 
 

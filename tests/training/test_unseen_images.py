@@ -43,6 +43,14 @@ def test_links_and_copies_are_left_out_and_a_split_of_them_is_refused(tmp_path, 
         create_experiment(config_of(tmp_path))
 
 
+def test_large_files_that_differ_in_one_pixel_are_no_copies(tmp_path):
+    for i, folder in enumerate(["train/a", "train/b", "val/a", "val/b"]):
+        pixels = np.zeros((1024, 1024), np.uint8)
+        pixels[30, i] = 1
+        save(pixels, tmp_path / folder / "0.tif")
+    assert len(create_experiment(config_of(tmp_path)).eval_source.records) == 2
+
+
 @pytest.mark.slow
 def test_evaluate_knows_the_training_images_after_a_folder_changed(tmp_path, shell, capsys):
     write(data := tmp_path / "data", 20)
@@ -51,6 +59,9 @@ def test_evaluate_knows_the_training_images_after_a_folder_changed(tmp_path, she
     save(np.ones((32, 32, 3), np.uint8), data / "b/0.png")
     flags = ["--worst_shift=0", f"--output={tmp_path}", "--overwrite"]
     assert main(["evaluate", str(run), *flags]) == 2
+    assert "with the training set" in capsys.readouterr().err
+
+    create_experiment(config_of(data, **{"model.name": run}))  # it may be trained further
     assert "with the training set" in capsys.readouterr().err
 
     shutil.copytree(data, tmp_path / "elsewhere")

@@ -50,6 +50,14 @@ def test_names_that_wrappers_add_are_taken_off(tmp_path, wrapped):
     chex.assert_trees_all_equal(weights(rename(tmp_path, wrapped)), expected)
 
 
+def test_wrappers_own_tensors_are_left_out_aloud(tmp_path):
+    expected = weights(write_checkpoint("timm_swin", tmp_path))
+    write_checkpoint("timm_swin", tmp_path, tensors={"loss.weight": np.ones(5, "f")})
+    rename(tmp_path, lambda x: x if "loss" in x else f"model.{x}")
+    with pytest.warns(UserWarning, match="such as loss.weight"):
+        chex.assert_trees_all_equal(weights(tmp_path), expected)
+
+
 def test_two_models_in_one_file_are_not_chosen_between(tmp_path):
     tensors = load_file(path := write_checkpoint("timm_swin", tmp_path) / "model.safetensors")
     save_file({f"{x}.{name}": y for x in ("ema", "model") for name, y in tensors.items()}, path)

@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
+from shiftjax.data import listing
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
 from shiftjax.data.splits import name_of
 from shiftjax.data.training_files import TrainingFiles
@@ -63,7 +65,8 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         name, split = config["data.name"], split or config["data.eval_split"]
     data_dir = _first(flags.data_dir, None if flags.data else config.get("data.data_dir"))
     # Where a run's files lie says nothing of other data.
-    is_own = flags.data in (None, config.get("data.name"))
+    own = bool(config) and _place(config["data.name"], config["data.data_dir"])
+    is_own = flags.data is None or _place(name, data_dir) == own
     settings = {}
     for key in (*SETTINGS, "label_column"):
         if (flag := vars(flags).get(key)) is not None:
@@ -78,7 +81,9 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     seen = seen if is_own else dataclasses.replace(seen, names=())
     splits = {name_of(config.get(f"data.{x}_split", "")) for x in ("train", "eval")}
     is_strict = is_own and flags.split is None and len(splits) > 1
-    held_out = functools.partial(seen.held_out, strict=is_strict)
+    held_out = functools.partial(
+        seen.held_out, apart_from=TrainingFiles(seen.names) if is_strict else None
+    )
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
     return Data(
         name,
@@ -91,6 +96,11 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         column,
         held_out,
     )
+
+
+def _place(name: str, data_dir: str | None) -> str:
+    path = listing.absolute(name, data_dir)
+    return path if listing.is_remote(path) else os.path.realpath(path)
 
 
 def _with_room(saved: Saved, reach: int) -> Saved:

@@ -175,7 +175,9 @@ def _check_classes(root: str, names: Sequence[str], advice: Callable[[], str]) -
         )
     # A train and a test tube are classes, and so are two kinds of train.
     kinds = {match[1] for name in names if (match := _ANY_SPLIT.search(name.lower()))}
-    has_both = splits.stand_in("train", names) and splits.stand_in("test", names)
+    has_both = splits.stand_in("train", names) and any(
+        splits.stand_in(x, names) for x in ("test", "dev", "eval", "holdout")
+    )
     if has_both or ("train" in kinds and len(kinds) == len(names)):
         raise UsageError(f"{listed}, which are splits and not classes. {advice()}.")
 

@@ -38,7 +38,7 @@ class _Images:
         self.paths = [posixpath.join(x, y) for x in tree for y in tree[x] if listing.is_image(y)]
         self._by_end = collections.defaultdict(list)
         for path in self.paths:
-            parts = composed(path).split("/")
+            parts = " ".join(composed(path).split()).split("/")  # as cells are spaced
             for end in ("/".join(parts[i:]) for i in range(len(parts))):
                 stem = posixpath.splitext(end)[0]
                 # A spreadsheet drops the zeros before a number.
@@ -51,6 +51,9 @@ class _Images:
         parts = name.split("/") if re.match(r"/|\w:/|\.\./", name) else [name]
         ends = ("/".join(parts[i:]) for i in range(len(parts)))
         found = next((self._by_end[end] for end in ends if end in self._by_end), [])
+        if not found:  # a path from a folder further up
+            inner = (name.split("/", i)[-1] for i in range(1, name.count("/") + 1))
+            found = [x for end in inner for x in self._by_end.get(end, ()) if x == end][:1]
         return [x for x in found if name in (x, posixpath.splitext(x)[0])] or found
 
 
@@ -66,7 +69,7 @@ def open_table(
     images = _Images(root)
     head, rows, column = _read(path, images)
     heads = [composed(cell).casefold() for cell in head]
-    split_column = next((i for i, x in enumerate(heads) if x in _SPLIT_HEADS), None)
+    split_column = _split_column(heads, rows, column)
     label = _label_column(path, head, rows, {column, split_column}, label_column)
 
     whole = "train" if wanted else "all"
@@ -99,6 +102,12 @@ def open_table(
         sources.append(Source(records, tuple(class_names), 3, split, mark, (), root, True))
     if blank := [row.line for row in rows if not row(label)]:
         remarks.append(f"Left out {len(blank)} row(s) without a label, such as line {blank[0]}.")
+    known = set(class_names)
+    joined = (
+        x for x in class_names if len(parts := re.split("[ |;]+", x)) > 1 and known >= set(parts)
+    )
+    if odd := next(joined, None) or ("NA" if "NA" in known else None):
+        remarks.append(f"The label {odd!r} is taken as one class of its own.")
     if unlisted := set(images.paths) - found.keys():
         remarks.append(f"Left out {len(unlisted)} unlabelled image(s), such as {min(unlisted)}.")
     return sources, remarks
@@ -155,6 +164,17 @@ def _is_like(cell: str, name: str) -> bool:
     return listing.is_image(cell) or re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", name)
 
 
+def _split_column(heads: Sequence[str], rows: Sequence[_Row], images: int) -> int | None:
+    """One that is headed as splits and names one, or that names nothing else beside the labels."""
+    width = max(len(row.cells) for row in rows)
+    for i in (i for i in range(width) if i != images):
+        fits = [bool(splits.LIKE_A_SPLIT.fullmatch(x)) for x in {row(i) for row in rows}]
+        is_headed = i < len(heads) and heads[i] in _SPLIT_HEADS
+        if (is_headed and any(fits)) or (all(fits) and width > 2):
+            return i
+    return None
+
+
 def _label_column(
     path: str, head: Sequence[str], rows: Sequence[_Row], taken: set[int | None], asked: str | None
 ) -> int:
@@ -206,6 +226,8 @@ def _check_names(path: str, names: Sequence[str]) -> None:
         raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
     spellings: dict[str, str] = {}
     for name in names:
+        if re.fullmatch(r"#[A-Z/0]+[!?]?|N/A|NaN|nan|NULL|null", name):
+            raise UsageError(f"{path} has the label {name!r}. Leave a missing label's cell empty.")
         plain = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold())
         if (other := spellings.setdefault(plain, name)) != name:
             raise UsageError(

@@ -141,6 +141,11 @@ def _check_range(census: Census, count: int, labelling: Labelling) -> None:
             if label == ignore or 0 <= label - first < count:
                 continue
             advice = f"If it marks unlabelled pixels, set `ignore_label`={label}."
+            if 0 <= label < first:
+                raise UsageError(
+                    f"The mask {path} has the label {label}. If that is a class, set "
+                    f"`first_label`={label}. {advice}"
+                )
             if label - first == count and first in found:
                 advice += (
                     f" If {first} does, set `ignore_label`={first} and `first_label`={first + 1}."

@@ -11,7 +11,7 @@ from shiftjax.data import listing
 from shiftjax.data.segmentation import benchmarks
 from shiftjax.data.segmentation.benchmarks import Classes
 from shiftjax.data.source import composed
-from shiftjax.data.splits import LIKE_A_SPLIT
+from shiftjax.data.splits import LIKE_A_SPLIT, stand_in
 from shiftjax.errors import UsageError
 
 Pairs = list[tuple[Path, Path]]
@@ -19,6 +19,11 @@ Pairs = list[tuple[Path, Path]]
 IMAGE_FOLDERS = ("images", "imgs", "img_dir")
 MASK_FOLDERS = ("masks", "annotations", "labels", "ann_dir")
 MASK_ENDINGS = ("_mask", "_label", "_seg", "_gt", "_L")
+_IMAGES = re.compile(r"(^|_|jpeg)(img|image)s?(_dir)?$|^leftimg8bit$")
+_MASKS = re.compile(
+    r"(^|_)(mask|label|ann|annotation|gt|gtfine|ground_?truth|seg|segmentation(class)?|manual)"
+    r"s?(_dir)?$"
+)
 # The name of the only part of a set that has no splits.
 WHOLE = ""
 
@@ -44,7 +49,7 @@ class Layout:
 
     def pairs(self, root: Path, tree: listing.Tree) -> dict[str, Pairs]:
         """Each split's images with their masks, in an order that is the same everywhere."""
-        if not 0 < self.images.count("*") == self.masks.count("*") or ("{split}" in self.masks) > (
+        if not 0 < _stars(self.images) == _stars(self.masks) or ("{split}" in self.masks) > (
             "{split}" in self.images
         ):
             raise UsageError(
@@ -68,7 +73,14 @@ class Layout:
                 f"{min(masks.values())}. Each * of `images` and `masks` must be the same text."
             )
         if lists := {x: root / path for x, path in self.lists.items() if (root / path).is_file()}:
-            return {split: _listed(path, found[WHOLE]) for split, path in lists.items()}
+            listed = {x: _listed(path, found[WHOLE], x == "test") for x, path in lists.items()}
+            return {split: pairs for split, pairs in listed.items() if pairs}
+        folders = {part for stars in found.get(WHOLE, ()) for part in stars.split("/")[:-1]}
+        if stand_in("train", folders) and stand_in("test", folders):
+            raise UsageError(
+                f"{root} has splits, which {self.images!r} would mix. Give `images` and `masks` "
+                "with {split} in place of their names."
+            )
         if unpaired:
             message = f"{len(unpaired)} image(s) have no mask and are left out, such as"
             warnings.warn(f"{message} {root / unpaired[0]}.", stacklevel=1)
@@ -78,7 +90,9 @@ class Layout:
 def recognise(tree: listing.Tree) -> Layout | None:
     """The layout of Pascal VOC, Cityscapes or Oxford's pets, or of masks beside their images."""
     if (top := _above(tree, "JPEGImages", "SegmentationClass")) is not None:
-        lists = {x: f"{top}ImageSets/Segmentation/{x}.txt" for x in ("train", "val")}
+        lists = {
+            x: f"{top}ImageSets/Segmentation/{x}.txt" for x in ("train", "val", "trainval", "test")
+        }
         layout = Layout(f"{top}JPEGImages/*", f"{top}SegmentationClass/*", lists)
         return dataclasses.replace(layout, classes=benchmarks.VOC)
     # Each of its two archives may have been unpacked into a folder of its own.
@@ -103,9 +117,8 @@ def is_known(tree: listing.Tree) -> bool:
 
 
 def are_images_and_masks(folders: Iterable[str]) -> bool:
-    names = {name.lower() for name in folders}
-    has_images = names & {*IMAGE_FOLDERS, "image", "jpegimages", "leftimg8bit"}
-    return bool(has_images and names & {*MASK_FOLDERS, "mask", "segmentationclass", "gtfine"})
+    names = {re.sub("[ -]", "_", name.lower()) for name in folders}
+    return any(map(_IMAGES.search, names)) and any(map(_MASKS.search, names))
 
 
 def _above(tree: listing.Tree, *folders: str) -> str | None:
@@ -127,7 +140,9 @@ def _beside(tree: listing.Tree) -> Layout | None:
     (images, masks), count = max(counts.items(), key=lambda item: item[1])
     if not count or 4 * count < len(files):
         return None
-    start = "{split}/" * any(LIKE_A_SPLIT.fullmatch(x.partition("/")[0]) for x in tree)
+    top = posixpath.join(posixpath.commonpath([posixpath.dirname(x) for x in files]), "")
+    below = {x.removeprefix(top).partition("/")[0] for x in files if "/" in x.removeprefix(top)}
+    start = (top + "{split}/") * any(map(LIKE_A_SPLIT.fullmatch, below))
     return Layout(start + images, start + masks)
 
 
@@ -136,10 +151,18 @@ def _pictures(tree: listing.Tree) -> list[str]:
     return sorted(paths, key=lambda path: composed(path).split("/"))
 
 
+def _stars(pattern: str) -> int:
+    return pattern.replace("**/*", "*").removesuffix(".*").count("*")
+
+
 def _matches(pattern: str, files: Sequence[str], root: Path) -> dict[tuple[str, ...], str]:
     """The files that fit a pattern, by their split and the text of each `*`."""
     text = (
-        composed(pattern).replace("\\", "/").removeprefix(f"{root.as_posix()}/").removeprefix("./")
+        composed(pattern)
+        .replace("\\", "/")
+        .replace("**/*", "*")
+        .removeprefix(f"{root.absolute().as_posix()}/")
+        .removeprefix("./")
     )
     stem, extension = posixpath.splitext(text.removesuffix(".*"))
     ending = (
@@ -162,10 +185,12 @@ def _matches(pattern: str, files: Sequence[str], root: Path) -> dict[tuple[str, 
     return found
 
 
-def _listed(path: Path, pairs: Mapping[str, tuple[Path, Path]]) -> Pairs:
+def _listed(path: Path, pairs: Mapping[str, tuple[Path, Path]], may_lack_masks: bool) -> Pairs:
     lines = (composed(line).strip() for line in path.read_text("utf-8-sig", "replace").splitlines())
     # The pets' lists go on with numbers.
     names = [x if x in pairs else x.split()[0] for x in lines if x and not x.startswith("#")]
+    if may_lack_masks and pairs.keys().isdisjoint(names):
+        return []
     if not names:
         raise UsageError(f"{path} is empty.")
     if missing := [name for name in names if name not in pairs]:

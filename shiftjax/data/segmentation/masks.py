@@ -11,14 +11,15 @@ from PIL import Image, ImageOps
 from shiftjax.errors import UsageError
 from shiftjax.images import bands
 from shiftjax.images.files import opened, orientation_of, with_pillow
-from shiftjax.images.inspection import holds_more_than_a_photo
-from shiftjax.images.tiff import is_tiff
+from shiftjax.images.inspection import holds_more_than_a_photo, orientation_in
 
 Colour = int | Sequence[int]
 Palette = Mapping[int, Colour]
 
 # An editor takes 8 bits to 16 by this factor.
 _WIDENING = 257
+# Nobody shows classes in grey levels below this, so those are labels.
+_TOO_DARK = 64
 
 
 class Manner(NamedTuple):
@@ -109,7 +110,7 @@ def shared_manner(masks: Mapping[Path, Mask], labels: Mapping[Path, Collection[i
     # An optimiser gives some grey masks a palette, and numbers its levels from 0.
     plain = {label for path, x in masks.items() if not x.palette for label in labels[path]}
     used = {colour for x in masks.values() for colour in x.palette.values()}
-    by_index = not used <= {(level,) * 3 for level in plain}
+    by_index = not used <= {(level,) * 3 for level in plain | set(range(_TOO_DARK))}
     is_widened = all(x.manner.is_widened is not False for x in masks.values())
     return Manner(by_alpha, by_index, is_widened)
 
@@ -122,7 +123,7 @@ def _decoded(
         if holds_more_than_a_photo(file):
             stored, palette, is_lossy = bands.bands_in(file), [], False
             pixels, has_alpha = stored.pixels, stored.has_alpha
-            is_turned = not is_tiff(file) and orientation_of(with_pillow(file)) != 1
+            is_turned = orientation_in(file) != 1
         else:
             with with_pillow(file) as image:
                 is_lossy, is_turned = image.format in ("JPEG", "MPO"), orientation_of(image) != 1

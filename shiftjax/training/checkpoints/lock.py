@@ -14,7 +14,8 @@ from shiftjax.data import listing
 from shiftjax.errors import UsageError
 from shiftjax.training.distributed import hosts
 
-_NAME, _RELEASED = ".lock", b"released"
+# A file on a disk and a folder in a bucket. They differ, since a run may be copied between the two.
+_NAME, _LEASE, _RELEASED = ".lock", ".lease", b"released"
 # A lease is renewed this often, and lapses when so many renewals in a row are missing.
 _RENEWAL_SECONDS, _MISSED = 3.0, 4
 
@@ -67,12 +68,12 @@ class _OnDisk:
 class _Lease:
     """A bucket has no locks, but it can create an object only if that does not exist yet.
 
-    The holder is whoever created the highest number in `.lock/`. It keeps rewriting that object,
+    The holder is whoever created the highest number in `.lease/`. It keeps rewriting that object,
     so other machines can tell that it lives. On its own machine a lock on the disk tells at once.
     """
 
     def __init__(self, workdir: str) -> None:
-        self._files, self._folder = listing.filesystem(workdir), f"{workdir}/{_NAME}"
+        self._files, self._folder = listing.filesystem(workdir), f"{workdir}/{_LEASE}"
         self._token, self._number = uuid.uuid4().hex, 0
         self._own, self._ended = _OnDisk(str(_local_locks()), self._token), threading.Event()
         self._renewals = threading.Thread(target=self._renew, daemon=True)

@@ -60,7 +60,7 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
 def check_formats(config: ConfigDict, preprocessing: Any, sources: Sequence[Source]) -> None:
     """Raises now, and not after training, if a split's images have other bands than the model."""
     if preprocessing.raw and not config.data.skip_unreadable:
-        for source in sources:
+        for source in {id(x): x for x in sources}.values():
             pixels.check_format(
                 source, pixels.Format(len(preprocessing.mean), preprocessing.raw, "")
             )
@@ -74,11 +74,13 @@ def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
         for_photos = [key for key, value in given.items() if value is not None]
         is_raw = was_raw or pixels.are_scientific(source)
         if is_raw and for_photos:
-            warnings.warn(
-                f"The images are read as photos of 8 bits, for which {for_photos[0]} is set. To "
-                f"keep all that they hold, set {' and '.join(for_photos)} to None.",
-                stacklevel=1,
-            )
+            remedy = f"To keep all that the images hold, set {' and '.join(for_photos)} to None."
+            if "augment.rand_augment" not in for_photos:
+                remedy += " If that is in the files' own units, set data.pixels=raw instead."
+            if not pixels.can_be_photos(source):
+                raise UsageError(f"{for_photos[0]} is for photos, and these are none. {remedy}")
+            message = f"{for_photos[0]} is for photos, so only 8 bits of three bands are read."
+            warnings.warn(f"{message} {remedy}", stacklevel=1)
         data.pixels = "raw" if is_raw and not for_photos else "photo"
     return str(data.pixels)
 

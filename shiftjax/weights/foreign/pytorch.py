@@ -1,6 +1,7 @@
 """What checkpoints from PyTorch have in common: their names, layouts and refusals."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,8 +78,11 @@ def read_weights(files: Files, origins: Mapping[str, Origin]) -> dict[str, np.nd
             "Save the one that you mean alone."
         )
     # A wrapper such as DataParallel or a Lightning module holds the whole model under one name.
-    if prefixes and all(name.startswith(prefixes[0]) for name in tensors):
-        tensors = {name.removeprefix(prefixes[0]): x for name, x in tensors.items()}
+    if prefix := "".join(prefixes):
+        if others := sorted(name for name in tensors if not name.startswith(prefix)):
+            message = f"{len(others)} tensor(s) outside {prefix!r} are left out, such as"
+            warnings.warn(f"{message} {others[0]}.", stacklevel=1)
+        tensors = {x.removeprefix(prefix): y for x, y in tensors.items() if x.startswith(prefix)}
     expected = {name for origin in origins.values() for name in origin.names}
     for pattern, layout in _OTHER_LAYOUTS.items():
         if any(re.search(pattern, name) for name in tensors.keys() - expected):

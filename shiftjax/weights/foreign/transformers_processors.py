@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ _PROCESSOR = "preprocessor_config.json"
 
 def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
     """Follows ConvNextImageProcessor, which CvT uses, or else ViT's and DINOv2's processors."""
-    if (processor := files.read_json(_PROCESSOR)) is None:
+    processor, folder = files.read_json(_PROCESSOR), Path(files.location)
+    if processor is None and not files.on_hub and folder.name.startswith("checkpoint-"):
+        processor = Files.at(folder.parent).read_json(_PROCESSOR)  # saved once, for all its steps
+    if processor is None:
         processor = dict(usual)
         warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {processor}.", stacklevel=2)
     size = processor.get("size", 224)
@@ -69,7 +73,7 @@ def _colours(files: Files, processor: Config, channels: int) -> list[tuple[float
     white = 255 * processor.get("rescale_factor", 1 / 255)
     if not processor.get("do_rescale", True):
         # It is switched off for pixels from 0 to 1, as from ToTensor, or for a mean in grey levels.
-        white = 255 if max(*mean, *std) > 1 else 1
+        white = 255 if max(*mean, *std) > 1 or not normalises else 1
         warnings.warn(
             f"{files.location} does not rescale, so its pixels are taken to run from 0 to {white}. "
             f"If they do not, set do_rescale and rescale_factor in its {_PROCESSOR}.",
