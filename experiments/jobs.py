@@ -36,11 +36,16 @@ def run(commands: Mapping[str, Sequence[str]], workdir: Path, jobs: int) -> list
     return failed
 
 
-def _start(flags: Sequence[str], log: Path, job: int, jobs: int) -> subprocess.Popen[bytes]:
+def flags(config: str, changes: Mapping[str, object]) -> list[str]:
+    """Those of `shiftjax train` for a config with some keys changed."""
+    return [f"--config={config}", *(f"--config.{key}={x}" for key, x in changes.items())]
+
+
+def _start(arguments: Sequence[str], log: Path, job: int, jobs: int) -> subprocess.Popen[bytes]:
     """A micro model gains little from a second core, so each job keeps to its own."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
-        process = subprocess.Popen([sys.executable, *flags], stdout=file, stderr=file)
+        process = subprocess.Popen([sys.executable, *arguments], stdout=file, stderr=file)
     if hasattr(os, "sched_setaffinity") and (cores := sorted(os.sched_getaffinity(0))[job::jobs]):
         os.sched_setaffinity(process.pid, cores)  # long before XLA starts its threads
     return process

@@ -9,9 +9,8 @@ resume: a finished run is left alone, and an unfinished one goes on from its las
 import argparse
 import fnmatch
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from experiments import jobs, plan, tables
 
@@ -43,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         chosen |= dict.fromkeys(names)
     data = f"--config.data.data_dir={flags.data_dir.expanduser().absolute()}"
     commands = {
-        name: [str(_TRAIN), *_flags(*runs[name]), data, f"--workdir={workdir / name}"]
+        name: [str(_TRAIN), *jobs.flags(*runs[name]), data, f"--workdir={workdir / name}"]
         for name in chosen
         if not (workdir / name / "results.json").exists()
     }
@@ -55,10 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if flags.record:
         tables.record(results)
     return 1 if failed else 0
-
-
-def _flags(config: str, changes: Mapping[str, Any]) -> list[str]:
-    return [f"--config={config}", *(f"--config.{key}={x}" for key, x in changes.items())]
 
 
 if __name__ == "__main__":

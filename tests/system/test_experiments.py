@@ -10,9 +10,12 @@ from experiments.fields import run as field_run
 from experiments.fields import tables as field_tables
 from experiments.fields import train as field_train
 from experiments.frames import tables as frame_tables
+from experiments.pretrained import plan as pretrained_plan
+from experiments.pretrained import run as pretrained_run
 from shiftjax.training.config import flatten
 from shiftjax.training.config_files import load_config
 from tests.support.fields import TINY, waves
+from tests.support.runs import read_results
 
 RECORDED = json.loads(tables.RECORDED.read_text())
 
@@ -66,6 +69,40 @@ def test_runs_that_are_compared_differ_only_in_model_and_seed(groups):
     recipes = [{k: x for k, x in c.items() if not k.startswith(free)} for c in configs]
     assert all(recipe == recipes[0] for recipe in recipes[1:])
     assert len({repr(config) for config in configs}) == len(configs) > 1
+
+
+@pytest.mark.parametrize("group", ["cifar/", "ablation/", "camvid/"])
+def test_pretrained_runs_differ_only_in_their_model_and_get_as_many_passes(group):
+    recipes = []
+    for row in (row for name, row in pretrained_plan.ROWS.items() if name.startswith(group)):
+        config = load_config(row.config, row.changes)
+        passes = config.total_steps * (1 + bool(config.steadiness.weight) / config.steadiness.every)
+        free = ("model.", "steadiness.", "total_steps")
+        recipes.append(
+            [passes, {k: x for k, x in flatten(config).items() if not k.startswith(free)}]
+        )
+    assert all(recipe == recipes[0] for recipe in recipes[1:])
+
+
+def test_pretrained_table_pairs_its_images():
+    right = np.arange(1000) % 2 == 0
+    results = {"cifar/baseline": {"top1": right}, "cifar/seam": {"top1": right}}
+    assert "| 50.00 (+0.00, from +0.00 to +0.00) |" in pretrained_run.table("cifar", results)
+    results["cifar/seam"] = {"top1": ~right}
+    assert "from -6" in pretrained_run.table("cifar", results)
+
+
+@pytest.mark.slow
+def test_pretrained_command_keeps_the_outcomes_behind_a_runs_figures(
+    tiny_overrides, finished_run, data_dir, tmp_path, monkeypatch
+):
+    row = plan.Row("tiny", "fashion_mnist", {**tiny_overrides, "data.eval_split": "test"})
+    monkeypatch.setattr(pretrained_plan, "ROWS", {"cifar/tiny": row})
+    flags = [f"--data_dir={data_dir}", f"--workdir={tmp_path}", f"--outcomes={tmp_path}"]
+    assert pretrained_run.main(flags) == 0
+    with np.load(tmp_path / "cifar/tiny.npz") as outcomes:
+        for key in ("top1", "s_cons"):
+            assert 100 * outcomes[key][:50].mean() == pytest.approx(read_results(finished_run)[key])
 
 
 def test_gain_is_the_change_in_top1_and_in_inconsistency():

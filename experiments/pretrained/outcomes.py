@@ -1,0 +1,49 @@
+"""Each evaluation image's outcomes. Kept, they let runs from any two days be compared in pairs.
+
+python -m experiments.pretrained.outcomes WORKDIR FILE.npz SPLIT [the flags of `shiftjax train`]
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shiftjax import cli
+from shiftjax.data.segmentation.labels import SETTINGS, Labelling
+from shiftjax.evaluation.audit.plan import Data
+from shiftjax.evaluation.measures import Settings
+from shiftjax.evaluation.sides import Side, with_weights
+from shiftjax.tasks import task_named
+from shiftjax.weights import runs
+from shiftjax.weights.loading import open_saved
+
+
+def measure(workdir: str, split: str) -> dict[str, np.ndarray]:
+    """The outcomes behind a task's metrics, as `shiftjax evaluate` finds them for a run."""
+    saved, config = open_saved(workdir), runs.read_config(workdir)
+    task = task_named(saved.description.task)
+    labelling = Labelling(**{key: config[f"data.{key}"] for key in SETTINGS})
+    data = Data(config["data.name"], split, config["data.data_dir"], None, True, False, labelling)
+    shift, seed = config["evaluation.max_shift"], config["seed"]
+    settings = Settings(max_shift=shift, worst_shift=0, batch_size=32, seed=seed, cases=0)
+    plan = task.load("plan")(saved.description, data, settings, None)
+    findings = plan.measure(Side(saved.description), with_weights(saved)).findings(plan.examples)
+    found = [finding.outcomes for finding in findings]
+    return {key: np.array([x[key] for x in found]) for key in task.metrics if key in found[0]}
+
+
+def main(workdir: str, file: str, split: str, flags: Sequence[str]) -> int:
+    """Trains or resumes a run, and then writes its outcomes on a split."""
+    # The trainer's own evaluation would take as long again.
+    flags = [*flags, f"--workdir={workdir}", f"--config.data.eval_split={split}[:2]"]
+    if status := cli.main(["train", *flags]):
+        return status
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(partial := Path(workdir, "outcomes.npz"), **measure(workdir, split))  # type: ignore[arg-type]
+    Path(file).write_bytes(partial.read_bytes())
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:]))
