@@ -1,5 +1,8 @@
 """Shift-equivariant vision transformers in JAX and Flax linen."""
 
+import importlib
+from typing import Any
+
 from shiftjax import layers, ops, testing
 from shiftjax.evaluation.audit.of_function import evaluate
 from shiftjax.inference.crops import choose_crop
@@ -21,3 +24,9 @@ __all__ = [
     "rollout",
     "testing",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nnx":  # only its users wait for Flax's NNX to be imported
+        return importlib.import_module("shiftjax.nnx")
+    raise AttributeError(f"module 'shiftjax' has no attribute {name!r}")

@@ -14,6 +14,7 @@ from shiftjax import ops
 from shiftjax.layers.choices import record
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import ContinuousPositionBias, RelativePositionBias
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, attend, check_heads, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import open_axes
@@ -30,6 +31,7 @@ class WindowGrid(nn.Module):
     window: int | Pair = 7
     policy: GridPolicy = GridPolicy()
 
+    @explicit_axes
     def __call__(self, x: Map) -> Offset | None:
         """Returns the offset of `ops.select_window_offset`, or None if the grid is fixed."""
         if not self.policy.adaptive_windows or all(ops.Windows(extent(x), self.window).spans):
@@ -80,6 +82,7 @@ class WindowAttention(nn.Module):
     whole_windows: bool = False
     square_windows: bool = dataclasses.field(default=False, kw_only=True)
 
+    @explicit_axes
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
         """Returns the attention's output. A given offset, as from `WindowGrid`, is used as is."""

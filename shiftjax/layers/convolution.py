@@ -9,6 +9,7 @@ from shiftjax import ops
 from shiftjax.errors import check_integer
 from shiftjax.layers.choices import choose_offset, per_example
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
 
@@ -42,6 +43,7 @@ class StridedConv(nn.Module):
     policy: GridPolicy = GridPolicy()
     dtype: DTypeLike = jnp.float32
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Map, offset: Offset | None = None
@@ -82,6 +84,7 @@ class Pooling(nn.Module):
     policy: GridPolicy
     num_heads: int = 1
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Map, offset: Offset | None = None, *, choose: bool = False

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, fan_in_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
@@ -47,6 +48,7 @@ class PatchExpanding(nn.Module):
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = fan_in_init
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Map, offset: Offset | None, size: int | Pair | None = None

@@ -10,6 +10,7 @@ from shiftjax import ops
 from shiftjax.errors import check_integer
 from shiftjax.layers.choices import choose_offset, per_example
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, LayerNorm, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
 
@@ -45,6 +46,7 @@ class PatchMerging(nn.Module):
     kernel_init: Initializer = weight_init
     post_norm: bool = False
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Map, offset: Offset | None = None

@@ -13,6 +13,7 @@ from shiftjax.layers.choices import per_example
 from shiftjax.layers.convolution import Pooling
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import DecomposedPositionBias
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import BatchNorm, Initializer, attend, check_heads, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
 
@@ -53,6 +54,7 @@ class PooledAttention(nn.Module):
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Map, offset: Offset | None = None
@@ -114,6 +116,7 @@ class ConvAttention(nn.Module):
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
 
+    @explicit_axes
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch tokens width"], map_size: Pair, train: bool = False

@@ -14,6 +14,7 @@ from shiftjax import ops
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.layers.choices import choose_offset, per_example, record
 from shiftjax.layers.policy import GridPolicy
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
@@ -48,6 +49,7 @@ class Tokenizer(nn.Module):
     stride: int | Pair | None = None
     padding: int | Pair = 0
 
+    @explicit_axes
     def __call__(
         self, images: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:

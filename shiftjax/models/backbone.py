@@ -18,6 +18,7 @@ from shiftjax.errors import UsageError, check_flag, check_fraction, check_intege
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.choices import record
 from shiftjax.layers.policy import MODULES
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
 from shiftjax.models.canvas import Level, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
@@ -77,6 +78,7 @@ class Backbone(nn.Module, kw_only=True):
     _counts: ClassVar[Mapping[str, int]] = {}
     _pairs: ClassVar[Mapping[str, int]] = {}
 
+    @explicit_axes
     @nn.compact
     def __call__(self, images: Map, train: bool = False) -> Array:
         """Returns logits `(batch, num_classes)` for images `(batch, height, width, channels)`."""
@@ -86,6 +88,7 @@ class Backbone(nn.Module, kw_only=True):
         head = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=weight_init, name="head")
         return head(pooled)
 
+    @explicit_axes
     def features(
         self,
         images: Map,

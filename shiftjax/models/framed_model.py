@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from shiftjax.errors import UsageError
 from shiftjax.layers import GridPolicy
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.canvas import Level
 from shiftjax.models.frames import Frame
@@ -52,6 +53,7 @@ class FramedModel(nn.Module):
     def setup(self) -> None:
         nn.share_scope(self, self.network)
 
+    @explicit_axes
     def __call__(self, images: Map, train: bool = False, **options: Any) -> Any:
         """Returns what the network does. A segmenter's logits are in the caller's pixels."""
         check_floating(images)
@@ -59,6 +61,7 @@ class FramedModel(nn.Module):
         network = functools.partial(self.network, train=train, **options)
         return frame.apply(network, images, _in_one_batch)
 
+    @explicit_axes
     def features(self, images: Map, train: bool = False, **options: Any) -> tuple[Level, ...]:
         """Returns the network's features of the chosen view, located in the caller's pixels."""
         check_floating(images)
@@ -68,6 +71,7 @@ class FramedModel(nn.Module):
         levels: tuple[Level, ...] = self._one_view.apply(features, images)
         return levels
 
+    @explicit_axes
     def placed(self, images: Map) -> Array:
         """Returns the mean over the views for images that the caller has placed: no choice."""
         return self.frame.average(self.network, images, _in_one_batch)

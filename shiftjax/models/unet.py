@@ -12,6 +12,7 @@ from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.layers import GridPolicy, PatchExpanding, Tokenizer
 from shiftjax.layers.choices import record
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.models.canvas import Level, place
 from shiftjax.models.swin import Stage, Swin
@@ -47,6 +48,7 @@ class UNet(nn.Module):
         self.encoder = [self.backbone.new_stage(index) for index in stages]
         self.decoder = [self.backbone.new_stage(index) for index in stages[:-1]]
 
+    @explicit_axes
     @nn.compact
     def __call__(self, fields: Map, train: bool = False) -> Array:
         """Returns `(batch, height, width, out_channels)`, in float32 or wider."""

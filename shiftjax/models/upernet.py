@@ -14,6 +14,7 @@ from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.decoding import ConvBlock, PyramidPooling
+from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import LayerNorm
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level
@@ -43,6 +44,7 @@ class UperNet(nn.Module, kw_only=True):
     head_dropout: float = 0.1
     stretch: bool = False
 
+    @explicit_axes
     @nn.compact
     def __call__(self, images: Map, train: bool = False, *, auxiliary: bool = False) -> Any:
         """Returns logits `(batch, height, width, num_classes)`.
@@ -64,6 +66,7 @@ class UperNet(nn.Module, kw_only=True):
             auxiliary_logits = classify("auxiliary_head", level.replace(tokens=hidden))
         return (logits, auxiliary_logits) if auxiliary else logits
 
+    @explicit_axes
     def features(
         self, images: Map, train: bool = False, *, every_block: bool = False
     ) -> tuple[Level, ...]:

@@ -9,9 +9,11 @@ from jaxtyping import Array, Shaped
 
 from shiftjax.ops.arrays import Offset, as_offset, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import shift
 
 
+@explicit_axes
 def anchor(
     images: Shaped[Array, "batch height width channels"], *, boundary: Boundary = "circular"
 ) -> tuple[Shaped[Array, "batch height width channels"], Offset]:
@@ -45,6 +47,7 @@ def anchor(
     return shift(images, offset), offset
 
 
+@explicit_axes
 def unanchor(
     x: Shaped[Array, "batch height width channels"], offset: Offset
 ) -> Shaped[Array, "batch height width channels"]:

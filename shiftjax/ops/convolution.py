@@ -12,9 +12,11 @@ from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes, pad_to_multiple
 from shiftjax.ops.depthwise import depthwise, taps
+from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import check_fill, shift, wrap
 
 
+@explicit_axes
 def convolve(
     x: Map,
     kernel: Float[Array, "kernel_height kernel_width *features"],

@@ -7,6 +7,7 @@ import numpy as np
 from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Pair, as_pair, extent
 from shiftjax.ops.quantisation import namespace, quantised, rounded
+from shiftjax.ops.sharding import explicit_axes
 
 # Three box filters of this width are close to a Gaussian with σ = 3.5. Narrower ones follow JPEG's
 # artefacts.
@@ -33,6 +34,7 @@ class Crop(NamedTuple):
     radius: Any
 
 
+@explicit_axes
 def select_crop(images: Any, size: int | Pair | None = None) -> Crop:
     """Chooses for each example a crop that shows the same pixels when the image moves a little.
 

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 from shiftjax.ops.arrays import Map, check_floating
 from shiftjax.ops.boundaries import Boundary
 from shiftjax.ops.convolution import convolve
+from shiftjax.ops.sharding import explicit_axes
 
 
+@explicit_axes
 def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
     """Returns the maps filtered with the 3×3 binomial kernel, [1, 2, 1] / 4 along each axis.
 

@@ -7,11 +7,13 @@ import numpy as np
 from shiftjax.ops.arrays import Map, check_floating, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.selection import Selection, select_offset
+from shiftjax.ops.sharding import explicit_axes
 
 # Keeps the scores apart in a drawing, where every pixel has an equal neighbour.
 _FLOOR = 1e-3
 
 
+@explicit_axes
 def select_landmark(images: Map, *, boundary: Boundary = "circular") -> Selection:
     """Returns the offset that centres the pixel most unlike all its neighbours, and its margin.
 

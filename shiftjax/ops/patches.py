@@ -12,9 +12,11 @@ from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.convolution import check_kernel, check_whole_patch
 from shiftjax.ops.responses import respond
 from shiftjax.ops.selection import Criterion, Selection, select_offset
+from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import align, check_fill, shift
 
 
+@explicit_axes
 def patchify(
     x: Map,
     size: int | Pair,
@@ -84,6 +86,7 @@ def _pad(x: Array, axis: int, before: int, after: int) -> Array:
     return jnp.pad(x, widths)
 
 
+@explicit_axes
 def select_patch_offset(
     x: Map,
     kernel: Float[Array, "patch_height patch_width *features"],

@@ -10,10 +10,12 @@ from jaxtyping import Array, Float
 from shiftjax.errors import UsageError, check_positive
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, check_floating, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.sharding import explicit_axes
 
 Number: TypeAlias = int | float
 
 
+@explicit_axes
 def upsample(
     x: Map,
     factor: Number | tuple[Number, Number],

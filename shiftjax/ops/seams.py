@@ -10,12 +10,14 @@ from shiftjax.ops.anchoring import anchor
 from shiftjax.ops.arrays import Offset, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.quantisation import LEVELS_PER_UNIT, quantised
+from shiftjax.ops.sharding import explicit_axes
 
 # About two of a photo's 255 grey levels, once it is normalised. Smaller differences are noise.
 _FLOOR = LEVELS_PER_UNIT // 32
 _OCTAVE_BITS = 5
 
 
+@explicit_axes
 def select_seam(images: Any, *, boundary: Boundary = "circular") -> Offset:
     """Returns the offset that rolls each photo back to how it was taken.
 

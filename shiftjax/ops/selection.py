@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from shiftjax.errors import UsageError, unknown
 from shiftjax.ops.arrays import Pair, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.sharding import explicit_axes
 
 Criterion: TypeAlias = str | Callable[[Array], Array]
 
@@ -37,6 +38,7 @@ def check_criterion(criterion: Criterion) -> None:
         raise unknown("criterion", criterion, _CRITERIA)
 
 
+@explicit_axes
 def select_offset(
     responses: Float[Array, "batch height width channels"],
     stride: int | Pair,

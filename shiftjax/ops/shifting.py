@@ -9,11 +9,13 @@ from jaxtyping import Array, Shaped
 from shiftjax.errors import unknown
 from shiftjax.ops.arrays import Offset, Pair, as_offset, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes, open_axes, pad_to_multiple
+from shiftjax.ops.sharding import explicit_axes
 
 _FILLS = ("zeros", "reflect")
 _FEW_CHANNELS = 4
 
 
+@explicit_axes
 def shift(
     x: Shaped[Array, "batch height width channels"],
     offset: Offset,

@@ -11,6 +11,7 @@ from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, widen
 from shiftjax.ops.boundaries import Axes, Boundary, circular_axes, open_axes, wrap_end
 from shiftjax.ops.selection import Criterion, Selection, select_offset
+from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import align, shift
 
 
@@ -55,6 +56,7 @@ class Windows:
         """Whether one window covers each axis, leaving no grid to choose there."""
         return self.size[0] >= self.extent[0], self.size[1] >= self.extent[1]
 
+    @explicit_axes
     def split(
         self, x: Map, offset: Offset | None = None
     ) -> Float[Array, "batch windows tokens channels"]:
@@ -65,6 +67,7 @@ class Windows:
         x = align(_static_shift(x, before), offset, self.size, self.boundary, fill=None)
         return self._cut(_static_shift(x, after))
 
+    @explicit_axes
     def join(
         self, windows: Float[Array, "batch windows tokens channels"], offset: Offset | None = None
     ) -> Map:
@@ -80,6 +83,7 @@ class Windows:
             x = shift(x, -as_offset(offset, x.shape[0]))
         return _static_shift(x[:, :height, :width], before)
 
+    @explicit_axes
     def mask(self, offset: Offset | None = None) -> Bool[Array, "_ windows tokens tokens"] | None:
         """Tells which pairs in a window are not parted by an open border, or None if all are."""
         is_open = open_axes(self.boundary)
@@ -126,6 +130,7 @@ def _static_shift(x: Array, offset: Pair) -> Array:
     return jnp.roll(x, (-offset[0], -offset[1]), axis=(1, 2)) if any(offset) else x
 
 
+@explicit_axes
 def select_window_offset(
     x: Map,
     window: int | Pair,

@@ -1,19 +1,19 @@
-"""Finding the module of a linen model that breaks its equivariance."""
+"""Finding the module of a linen or NNX model that breaks its equivariance."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from shiftjax.errors import UsageError, check_fraction
 from shiftjax.ops.arrays import Pair, extent
 from shiftjax.ops.boundaries import Boundary
 from shiftjax.testing import comparing
+from shiftjax.testing.recording import Call, Recorder, floating
+
+_ABSENT: Any = object()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,18 +40,10 @@ class Break:
         return f"{module} breaks under the shift {self.shift}: {place} is off by {self.error:.2g}."
 
 
-class _Call(NamedTuple):
-    path: str
-    kind: str
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
-    inner: list["_Call"]
-
-
 def find_breaking_module(
-    model: nn.Module,
-    variables: Any,
-    images: Any,
+    model: Any,
+    variables: Any = _ABSENT,
+    images: Any = _ABSENT,
     *arguments: Any,
     shifts: Sequence[Pair] | None = None,
     boundary: Boundary = "circular",
@@ -65,7 +57,8 @@ def find_breaking_module(
     any layout will do: an array follows the shift if it holds the same values in another order.
 
     Args:
-        model: Any linen module, with `nn.scan` and `nn.remat` or without.
+        model: Any linen module, with `nn.scan` and `nn.remat` or without. Or an NNX module, in
+            evaluation mode. That has its own variables, so leave them out.
         variables: Its variables. Weights that start at zero hide faults, so train or redraw them.
         images: `(batch, height, width, channels)`. One or two will do: every activation is kept.
         *arguments: What `model.apply` takes after the images.
@@ -81,15 +74,18 @@ def find_breaking_module(
         >>> find_breaking_module(model, model.init(jax.random.key(1), images), images).path
         'layers_1'
     """
-    if not isinstance(model, nn.Module):
-        raise UsageError(f"Expected a flax.linen.Module, got {type(model).__name__}.")
+    if not isinstance(model, nn.Module) and variables is not _ABSENT:
+        rest = () if images is _ABSENT else (images, *arguments)
+        images, variables, arguments = variables, None, rest
+    if images is _ABSENT:
+        raise UsageError("Give a linen module its variables and images, and an NNX module images.")
+    run = Recorder().of(model, variables, *arguments, **options)
     check_fraction("rtol", rtol)
     copies, size = comparing.shifted_copies(images, shifts, boundary), extent(np.asarray(images))
-    run = _recording(lambda v, x: model.apply(v, x, *arguments, **options))
 
-    expected, plain = run(variables, images)
+    expected, plain = run(images)
     for shift, moved in copies:
-        output, call = run(variables, moved)
+        output, call = run(moved)
         pairs = zip(comparing.outputs_of(expected), comparing.outputs_of(output), strict=True)
         error = max(_output_error(a, b, shift, size, atol) for (_, a), (_, b) in pairs)
         if error > rtol:
@@ -98,7 +94,7 @@ def find_breaking_module(
 
 
 def _descend(
-    first: _Call, second: _Call, shift: Pair, error: float, rtol: float, atol: float
+    first: Call, second: Call, shift: Pair, error: float, rtol: float, atol: float
 ) -> Break:
     """Looks inside a call whose input is sound and whose output is not."""
     for a, b in zip(first.inner, second.inner, strict=False):
@@ -114,8 +110,8 @@ def _output_error(before: Any, after: Any, shift: Pair, size: Pair, atol: float)
     if comparing.is_map(before, size):
         return float(comparing.equivariance_errors(before, after, shift, size, atol).max())
     # Tokens in a sequence have no one way to move. A strided layer's offset is not an output.
-    if np.ndim(before) > 2 or not _floating(before):
-        return _value_error(_floating(before), _floating(after), atol)
+    if np.ndim(before) > 2 or not floating(before):
+        return _value_error(floating(before), floating(after), atol)
     return float(comparing.invariance_errors(before, after, atol).max())
 
 
@@ -136,53 +132,3 @@ def _grouped(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         for axis in range(x.ndim)
     ]
     return [*arrays, *maxima]
-
-
-def _floating(tree: Any) -> list[Any]:
-    arrays = (x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array | np.ndarray))
-    return [x for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]
-
-
-def _recording(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], tuple[Any, _Call]]:
-    """Compiles a model so that it also returns the tree of its modules' calls."""
-    entered: list[tuple[str, ...]] = []  # while tracing
-    finished: list[tuple[int, _Call]] = []  # while running: the calls that await their caller
-
-    def finish(depth: int, path: str, kind: str, inputs: Any, outputs: Any) -> None:
-        inner: list[_Call] = []
-        while finished and finished[-1][0] > depth:
-            inner.insert(0, finished.pop()[1])
-        inputs, outputs = jax.tree.map(np.array, (inputs, outputs))
-        finished.append((depth, _Call(path, kind, inputs, outputs, inner)))
-
-    def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        module = context.module
-        if context.method_name == "setup" or module.scope is None or [module.path] == entered[-1:]:
-            return method(*args, **kwargs)
-        entered.append(module.path)
-        try:
-            output = method(*args, **kwargs)
-        finally:
-            entered.pop()
-        # Unlike a returned value, a callback finds its way out of a scan or a remat.
-        note = functools.partial(finish, len(entered), "/".join(module.path), type(module).__name__)
-        jax.debug.callback(note, _floating((args, kwargs)), _floating(output), ordered=True)
-        return output
-
-    @jax.jit
-    def traced(variables: Any, images: Any) -> Any:
-        # An inner jit would reuse an earlier trace, with that trace's callbacks or with none.
-        with (
-            nn.intercept_methods(intercept),
-            jax.default_matmul_precision("highest"),
-            jax.disable_jit(),
-        ):
-            return apply(variables, images)
-
-    def run(variables: Any, images: Any) -> tuple[Any, _Call]:
-        finished.clear()
-        output = jax.device_get(traced(variables, images))
-        jax.effects_barrier()
-        return output, finished[-1][1]
-
-    return run

@@ -25,7 +25,7 @@ ORDER = [
         "weights",
         "data",
     ),
-    *("inference", "evaluation", "testing", "training", "cli"),
+    *("nnx", "inference", "evaluation", "testing", "training", "cli"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

@@ -1,0 +1,42 @@
+"""`ops.sharding` for a module's method, whose variables and random keys must cross too."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import flax.linen as nn
+import jax
+from flax.core import lift
+
+from shiftjax.ops.sharding import Crossing
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def explicit_axes(method: F) -> F:
+    """Lets a method take batches or variables that are split over explicit axes."""
+
+    @functools.wraps(method)
+    def wrapped(module: nn.Module, *arguments: Any, **options: Any) -> Any:
+        has_axes = jax.sharding.get_abstract_mesh().explicit_axes and module.scope is not None
+        crossing = Crossing.of((arguments, options, module.variables if has_axes else ()))
+        if crossing is None:
+            return method(module, *arguments, **options)
+        lifted = nn.transforms.lift_transform(_across, method, crossing)
+        return lifted(module, *arguments, **options)
+
+    return cast(F, wrapped)
+
+
+def _across(function: Callable[..., Any], crossing: Crossing) -> Callable[..., Any]:
+    """A lifted transformation, as Flax's own are written."""
+
+    def inner(
+        scope_of: Any, repack: Any, variables: Any, keys: Any, *arguments: Any, **options: Any
+    ) -> Any:
+        variables, keys, arguments, options = crossing.enter((variables, keys, arguments, options))
+        with crossing.inside():
+            result = function(scope := scope_of(variables, keys), *arguments, **options)
+        return crossing.leave(result), crossing.leave(repack(scope), by_example=False)
+
+    return lift.pack(inner, (True,), (True,), (True,), name="explicit_axes", enable_kwargs=True)

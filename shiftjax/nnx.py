@@ -1,0 +1,170 @@
+"""The models and layers as NNX modules. Each holds a linen module's variables, and calls it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from shiftjax import layers, limits, models, weights
+from shiftjax.errors import UsageError, check_integer
+from shiftjax.models.registry import Model as LinenModel
+
+__all__ = [
+    "CosineWindowAttention",
+    "Model",
+    "PatchExpanding",
+    "PatchMerging",
+    "PooledAttention",
+    "StridedConv",
+    "Tokenizer",
+    "WindowAttention",
+    "create_model",
+    "load",
+]
+
+_KINDS = {"params": nnx.Param, "batch_stats": nnx.BatchStat}
+
+
+class _Wrapper(nnx.Module):
+    def __init__(self, linen: nn.Module, variables: Mapping[str, Any]) -> None:
+        self.linen, self._collections = linen, tuple(variables)
+        for name, tree in variables.items():
+            setattr(self, name, nnx.data(jax.tree.map(_KINDS.get(name, nnx.Variable), tree)))
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The arrays, as `linen.apply` takes them."""
+        trees = {name: getattr(self, name) for name in self._collections}
+        return dict(jax.tree.map(lambda x: x[...], trees, is_leaf=_is_variable))
+
+
+class Model(_Wrapper):
+    """A model that follows `.train()` and `.eval()`. `create_model` and `load` make one.
+
+    Attributes:
+        linen: The linen module, with attributes such as `stride` and `stage_widths`.
+        params: Its parameters as `nnx.Param`, by the same paths.
+    """
+
+    def __init__(
+        self, linen: LinenModel, variables: Mapping[str, Any], *, rngs: nnx.Rngs | None
+    ) -> None:
+        super().__init__(linen, variables)
+        self.rngs = nnx.data(None if rngs is None else rngs.dropout.fork())
+        self.deterministic = False  # the attribute that .train() and .eval() set
+
+    def __call__(self, images: Any, **options: Any) -> Any:
+        """Returns what the linen model does. In training it updates BatchNorm's statistics."""
+        return self._apply("__call__", images, options)
+
+    def features(self, images: Any, **options: Any) -> Any:
+        """Returns the output of every stage, as the linen model's `features` does."""
+        return self._apply("features", images, options)
+
+    def set_view(self, deterministic: bool | None = None, **others: Any) -> dict[str, Any]:
+        """What `nnx.view` calls. It returns the settings that are not its own."""
+        self.deterministic = self.deterministic if deterministic is None else deterministic
+        return others
+
+    def _apply(self, method: str, images: Any, options: Mapping[str, Any]) -> Any:
+        if self.deterministic:
+            return self.linen.apply(self.variables, images, method=method, **options)
+        if self.rngs is None:
+            raise UsageError("Training needs random numbers. Give rngs=nnx.Rngs(0) to load.")
+        output, updated = self.linen.apply(
+            self.variables,
+            images,
+            train=True,
+            method=method,
+            mutable="batch_stats",
+            rngs={"dropout": self.rngs()},
+            **options,
+        )
+        for name, tree in updated.items():
+            jax.tree.map(_assign, getattr(self, name), tree, is_leaf=_is_variable)
+        return output
+
+
+def create_model(name: str, *, rngs: nnx.Rngs, channels: int = 3, **options: Any) -> Model:
+    """Returns a new model for inputs of this many channels, in training mode.
+
+    The name and the options are those of `shiftjax.create_model`.
+
+    Example:
+        >>> model = create_model("a_swin_micro", num_classes=10, rngs=nnx.Rngs(0))
+        >>> nnx.eval_shape(lambda m: m(jnp.zeros((2, 32, 32, 3))), model).shape
+        (2, 10)
+    """
+    linen = models.create_model(name, **options)
+    network = models.registry.network_of(linen)
+    return Model(linen, _initial(network, rngs, 2 * linen.stride, channels), rngs=rngs)
+
+
+def load(source: str | os.PathLike[str], *, rngs: nnx.Rngs | None = None, **options: Any) -> Model:
+    """Returns a saved model, in evaluation mode. Only training needs `rngs`.
+
+    The source and the options are those of `shiftjax.load`.
+    """
+    model = Model(*weights.load(source, **options), rngs=rngs)
+    model.eval()
+    return model
+
+
+class _Layer(_Wrapper):
+    """It takes the channels of its input, and then the arguments of the linen layer."""
+
+    kind: ClassVar[Any]
+
+    def __init__(self, in_features: int, *arguments: Any, rngs: nnx.Rngs, **options: Any) -> None:
+        linen = self.kind(*arguments, **options)
+        super().__init__(linen, _initial(linen, rngs, limits.WINDOW, in_features, offset=None))
+
+    def __call__(self, x: Any, *arguments: Any, **options: Any) -> Any:
+        return self.linen.apply(self.variables, x, *arguments, **options)
+
+
+class Tokenizer(_Layer):
+    kind = layers.Tokenizer
+
+
+class PatchMerging(_Layer):
+    kind = layers.PatchMerging
+
+
+class PatchExpanding(_Layer):
+    kind = layers.PatchExpanding
+
+
+class StridedConv(_Layer):
+    kind = layers.StridedConv
+
+
+class WindowAttention(_Layer):
+    kind = layers.WindowAttention
+
+
+class CosineWindowAttention(_Layer):
+    kind = layers.CosineWindowAttention
+
+
+class PooledAttention(_Layer):
+    kind = layers.PooledAttention
+
+
+def _initial(linen: nn.Module, rngs: nnx.Rngs, side: int, channels: int, **options: Any) -> Any:
+    """No variable depends on the input's size, and under jit the input is never computed."""
+    check_integer("The number of input channels", channels)
+    shape = (1, side, side, channels)
+    return jax.jit(lambda key: linen.init(key, jnp.zeros(shape), **options))(rngs.params())
+
+
+def _is_variable(x: Any) -> bool:
+    return isinstance(x, nnx.Variable)
+
+
+def _assign(variable: Any, value: Any) -> None:
+    variable[...] = value

@@ -1,0 +1,75 @@
+"""Running under explicit mesh axes, which `jax.make_mesh` gives by default.
+
+There an array's type says how it is sharded, and most reshapes and gathers must be told the same of
+their result. Our code treats each example alone, so one rule serves for all of it: the compiler
+shards the inside, and the results are split along the batch as the input was.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class Crossing:
+    """The way from explicit axes to automatic ones and back.
+
+    Attributes:
+        mesh: The caller's mesh.
+        batch: The length of the input's first axis.
+        batch_axes: The mesh axes that it is split over.
+    """
+
+    mesh: Any
+    batch: Any
+    batch_axes: Any
+
+    @staticmethod
+    def of(tree: Any) -> "Crossing | None":
+        """That for some arguments, or None if none is split over an explicit axis."""
+        types = [jax.typeof(x) for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
+        if (split := next((x for x in types if any(x.sharding.spec)), None)) is None:
+            return None
+        first = types[0]
+        return Crossing(split.sharding.mesh, first.shape[:1], (*first.sharding.spec, None)[0])
+
+    def inside(self) -> Any:
+        """The context in which the axes are automatic."""
+        kinds = dict.fromkeys(self.mesh.explicit_axes, AxisType.Auto)
+        return jax.sharding.use_abstract_mesh(self.mesh.update_axis_types(kinds))
+
+    def enter(self, tree: Any) -> Any:
+        with self.inside():
+            return _map_arrays(lambda x: jax.sharding.reshard(x, PartitionSpec()), tree)
+
+    def leave(self, tree: Any, *, by_example: bool = True) -> Any:
+        def placed(x: Any) -> Any:
+            axes = [self.batch_axes] if by_example and x.ndim and x.shape[:1] == self.batch else []
+            return jax.sharding.reshard(x, NamedSharding(self.mesh, PartitionSpec(*axes)))
+
+        return _map_arrays(placed, tree)
+
+
+def explicit_axes(function: F) -> F:
+    """Lets a function of batches take arrays that are split over explicit axes."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        if (crossing := Crossing.of((arguments, options))) is None:
+            return function(*arguments, **options)
+        arguments, options = crossing.enter((arguments, options))
+        with crossing.inside():
+            result = function(*arguments, **options)
+        return crossing.leave(result)
+
+    return cast(F, wrapped)
+
+
+def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    return jax.tree.map(lambda x: function(x) if isinstance(x, jax.Array) else x, tree)
