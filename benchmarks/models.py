@@ -23,10 +23,9 @@ from shiftjax.layers.policy import SWITCHES
 from shiftjax.models.frames import FRAMES
 from shiftjax.ops.crops import view_side
 
-SIDES = {"swin_t": 224, "swinv2_t": 256, "cvt_13": 224, "mvitv2_t": 224, "swin_t_upernet": 256}
+SIDES = {**programs.SIDES, "swin_t_upernet": 256}
 DTYPES = ("float32", "bfloat16")
 CEILING = "matrix product"
-_WORK = {"cpu": (8, "float32"), "gpu": (128, "bfloat16"), "tpu": (64, "bfloat16")}
 
 
 def adaptive(work: Work) -> Work:
@@ -161,7 +160,7 @@ def main() -> None:
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}")
     for section, name in _plan(options):
         side = SIDES.get(name, 32 if "micro" in name else 224)
-        batch, dtype = _WORK["tpu" if section == "tpu" else jax.default_backend()]
+        batch, dtype = programs.USUAL_WORK["tpu" if section == "tpu" else jax.default_backend()]
         batch = 1 if section == "scaling" else batch
         work = Work(name, (side, side), options.batch or batch, options.dtype or dtype)
         print(f"\n{section}: {name}, {work.batch} × {side}×{side}, {work.dtype}", flush=True)

@@ -13,6 +13,9 @@ import shiftjax
 from benchmarks.timing import Contender
 
 LEARNING_RATE = 1e-5
+SIDES = {"swin_t": 224, "swinv2_t": 256, "cvt_13": 224, "mvitv2_t": 224}
+# Each backend's batch size and dtype.
+USUAL_WORK = {"cpu": (8, "float32"), "gpu": (128, "bfloat16"), "tpu": (64, "bfloat16")}
 
 
 class Work(NamedTuple):

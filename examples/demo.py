@@ -1,4 +1,4 @@
-"""Trains a Swin and an A-Swin alike, and shows how each responds when the image moves.
+"""Trains two Swins and an A-Swin alike, and shows how each responds when the image moves.
 
 python examples/demo.py --workdir=runs/demo
 """
@@ -12,20 +12,28 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.figure import Figure
-from ml_collections import ConfigDict
 
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.shifts import shifted
-from shiftjax.training.config_files import DEFAULT, load_config
+from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.tasks.classification import Classification
 
-MODELS = ("swin_micro", "a_swin_micro")
+# By the name of its folder, each model's title and what sets it apart.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "centred": ("Swin", {"model.name": "swin_micro"}),
+    "anywhere": (
+        "Swin, trained anywhere",
+        {"model.name": "swin_micro", "model.boundary": "circular", "augment.circular": True},
+    ),
+    "adaptive": ("A-Swin", {"model.name": "a_swin_micro"}),
+}
 COLUMNS = {
     "top1": "Top-1",
+    "top1_anywhere": "Top-1, anywhere",
     "c_cons": "C-Cons",
     "c_cons_without_anchor": "C-Cons, no anchor",
     "s_cons": "S-Cons",
@@ -35,18 +43,19 @@ PICTURED = 4
 KINDS = {"circular": "circular shift", "open": "real shift"}
 
 LEGEND = """\
-Percent of {examples} held-out images. Both models had the same recipe and shift augmentation.
+Percent of {examples} held-out images. All models had the same recipe and the same filter.
+Anywhere: each image is rolled to a random place. The second Swin was trained on such images.
 C-Cons: two circular shifts of up to {max_shift} pixels get the same label.
 S-Cons: the same for real shifts, where background enters at the border.
 On this black background real shifts are nearly circular, so expect a lower S-Cons on photos.
-The anchor breaks ties in the adaptive model. The baseline has none."""
+The anchor breaks ties in the adaptive model. The baselines have none."""
 
 
 def table(outcomes: Mapping[str, Mapping[str, Any]]) -> str:
-    lines = [f"{'Model':14}" + "".join(f"{title:>{len(title) + 4}}" for title in COLUMNS.values())]
+    lines = [f"{'Model':24}" + "".join(f"{title:>{len(title) + 4}}" for title in COLUMNS.values())]
     for name, outcome in outcomes.items():
         cells = (f"{outcome[key]:{len(title) + 4}.2f}" for key, title in COLUMNS.items())
-        lines.append(f"{name:14}" + "".join(cells))
+        lines.append(f"{name:24}" + "".join(cells))
     return "\n".join(lines)
 
 
@@ -95,21 +104,27 @@ def plot_shift_responses(
     return figure
 
 
-def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
-    experiment = create_experiment(config)
-    assert isinstance(experiment, Classification)
-    batch = next(iter(experiment.evaluation_batches()))
-    loaded = {name: shiftjax.load(workdir / name) for name in MODELS}
-    classifiers = {
-        name: experiment.bind(x)(model, "__call__") for name, (model, x) in loaded.items()
-    }
+def top1_anywhere(experiment: Classification, classify: Function) -> float:
+    """The accuracy when each image has one of all its circular shifts, the same for every model."""
+    rng, is_right = np.random.default_rng(0), []
+    for batch in experiment.evaluation_batches():
+        offsets = rng.integers(batch["image"].shape[1:3], size=(len(batch["image"]), 2))
+        labels = np.argmax(classify(shifted(batch["image"], offsets, "circular")), axis=-1)
+        is_right += (labels == batch["label"])[batch["counts"]].tolist()
+    return 100 * float(np.mean(is_right))
+
+
+def save_picture(
+    experiment: Classification, classifiers: Mapping[str, Function], path: Path
+) -> None:
+    config, batch = experiment.config, next(iter(experiment.evaluation_batches()))
     curves = {
         boundary: {
             name: probabilities(f, batch["image"], boundary) for name, f in classifiers.items()
         }
         for boundary in ("circular", "open")
     }
-    # The first images on which either model changes its label within the measured range.
+    # The first images on which any model changes its label within the measured range.
     labels = np.argmax([p for models in curves.values() for p in models.values()], axis=-1)
     labels = labels[..., np.abs(SHIFTS) <= config.evaluation.max_shift]
     steady = (labels == labels[..., :1]).all(axis=(0, 2))
@@ -130,21 +145,24 @@ def save_picture(config: ConfigDict, workdir: Path, path: Path) -> None:
 
 
 def run(workdir: Path, config_name: str) -> None:
-    configs = {name: load_config(config_name, {"model.name": name}) for name in MODELS}
-    outcomes = {}
-    for name, config in configs.items():
-        print(f"Training and evaluating {name} in {workdir / name}", flush=True)
-        outcomes[name] = train(config, workdir / name)
-    print(f"\n{table(outcomes)}\n\n{LEGEND.format(**outcomes[MODELS[0]])}", flush=True)
-    picture = workdir / "shifts.png"
-    save_picture(configs[MODELS[0]], workdir, picture)
+    experiment = create_experiment(load_config(config_name))
+    assert isinstance(experiment, Classification)
+    outcomes, classifiers = {}, {}
+    for folder, (title, changes) in MODELS.items():
+        print(f"Training and evaluating {title} in {workdir / folder}", flush=True)
+        outcome = train(load_config(config_name, changes), workdir / folder)
+        model, variables = shiftjax.load(workdir / folder)
+        classifiers[title] = classify = experiment.bind(variables)(model, "__call__")
+        outcomes[title] = {**outcome, "top1_anywhere": top1_anywhere(experiment, classify)}
+    print(f"\n{table(outcomes)}\n\n{LEGEND.format(**outcome)}", flush=True)
+    save_picture(experiment, classifiers, picture := workdir / "shifts.png")
     print(f"\nThe true class's probability against the shift: {picture}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Compares a Swin and an A-Swin under shifts.")
     parser.add_argument("--workdir", type=Path, default=Path("runs/demo"))
-    parser.add_argument("--config", default=DEFAULT, help="a config's file or name")
+    parser.add_argument("--config", default="demo", help="a config's file or name")
     flags = parser.parse_args()
     try:
         run(flags.workdir, flags.config)

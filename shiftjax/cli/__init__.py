@@ -1,13 +1,11 @@
 """The `shiftjax` command."""
 
 import importlib
-import io
-import os
 import re
 import sys
-import warnings
 from collections.abc import Sequence
 
+from shiftjax.cli import process
 from shiftjax.errors import Preempted, UsageError, one_line, unknown
 
 _COMMANDS = {
@@ -28,7 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("usage: shiftjax COMMAND [--help]\n")
         print("\n".join(f"  {name:10}{summary}" for name, summary in _COMMANDS.items()))
         return 0
-    _set_up()
+    process.set_up()
+    if argv is None:
+        process.take_over()
     try:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
@@ -52,14 +52,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"shiftjax: Out of memory. {advice} {one_line(error)}", file=sys.stderr)
         return 1
     return 0
-
-
-def _set_up() -> None:
-    """Settings of the whole process, which are a command's to make and not the library's."""
-    # With TensorFlow installed etils would write to buckets through it, and gcsfs would ask for
-    # rights to a bucket's own settings. Runs are tested with neither.
-    os.environ.setdefault("EPATH_USE_TF", "false")
-    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {message}\n"

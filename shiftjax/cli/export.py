@@ -4,15 +4,24 @@ from collections.abc import Sequence
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options
 from shiftjax.weights.exports import write_export
+from shiftjax.weights.functions import write_function
+
+_FORMATS = {"shiftjax": write_export, "jax": write_function}
 
 
 def run(arguments: Sequence[str]) -> None:
     parser = SourceParser("export", "FOLDER", "Writes a model to a folder that needs nothing else.")
     parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
+    parser.add_argument(
+        "--format",
+        choices=list(_FORMATS),
+        default="shiftjax",
+        help="shiftjax (the default) is what `load` opens, and jax is a serialised function",
+    )
     flags, options = parser.parse_with_options(arguments)
 
     source, saved = open_with_options(flags.source, options)
-    write_export(flags.folder, saved)
+    _FORMATS[flags.format](flags.folder, saved)
     classes = saved.description.options.get("num_classes")
     is_new = classes not in (None, source.description.options.get("num_classes"))
     is_new |= saved.description.task != source.description.task

@@ -70,6 +70,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
 def _keep_programs_in(folder: str) -> None:
     compilation_cache.reset_cache()
     compilation_cache.set_cache_dir(folder)
+    jax.config.update("jax_compilation_cache_max_size", -1)  # a limit needs a lock on a disk
     if listing.is_remote(folder):  # XLA would put a GPU's tuning there, and knows only disks
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 

@@ -199,11 +199,12 @@ def test_demo_prints_what_it_measured_and_draws(tiny_overrides, tmp_path, capsys
     runpy.run_path(str(ROOT / "examples/demo.py"))["run"](tmp_path, str(config))
 
     printed = capsys.readouterr().out
-    for name in ("swin_micro", "a_swin_micro"):
-        results = json.loads((tmp_path / name / "results.json").read_text())
-        (row,) = re.findall(rf"^{name} +(.*)$", printed, re.M)
+    for name, folder in {"Swin": "centred", "A-Swin": "adaptive"}.items():
+        results = json.loads((tmp_path / folder / "results.json").read_text())
+        ((top1, anywhere, *row),) = map(str.split, re.findall(rf"^{name} +(.*)$", printed, re.M))
         keys = ("top1", "c_cons", "c_cons_without_anchor", "s_cons")
-        assert row.split() == [f"{results[key]:.2f}" for key in keys]
+        assert [top1, *row] == [f"{results[key]:.2f}" for key in keys]
+        assert (anywhere == top1) == (folder == "adaptive")
     assert "nearly circular" in printed
     with Image.open(tmp_path / "shifts.png") as picture:
         assert len(picture.convert("RGB").getcolors(2**24)) > 100

@@ -63,7 +63,7 @@ def test_run_that_is_killed_and_preempted_ends_on_the_same_bits(finished_run, fl
 
 @pytest.mark.slow
 def test_run_out_of_room_says_so_and_resumes(finished_run, run_copy, flags, monkeypatch):
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # the limit would cut its entries short
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # the limit would cut it short
     shutil.rmtree(run_copy / "steps/60")
     before = contents(run_copy / "steps")
     with Trainer(run_copy, flags[:-1]) as trainer:

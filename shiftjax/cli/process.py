@@ -1,0 +1,45 @@
+"""Settings of the whole process, which are a command's to make and never the library's."""
+
+import ctypes
+import importlib.util
+import io
+import os
+import platform
+import sys
+import warnings
+
+import jax
+
+from shiftjax.data.listing import cache_folder
+
+_CACHE_BYTES = 4 * 2**30
+# By its number in malloc.h: one arena, no mapping of large blocks, and no trimming.
+_ALLOCATOR = {-8: 1, -4: 0, -1: -1}
+
+
+def set_up() -> None:
+    """What a command needs wherever it is called from."""
+    # With TensorFlow installed etils would write to buckets through it, and gcsfs would ask for
+    # rights to a bucket's own settings. Runs are tested with neither.
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be outside its encoding
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+
+
+def take_over() -> None:
+    """What is right only for a process that does nothing else."""
+    warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {message}\n"
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """On CPU, XLA allocates its scratch memory at every call, and glibc would map it afresh."""
+    has_accelerator = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    is_tuned = "glibc.malloc.mmap" in os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and not has_accelerator and not is_tuned:
+        for setting, value in _ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(setting, value)

@@ -1,0 +1,45 @@
+"""The command for accelerators, shortened, on CPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.runs import ROOT
+
+# What a machine with only the model code's dependencies lacks.
+ABSENT = [
+    "charset_normalizer",
+    "filelock",
+    "grain",
+    "imagecodecs",
+    "matplotlib",
+    "ml_collections",
+    "orbax",
+    "tensorflow_datasets",
+    "tifffile",
+]
+
+
+@pytest.mark.slow
+def test_it_measures_every_kind_without_the_trainers_libraries(tmp_path):
+    script = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({ABSENT})); "
+        "runpy.run_module('benchmarks.accelerator', run_name='__main__')"
+    )
+    flags = ["--short", f"--output={tmp_path}/found.json"]
+    subprocess.run([sys.executable, "-c", script, *flags], cwd=ROOT, check=True)
+    found = json.loads((tmp_path / "found.json").read_text())
+    results = found["results"]
+    assert found["not_measured"] == []
+    assert {name.partition("/")[0] for name in results} == {
+        "promise",
+        "inference",
+        "training",
+        "op",
+    }
+    for kind in ("swin", "crop", "seam", "anchor"):
+        counts = results[f"promise/{kind}/bfloat16/default"]
+        assert counts["control"] == 0 < counts["kept"] == counts["images"]
+    assert results["training/swin_micro"].keys() >= {"baseline", "adaptive"}
