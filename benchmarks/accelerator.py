@@ -87,8 +87,7 @@ def depthwise_filter(work: Work, rounds: int) -> dict[str, Any]:
         )
 
     inputs = _noise(work, work.batch, 58, 58, 64), _noise(work, 3, 3, 64)
-    ours = functools.partial(depthwise, stride=(1, 1))
-    return _forms({"ours": ours, "native": native}, inputs, rounds)
+    return _forms({"ours": lambda *xs: depthwise(*xs, (1, 1)), "native": native}, inputs, rounds)
 
 
 def _noise(work: Work, *shape: int) -> Any:

@@ -15,7 +15,7 @@ from shiftjax.cli import main
 from shiftjax.training.config import default_config, flatten
 from shiftjax.training.config_files import named_configs
 
-PACKAGES = ("", ".layers", ".ops", ".testing", ".evaluation.plots", ".training")
+PACKAGES = ("", ".layers", ".nnx", ".ops", ".testing", ".evaluation.plots", ".training")
 # What the manual, the configs and the notebooks import beyond those packages' `__all__`.
 OTHER_NAMES = {
     ".cli": ("main",),

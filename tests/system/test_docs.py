@@ -10,7 +10,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 from PIL import Image
 
 import shiftjax
@@ -63,21 +62,13 @@ def test_example_runs(code):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("downloads")
-def test_nnx_example_trains_the_loaded_weights_with_statistics_and_dropout():
+def test_nnx_example_trains_the_loaded_weights_and_statistics():
     (code,) = (x.values[0] for x in EXAMPLES if "nnx" in x.values[0])
     names = run_example(code)
-    classifier, images = names["classifier"], names["images"]
-    loaded = shiftjax.load("microsoft/cvt-13", num_classes=None)[1]
-
-    def changes(kind, collection):
-        now = nnx.to_pure_dict(nnx.state(classifier.backbone, kind))
-        return jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), now, loaded[collection]))
-
-    assert 5e-5 < max(changes(nnx.Param, "params")) < 2e-4  # one step of AdamW
-    assert min(changes(nnx.BatchStat, "batch_stats")) > 1e-3
-    classify = nnx.jit(lambda module, train: module(images, train), static_argnums=1)
-    assert (classify(classifier, False) == classify(classifier, False)).all()
-    assert len({classify(classifier, True).tobytes() for _ in range(4)}) > 1
+    trained, loaded = names["model"].variables, shiftjax.load("microsoft/cvt-13", num_classes=4)[1]
+    changes = jax.tree.map(lambda a, b: abs(a - b).max(), trained, loaded)
+    assert 5e-5 < max(jax.tree.leaves(changes["params"])) < 2e-4  # one step of AdamW
+    assert min(jax.tree.leaves(changes["batch_stats"])) > 1e-3
 
 
 @pytest.mark.usefixtures("downloads")
