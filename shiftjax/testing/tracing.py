@@ -69,6 +69,7 @@ def find_breaking_module(
         None if the model passes.
 
     Example:
+        >>> import jax
         >>> model = nn.Sequential([nn.Conv(4, (3, 3), padding="CIRCULAR"), nn.Conv(4, (2, 2), 2)])
         >>> images = jax.random.normal(jax.random.key(0), (1, 8, 8, 3))
         >>> find_breaking_module(model, model.init(jax.random.key(1), images), images).path

@@ -15,7 +15,7 @@ def config_of(monkeypatch):
 
     def parse(*flags):
         configs = []
-        monkeypatch.setattr(loop, "train", lambda config, workdir: configs.append(config))
+        monkeypatch.setattr(loop, "train", lambda config, workdir: configs.append(config) or {})
         assert main(["train", "--workdir=unused", *flags]) == 0
         return configs[0]
 

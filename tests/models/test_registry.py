@@ -191,7 +191,7 @@ class TestMistakes:
             ("cvt_13", {"widths": (64, 192)}, "depths and widths need one entry for each stage"),
             ("cvt_13", {"window": 7}, "Unknown model option 'window'"),
             ("swinv2_t", {"pretrained_windows": 8}, "one entry for each stage"),
-            ("mvitv2_t", {"image_size": (224, 224)}, "image_size must be an integer"),
+            ("mvitv2_t", {"image_size": (224, 224, 3)}, "image_size must be an integer"),
             ("vit_b16", {"depths": (6, 6)}, "A ViT has one stage"),
             ("a_vit_b16", {}, "Did you mean 'vit_b16'"),
             ("a_dinov2_s14", {}, "Did you mean 'dinov2_s14'"),

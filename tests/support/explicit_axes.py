@@ -13,18 +13,21 @@ import shiftjax
 from shiftjax import layers, ops
 from tests.support import arrays
 
-MESH = jax.make_mesh((2, 2), ("data", "model"))
 TINY = {"depths": (2, 1), "num_heads": (1, 2), "drop_path": 0.2}
 
 
+def mesh():
+    return jax.make_mesh((2, 2), ("data", "model"))
+
+
 def split(tree, *axes):
-    return jax.device_put(tree, jax.NamedSharding(MESH, P(*axes)))
+    return jax.device_put(tree, jax.NamedSharding(mesh(), P(*axes)))
 
 
 def assert_like_one_device(function, shared, images, *, atol=1e-4):
     """Compares `function(shared, images)` with one device's result, and returns its own."""
     expected = jax.device_get(jax.jit(function)(shared, images))
-    with jax.set_mesh(MESH):
+    with jax.set_mesh(mesh()):
         actual = jax.jit(function)(split(shared), split(images, "data"))
     chex.assert_trees_all_close(jax.device_get(actual), expected, atol=atol, rtol=1e-3)
     return actual
@@ -49,7 +52,7 @@ def model(name, frame=None):
         return jax.value_and_grad(loss, has_aux=True)(variables["params"])
 
     assert_like_one_device(step, (variables, jax.random.key(0)), images, atol=1e-3)
-    with jax.set_mesh(MESH):
+    with jax.set_mesh(mesh()):
         apply, x = jax.jit(model.apply), split(images, "data")
         output = apply(split(variables), x)
         assert jax.typeof(output).sharding.spec[0] == "data"
@@ -123,7 +126,7 @@ def shard_map_and_split_weights():
         return jax.lax.pmean(loss(variables, x), "data")
 
     expected = jax.device_get(jax.jit(jax.grad(loss))(variables, images))
-    with jax.set_mesh(MESH):
+    with jax.set_mesh(mesh()):
         by_hand = jax.shard_map(mean_loss, in_specs=(P(), P("data")), out_specs=P())
         mapped = jax.jit(jax.grad(by_hand))(split(variables), split(images, "data"))
         weights = jax.tree.map(

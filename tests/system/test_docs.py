@@ -86,7 +86,7 @@ def test_command_runs(command, finished_run, tmp_path, monkeypatch):
         monkeypatch.setattr(simulations, "_solve", lambda _: waves(frames=4, channels=1))
         loop.train(load_config("fields", {**TINY, "total_steps": 1}), "runs/turbulence")
     for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
-        monkeypatch.setattr(owner, name, lambda *_: None)
+        monkeypatch.setattr(owner, name, lambda *_: {})
     monkeypatch.setattr("shiftjax.data.classification.prepare.prepare", lambda *_, **__: "")
     for run in ("fashion", "mine"):
         shutil.copytree(finished_run, tmp_path / "runs" / run)
@@ -128,12 +128,13 @@ def prose(page):
 def test_readme_has_the_manuals_results():
     rows = table_rows("docs/results.md", "CIFAR-10")
     means = [[cell.partition(" ±")[0] for cell in row[2:6]] for row in rows]
-    assert [row[2:] for row in table_rows("README.md", "Figures")[2:]] == means[:4]
+    assert [row[2:] for row in table_rows("README.md", "Figures")[-6:]] == means[:6]
 
-    baseline, filtered, adaptive = (np.array([float(x[0]) for x in means[i::4]]) for i in range(3))
-    gaps, wider = baseline - adaptive, filtered - adaptive
+    baseline, filtered, rolled, _, adaptive, _ = np.reshape([float(x[0]) for x in means], (4, 6)).T
+    gaps, wider, gains = baseline - adaptive, filtered - adaptive, adaptive - rolled
     for page in ("README.md", "docs/results.md"):
         assert f"{gaps.min():.1f} to {gaps.max():.1f} points" in prose(page)
+        assert f"{gains.min():.1f} to {gains.max():.1f} points" in prose(page)
         assert f" {wider.min():.0f} to {wider.max():.1f} " in prose(page)
 
 
