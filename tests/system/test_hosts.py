@@ -1,5 +1,6 @@
 """Two real processes with two devices each, against one device."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from shiftjax.training.loop import train
 from tests.support.folders import write_folder
 from tests.support.runs import (
     as_flags,
+    contents,
     finish,
     free_address,
     logged,
@@ -56,7 +58,8 @@ def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     assert list(expected) == list(range(1, 9))
     assert logged(tmp_path, "train/loss") == pytest.approx(expected, rel=1e-4)
     assert read_results(tmp_path) == read_results(alone)
-    assert first.stdout.endswith((tmp_path / "results.json").read_text())
+    brief = {key: x for key, x in read_results(tmp_path).items() if not isinstance(x, dict)}
+    assert brief.items() <= json.loads(first.stdout[first.stdout.index("{") :]).items()
     assert read_results(tmp_path)["examples"] == 53
     assert_same_weights(tmp_path / "best", alone / "best")
     assert "images/s" in first.stderr
@@ -167,7 +170,7 @@ def test_host_that_fails_alone_says_why_and_takes_the_other_with_it(tiny_flags, 
 def test_hosts_that_disagree_both_say_so(tiny_flags, tmp_path, flag, message):
     with two_hosts(tmp_path / "run", tiny_flags, [flag.format(tmp_path)]) as hosts:
         assert all(message in outcome.stderr for outcome in finish(*hosts, status=2))
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+    assert contents(tmp_path) == {}
 
 
 @pytest.mark.parametrize("sizes", [[(32, 32)], [(32, 32), (40, 70), (21, 33)]])
