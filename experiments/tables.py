@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import plan
+from shiftjax.evaluation.confusion import without_classes
 
 Results = Mapping[str, Mapping[str, Any]]
 
@@ -95,8 +96,7 @@ def record(results: Results) -> None:
     """Stores results over those that are recorded, and rewrites the page's tables."""
     known = json.loads(RECORDED.read_text()) if RECORDED.exists() else {}
     for name, found in results.items():
-        kept = {key: x for key, x in found.items() if key not in ("class_accuracy", "confusion")}
-        known[name] = {**kept, "data": Path(found["data"]).name}
+        known[name] = {**without_classes(found), "data": Path(found["data"]).name}
     lines = (
         f"{json.dumps(name)}: {json.dumps(known[name])}" for name in plan.runs() if name in known
     )

@@ -8,6 +8,7 @@ import jax
 
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
+from shiftjax.evaluation.confusion import without_classes
 from shiftjax.training import config_files
 from shiftjax.training.config import kind_of
 from shiftjax.training.distributed import hosts
@@ -38,9 +39,7 @@ def run(arguments: Sequence[str]) -> None:
         hosts.exit_even_alone(2 if isinstance(error, UsageError) else 1)
         raise
     if hosts.is_primary():
-        # These would bury the rest, and results.json has them.
-        brief = {key: x for key, x in outcome.items() if key not in ("class_accuracy", "confusion")}
-        print(json.dumps(brief, indent=2))
+        print(json.dumps(without_classes(outcome), indent=2))
 
 
 def _parser() -> Parser:

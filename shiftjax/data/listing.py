@@ -82,6 +82,11 @@ def list_tree(root: str) -> Tree:
     return tree
 
 
+def image_paths(tree: Tree) -> list[str]:
+    """The path from the root of each image, in no particular order."""
+    return [posixpath.join(x, name) for x in tree for name in tree[x] if is_image(name)]
+
+
 def _list_bucket(root: str) -> Tree:
     tree: Tree = collections.defaultdict(list, {"": []})
     for path in filesystem(root).find(root):

@@ -76,21 +76,22 @@ def statistics(
 
 def check_format(source: Source, form: Format) -> None:
     """Raises if an image of a split has other bands. A large split is only sampled."""
-    list(
-        _each(functools.partial(_moments, form=form), source, _most(source), skip_unreadable=False)
-    )
+    list(_each(lambda x: _values(x, form).size, source, _most(source), skip_unreadable=False))
 
 
 def _most(source: Source) -> int:
     return _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
 
 
+def _values(image: Encoded, form: Format) -> np.ndarray:
+    with opened(image) as file:
+        return bands_in(file).values(form.bands, form.kind)
+
+
 def _moments(image: Encoded, form: Format) -> np.ndarray:
     """For each band the count of its values, their mean, and their squared distances from that."""
-    with opened(image) as file:
-        values = bands_in(file).values(form.bands, form.kind)
     moments = []
-    for band in np.moveaxis(values, 2, 0):
+    for band in np.moveaxis(_values(image, form), 2, 0):
         known = band[~np.isnan(band)].astype(np.float64)
         mean = known.sum() / max(known.size, 1)
         moments.append((known.size, mean, np.square(known - mean).sum()))

@@ -1,7 +1,7 @@
 """Which classes are taken for which. Classes may be many, so only pairs that occur are kept."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,3 +53,8 @@ class Confusion:
             matrix.setdefault(self.name(truth), {})[self.name(predicted)] = number
         accuracy = {x: 100 * row.get(x, 0) / sum(row.values()) for x, row in matrix.items()}
         return {"class_accuracy": accuracy, "confusion": matrix} if matrix else {}
+
+
+def without_classes(results: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's results less what `Confusion.to_json` added, which would bury the rest."""
+    return {key: x for key, x in results.items() if key not in ("class_accuracy", "confusion")}

@@ -11,10 +11,14 @@ from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
 from shiftjax.images.tiff import Tiff, is_tiff
 
 
+def read_header(file: BinaryIO) -> Tiff | Image.Image:
+    return Tiff(file) if is_tiff(file) else with_pillow(file)
+
+
 def check_headers(paths: Iterable[str]) -> None:
     """Opens each image without decoding it, so that a wrong path is reported before any waiting."""
     for path in paths:
-        with opened(path) as file, (Tiff if is_tiff(file) else with_pillow)(file):
+        with opened(path) as file, read_header(file):
             pass
 
 
@@ -45,5 +49,5 @@ def read_either(source: Encoded) -> tuple[Image.Image | Bands, int]:
 
 
 def orientation_in(file: BinaryIO) -> int:
-    with (Tiff if is_tiff(file) else with_pillow)(file) as image:
+    with read_header(file) as image:
         return image.orientation if isinstance(image, Tiff) else orientation_of(image)

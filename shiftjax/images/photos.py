@@ -39,8 +39,9 @@ def read_image(
     with opened(path, name=name) as file, _as_photo(file) as image:
         if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
-        loss, is_film = lost_as_photo(file, image), image.format not in ("MPO", "TIFF")
-        is_film, photo = is_film and getattr(image, "is_animated", False), plain(image)
+        loss = lost_as_photo(file, image)
+        is_film = image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False)
+        photo = plain(image)  # before any warning, since it may refuse the file
         if loss:
             # Without the file's name, Python shows each kind once.
             warnings.warn(f"An image is read as a photo, so {loss}. {_KEEPS_ALL}.", stacklevel=1)

@@ -71,8 +71,7 @@ def remark(text: str) -> None:
 def _listed(path: str) -> list[ImageFile]:
     if not path or not listing.is_folder(root := listing.absolute(path)):
         return [ImageFile(path, PurePath(path).name)]
-    tree = listing.list_tree(root)
-    names = [posixpath.join(x, name) for x in tree for name in tree[x] if listing.is_image(name)]
+    names = listing.image_paths(listing.list_tree(root))
     if not names:
         raise UsageError(f"Found no images in {path}. Expected {', '.join(listing.EXTENSIONS)}.")
     start = root if path.startswith("~") else path

@@ -62,9 +62,6 @@ class Experiment(abc.ABC):
     # What the progress bar counts.
     unit: ClassVar[str] = "images"
 
-    def __post_init__(self) -> None:  # noqa: B027
-        """Raises if the parts do not fit together."""
-
     @staticmethod
     @abc.abstractmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:

@@ -34,8 +34,7 @@ class _Images:
     """Finds images by any end of their path, with or without the extension."""
 
     def __init__(self, root: str) -> None:
-        tree = listing.list_tree(root)
-        self.paths = [posixpath.join(x, y) for x in tree for y in tree[x] if listing.is_image(y)]
+        self.paths = listing.image_paths(listing.list_tree(root))
         self._by_end = collections.defaultdict(list)
         for path in self.paths:
             parts = " ".join(composed(path).split()).split("/")  # as cells are spaced

@@ -8,9 +8,9 @@ from tqdm.auto import tqdm
 from shiftjax.data import listing
 from shiftjax.data.source import FileRecords, Source
 from shiftjax.images import UnreadableImage, read_bands, read_image
-from shiftjax.images.files import opened, with_pillow
-from shiftjax.images.inspection import is_scientific
-from shiftjax.images.tiff import Tiff, is_tiff
+from shiftjax.images.files import opened
+from shiftjax.images.inspection import is_scientific, read_header
+from shiftjax.images.tiff import Tiff
 
 _MOST_LOCAL, _MOST_REMOTE = 10_000, 100
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
@@ -40,7 +40,7 @@ def advice(can_skip: bool) -> str:
 
 def _fault(path: str) -> str | None:
     try:
-        with opened(path) as file, (Tiff if is_tiff(file) else with_pillow)(file) as image:
+        with opened(path) as file, read_header(file) as image:
             if isinstance(image, Tiff):  # its header shows whether it is cut short
                 return None
             if ending := _ENDINGS.get(image.format or ""):

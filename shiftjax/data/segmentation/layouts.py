@@ -147,8 +147,7 @@ def _beside(tree: listing.Tree) -> Layout | None:
 
 
 def _pictures(tree: listing.Tree) -> list[str]:
-    paths = (posixpath.join(x, name) for x in tree for name in tree[x] if listing.is_image(name))
-    return sorted(paths, key=lambda path: composed(path).split("/"))
+    return sorted(listing.image_paths(tree), key=lambda path: composed(path).split("/"))
 
 
 def _stars(pattern: str) -> int:

@@ -24,11 +24,9 @@ from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.class_weights import class_weights
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, by_class, pooled
-from shiftjax.training.steadiness import Pairs
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
 from shiftjax.training.tasks.images import (
-    check_formats,
+    ImageExperiment,
     check_shifts,
     check_size,
     described,
@@ -40,10 +38,7 @@ from shiftjax.weights.description import Description, Metadata, Saved, numbered_
 _COUNTED = 50_000
 
 
-class Classification(Experiment):
-    def __post_init__(self) -> None:
-        check_formats(self.config, self.preprocessing, [self.eval_source, self.validation_source])
-
+class Classification(ImageExperiment):
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         if without_data:
@@ -159,20 +154,11 @@ class Classification(Experiment):
         metrics["examples"] = sums["top1"][1]  # skipped images do not count
         return metrics | by_class(confusion, source.class_names)
 
-    @functools.cached_property
-    def pairs(self) -> Pairs:
-        return Pairs.of(self.config)
-
-    @functools.cached_property
-    def weights(self) -> np.ndarray | None:
+    def class_counts(self) -> np.ndarray:
         records, names = self.train_source.records, self.train_source.class_names
-
-        def count() -> np.ndarray:
-            most = None if isinstance(records, FileRecords) else _COUNTED
-            labels = [records[i]["label"] for i in spaced(len(records), most)]
-            return np.bincount(labels, minlength=len(names))
-
-        return class_weights(self.config.class_weights, names, count)
+        most = None if isinstance(records, FileRecords) else _COUNTED
+        labels = [records[i]["label"] for i in spaced(len(records), most)]
+        return np.bincount(labels, minlength=len(names))
 
     @property
     def _reading(self) -> dict[str, Any]:

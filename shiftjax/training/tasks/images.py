@@ -1,6 +1,8 @@
-"""Settling the model and the preprocessing, for the tasks that label images."""
+"""What the tasks that label images share: their model, their preprocessing and their loss."""
 
+import abc
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +16,37 @@ from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import option_names
 from shiftjax.ops.arrays import Pair
+from shiftjax.training.class_weights import class_weights
 from shiftjax.training.config import is_source
+from shiftjax.training.experiment import Experiment
+from shiftjax.training.steadiness import Pairs
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageExperiment(Experiment):
+    def __post_init__(self) -> None:
+        """Raises now, and not after training, if a split has other bands than the model."""
+        if (kind := self.preprocessing.raw) and not self.config.data.skip_unreadable:
+            form = pixels.Format(len(self.preprocessing.mean), kind, "")
+            pixels.check_format(self.eval_source, form)
+            if self.validation_source is not self.eval_source:
+                pixels.check_format(self.validation_source, form)
+
+    @abc.abstractmethod
+    def class_counts(self) -> np.ndarray:
+        """Returns how often each class occurs in training."""
+
+    @functools.cached_property
+    def pairs(self) -> Pairs:
+        return Pairs.of(self.config)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        names = self.train_source.class_names
+        return class_weights(self.config.class_weights, names, self.class_counts)
 
 
 def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved | None, Any]:
@@ -55,15 +84,6 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
     saved = adapt(saved, {**options, "task": config.task}, seed=config.seed)
     usual = dataclasses.replace(saved.description.metadata.preprocessing, **colours)
     return saved, _configured(config, usual)
-
-
-def check_formats(config: ConfigDict, preprocessing: Any, sources: Sequence[Source]) -> None:
-    """Raises now, and not after training, if a split's images have other bands than the model."""
-    if preprocessing.raw and not config.data.skip_unreadable:
-        for source in {id(x): x for x in sources}.values():
-            pixels.check_format(
-                source, pixels.Format(len(preprocessing.mean), preprocessing.raw, "")
-            )
 
 
 def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:

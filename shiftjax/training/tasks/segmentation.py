@@ -30,11 +30,9 @@ from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import class_ious
-from shiftjax.training.class_weights import class_weights
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, Experiment, by_class, pooled
-from shiftjax.training.steadiness import Pairs
+from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
 from shiftjax.training.tasks.images import (
-    check_formats,
+    ImageExperiment,
     check_shifts,
     check_size,
     described,
@@ -47,10 +45,7 @@ _LARGEST_USUAL_CROP = 256
 _COUNTED = 2000
 
 
-class Segmentation(Experiment):
-    def __post_init__(self) -> None:
-        check_formats(self.config, self.preprocessing, [self.eval_source, self.validation_source])
-
+class Segmentation(ImageExperiment):
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         data, classes, crop = config.data, config.model.get("num_classes"), config.augment.crop_size
@@ -89,19 +84,10 @@ class Segmentation(Experiment):
     def crop_size(self) -> Pair:
         return _crop_size(self.config, self.train_source, self.preprocessing)
 
-    @functools.cached_property
-    def pairs(self) -> Pairs:
-        return Pairs.of(self.config)
-
-    @functools.cached_property
-    def weights(self) -> np.ndarray | None:
+    def class_counts(self) -> np.ndarray:
         records, names = self.train_source.records, self.train_source.class_names
-
-        def count() -> np.ndarray:
-            masks = (records[i].read_classes() for i in spaced(len(records), _COUNTED))
-            return np.sum([np.bincount(x[x != IGNORED], minlength=len(names)) for x in masks], 0)
-
-        return class_weights(self.config.class_weights, names, count)
+        masks = (records[i].read_classes() for i in spaced(len(records), _COUNTED))
+        return np.sum([np.bincount(x[x != IGNORED], minlength=len(names)) for x in masks], 0)
 
     def training_batches(self, steps: range) -> loader.Batches:
         config = self.config
