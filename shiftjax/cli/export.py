@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options
+from shiftjax.weights.deployment.functions import write_function
+from shiftjax.weights.deployment.onnx import write_onnx
 from shiftjax.weights.exports import write_export
-from shiftjax.weights.functions import write_function
 
-_FORMATS = {"shiftjax": write_export, "jax": write_function}
+_FORMATS = {"shiftjax": write_export, "jax": write_function, "onnx": write_onnx}
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -16,7 +17,7 @@ def run(arguments: Sequence[str]) -> None:
         "--format",
         choices=list(_FORMATS),
         default="shiftjax",
-        help="shiftjax (the default) is what `load` opens, and jax is a serialised function",
+        help="shiftjax (the default) is what `load` opens. The others run without shiftjax",
     )
     flags, options = parser.parse_with_options(arguments)
 

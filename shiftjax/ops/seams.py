@@ -58,7 +58,7 @@ def _cut(between: Array, within: Array) -> Array:
     steps = np.arange(count)[None] - count // 2
     # Cut i lies before row i, so a step down crosses the row before the cut that it reaches.
     scores, is_plain = (
-        jnp.take_along_axis(x, (best + places) % count, axis=1)
+        jnp.take_along_axis(x, (best + places) % count, axis=1, mode="promise_in_bounds")
         for x, places in [(scores, steps), (is_plain, steps - (steps > 0))]
     )
     first = jnp.where(~is_plain & (steps < 0), steps, -count).max(axis=1, keepdims=True)

@@ -1,48 +1,97 @@
 """Exports that run without shiftjax."""
 
+import importlib.util
 import json
+import sys
 
 import jax
 import numpy as np
 import pytest
 
 import shiftjax
+from shiftjax.cli import main
+from shiftjax.weights.deployment import onnx
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
 
-EXACT = {"adaptive": True, "boundary": "circular"}
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    arrays.first_rows_quick(
-        [
-            ("transformers_swin", EXACT),
-            ("transformers_swin", {"frame": "seam", "views": 2}),
-            ("transformers_cvt", EXACT),
-            ("transformers_upernet", EXACT),
-            ("transformers_vit", {"frame": "crop"}),
-        ]
-    ),
+# It needs older libraries than the lock file's, so .ci/onnx gives it an environment of its own.
+needs_converter = pytest.mark.skipif(
+    not importlib.util.find_spec("jax2onnx"), reason="needs the extra `onnx`"
 )
-def test_function_takes_any_batch_and_keeps_its_promise(name, options, tmp_path, shell):
-    source, folder = write_checkpoint(name, tmp_path / "source"), tmp_path / "function"
-    shell(
-        "export", source, folder, "--format=jax", *(f"--model.{k}={x}" for k, x in options.items())
-    )
-    function = jax.export.deserialize((folder / "model.jax").read_bytes()).call
-    metadata = shiftjax.metadata(source, **options)
-    assert json.loads((folder / "metadata.json").read_text())["metadata"]["class_names"] == list(
-        metadata.class_names
-    )
+EXACT = {"adaptive": True, "boundary": "circular"}
+CASES = [
+    ("transformers_swin", EXACT),
+    ("transformers_swin", {"frame": "seam", "views": 2}),
+    ("transformers_cvt", EXACT),
+    ("transformers_upernet", EXACT),
+    ("transformers_vit", {"frame": "crop"}),
+]
 
-    images, (model, variables) = (
-        arrays.noise(3, *metadata.preprocessing.shape),
-        shiftjax.load(source, **options),
-    )
-    logits = function(images)
+
+def exported(name, options, kind, tmp_path, shell):
+    source, folder = write_checkpoint(name, tmp_path / "source"), tmp_path / "served"
+    flags = (f"--model.{key}={x}" for key, x in options.items())
+    shell("export", source, folder, f"--format={kind}", *flags)
+    names = json.loads((folder / "metadata.json").read_text())["metadata"]["class_names"]
+    assert names == list(shiftjax.metadata(source, **options).class_names)
+    return source, folder
+
+
+def check_outputs_and_promise(function, source, options):
+    images = arrays.noise(3, *shiftjax.metadata(source, **options).preprocessing.shape)
+    (model, variables), logits = shiftjax.load(source, **options), function(images)
     np.testing.assert_allclose(logits, jax.jit(model.apply)(variables, images), atol=1e-4)
-    assert jax.eval_shape(function, images[:1]).shape == logits[:1].shape
     expected = np.roll(logits, 5, axis=1) if logits.ndim == 4 else logits
     is_exact = np.array_equal(function(np.roll(images, 5, axis=1)), expected)
     assert is_exact == (options.get("frame") != "crop")
+    return images, logits
+
+
+@pytest.mark.parametrize(("name", "options"), arrays.first_rows_quick(CASES))
+def test_function_takes_any_batch_and_keeps_its_promise(name, options, tmp_path, shell):
+    source, folder = exported(name, options, "jax", tmp_path, shell)
+    function = jax.export.deserialize((folder / "model.jax").read_bytes()).call
+    images, logits = check_outputs_and_promise(function, source, options)
+    assert jax.eval_shape(function, images[:1]).shape == logits[:1].shape
+
+
+@pytest.mark.slow
+@needs_converter
+@pytest.mark.parametrize(("name", "options"), [*CASES, ("timm_mvitv2", EXACT)])
+def test_onnx_graph_keeps_its_promise(name, options, tmp_path, shell):
+    import onnxruntime
+
+    source, folder = exported(name, options, "onnx", tmp_path, shell)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+
+    def function(images):
+        return np.concatenate(
+            [session.run(None, {"inputs": x})[0] for x in np.asarray(images)[:, None]]
+        )
+
+    check_outputs_and_promise(function, source, options)
+    if options.get("frame") == "crop":  # its promise is for a real shift
+        rows, columns, channels = session.get_inputs()[0].shape[1:]
+        scenes = arrays.noise(16, rows + 1, columns + 1, channels)
+        first, second = scenes[:, :-1, :-1], scenes[:, 1:, 1:]
+        size = shiftjax.metadata(source, **options).preprocessing.image_size
+        corners = [shiftjax.ops.select_crop(x, size).offset for x in (first, second)]
+        same_crop = np.all(corners[0] == corners[1] + 1, axis=1)
+        assert same_crop.any()
+        assert np.array_equal((function(first) == function(second)).all(axis=1), same_crop)
+
+
+@needs_converter
+def test_onnx_graph_that_computes_something_else_is_not_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(onnx, "rewritten", lambda *_: lambda x: x.sum(axis=(1, 2))[:, :1])
+    source = write_checkpoint("transformers_vit", tmp_path / "source")
+    assert main(["export", str(source), str(tmp_path / "served"), "--format=onnx"]) == 2
+    assert "differ from JAX's" in capsys.readouterr().err
+    assert not (tmp_path / "served").exists()
+
+
+def test_onnx_without_the_converter_names_the_extra(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    source = write_checkpoint("transformers_vit", tmp_path / "source")
+    assert main(["export", str(source), str(tmp_path / "served"), "--format=onnx"]) == 2
+    assert "shiftjax[onnx]" in capsys.readouterr().err

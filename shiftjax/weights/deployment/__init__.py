@@ -1,0 +1,1 @@
+"""Exports that run without shiftjax."""
