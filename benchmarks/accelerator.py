@@ -15,6 +15,7 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,12 @@ from shiftjax.ops.depthwise import depthwise
 
 SECONDS = 530
 
+# A job compiles, which several may do at once, and returns what must then run alone.
+Measurement = Callable[[], dict[str, Any]]
+Job = Callable[[], Measurement]
 
-def promise(family: str, frame: str | None, dtype: str, precision: str) -> dict[str, Any]:
+
+def promise(family: str, frame: str | None, dtype: str, precision: str) -> Measurement:
     """Counts the images whose logits keep every bit. The plain baseline is the control.
 
     The models are micro ones, which have every op and compile quickly.
@@ -51,21 +56,25 @@ def promise(family: str, frame: str | None, dtype: str, precision: str) -> dict[
             before, after = (jax.jit(model.apply)(variables, x) for x in (images, moved))
         found[key] = int(np.all(np.asarray(before == after), axis=1)[promised].sum())
     count = int(promised.sum())
-    return {**found, "images": count, "holds": found["control"] < found["kept"] == count}
+    return lambda: {**found, "images": count, "holds": found["control"] < found["kept"] == count}
 
 
-def race(work: Work, train: bool, rounds: int) -> dict[str, Any]:
+def race(work: Work, train: bool, rounds: int) -> Measurement:
     """The adaptive model against its baseline, and against timm's."""
     program = programs.train_step if train else programs.inference
     contenders = {
         "baseline": compiled(program(work)),
         "adaptive": compiled(program(work._replace(name=f"a_{work.name}"))),
-        **references.contenders(work, train=train, with_compile=False),
     }
-    return {"batch": work.batch, "dtype": work.dtype, **_timed(contenders, rounds)}
+
+    def measure() -> dict[str, Any]:
+        others = references.contenders(work, train=train, with_compile=False)
+        return {"batch": work.batch, "dtype": work.dtype, **_timed(contenders | others, rounds)}
+
+    return measure
 
 
-def attention(work: Work, rounds: int) -> dict[str, Any]:
+def attention(work: Work, rounds: int) -> Measurement:
     """The value and the gradient of attention in the windows of Swin-T's first stage."""
     q = _noise(work, 64 * work.batch, 3, 49, 32)
     bias = _noise(work._replace(dtype="float32"), 1, 3, 49, 49)
@@ -77,7 +86,7 @@ def attention(work: Work, rounds: int) -> dict[str, Any]:
     return _forms({"ours": attend, "dot_product_attention": library}, (q, q, q, bias), rounds)
 
 
-def depthwise_filter(work: Work, rounds: int) -> dict[str, Any]:
+def depthwise_filter(work: Work, rounds: int) -> Measurement:
     """The value and the gradient of a 3×3 filter in CvT-13's first stage."""
 
     def native(x: Any, kernel: Any) -> Any:
@@ -94,12 +103,12 @@ def _noise(work: Work, *shape: int) -> Any:
     return jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32), work.dtype)
 
 
-def _forms(forms: Mapping[str, Any], inputs: tuple[Any, ...], rounds: int) -> dict[str, Any]:
+def _forms(forms: Mapping[str, Any], inputs: tuple[Any, ...], rounds: int) -> Measurement:
     def step(form: Any, _: None, *inputs: Any) -> Any:
         return None, jax.value_and_grad(lambda xs: jnp.sum(form(*xs) ** 2, dtype=float))(inputs)
 
     steps = {name: Program(functools.partial(step, x), None, inputs) for name, x in forms.items()}
-    return _timed({name: compiled(program) for name, program in steps.items()}, rounds)
+    return functools.partial(_timed, {name: compiled(x) for name, x in steps.items()}, rounds)
 
 
 def _timed(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Any]:
@@ -110,13 +119,12 @@ def _timed(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Any]:
         name: {
             "seconds": float(np.median(own)),
             "ratio": np.percentile(own / first, [25, 50, 75]).round(4).tolist(),
-            "compile_seconds": contenders[name].compile_seconds,
         }
         for name, own in seconds.items()
     }
 
 
-def plan(short: bool) -> dict[str, Callable[[], dict[str, Any]]]:
+def plan(short: bool) -> dict[str, Job]:
     """Every measurement by its name, with one of each kind before the rest."""
     batch, dtype = (1, "float32") if short else programs.USUAL_WORK[jax.default_backend()]
     sides, rounds = ({"swin_micro": 32}, 1) if short else (programs.SIDES, 11)
@@ -142,7 +150,7 @@ def plan(short: bool) -> dict[str, Callable[[], dict[str, Any]]]:
         f"op/{x.__name__}": functools.partial(x, works[0], rounds)
         for x in (attention, depthwise_filter)
     }
-    firsts = [*list(promises)[: len(cases)], *list(races)[:: len(works)], *forms]
+    firsts = [*list(races)[:: len(works)], *list(promises)[: len(cases)], *forms]
     everything: dict[str, Any] = promises | races | forms
     return {name: everything[name] for name in dict.fromkeys([*firsts, *races, *promises])}
 
@@ -172,13 +180,17 @@ def main() -> int:
     timer = threading.Timer(SECONDS, lambda: os._exit(status))
     timer.daemon = True
     timer.start()
-    for name, job in jobs.items():
-        try:
-            found[name] = job()
-        except Exception as error:  # the other measurements are still wanted
-            found[name] = {"error": f"{type(error).__name__}: {error}"[:500]}
-        print(name, json.dumps(found[name]), flush=True)
-        status = write()
+    names, together = list(jobs), min(os.cpu_count() or 1, 16)
+    for start in range(0, len(names), together):
+        with ThreadPoolExecutor(together) as threads:
+            ready = {name: threads.submit(jobs[name]) for name in names[start:][:together]}
+        for name in list(ready):
+            try:
+                found[name] = ready.pop(name).result()()
+            except Exception as error:  # the other measurements are still wanted
+                found[name] = {"error": f"{type(error).__name__}: {error}"[:500]}
+            print(name, json.dumps(found[name]), flush=True)
+            status = write()
     return status
 
 

@@ -102,7 +102,7 @@ def build(work: Work, **options: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def compiled(program: Program) -> Contender:
-    """Compiles it, tracing included, and runs it once."""
+    """Compiles it, and times that with the tracing."""
     state, inputs = jax.device_put((program.state, program.inputs))
     start = time.perf_counter()
     executable = jax.jit(program.function, donate_argnums=0).lower(state, *inputs).compile()
@@ -112,7 +112,6 @@ def compiled(program: Program) -> Contender:
         nonlocal state
         state, _ = jax.block_until_ready(executable(state, *inputs))
 
-    run()
     cost: Any = executable.cost_analysis()
     memory: Any = executable.memory_analysis()
     sizes = peak_bytes(executable), memory.temp_size_in_bytes

@@ -25,6 +25,8 @@ class Contender:
 
 def interleave(contenders: Mapping[K, Contender], rounds: int) -> dict[K, np.ndarray]:
     """Returns each contender's seconds for a call, in each round."""
+    for contender in contenders.values():
+        contender.run()  # the first call loads kernels and takes memory
     calls = {key: max(int(_SHORTEST_TURN / _turn(x, 1)), 1) for key, x in contenders.items()}
     seconds: dict[K, list[float]] = {key: [] for key in contenders}
     for number in range(rounds):
