@@ -42,6 +42,7 @@ def _ablation(title: str, **options: Any) -> Row:
 
 def _family(family: str) -> dict[str, Row]:
     name, seeds = f"{family}_micro", (0, 1, 2) if family == "swin" else (0,)
+    views = _cifar("The same with four views", name, low_pass=True, frame="seam", views=4)
     return {
         f"cifar/{family}_baseline": _cifar("Baseline", name, seeds),
         f"cifar/{family}_filtered": _cifar("Baseline with the filter", name, low_pass=True),
@@ -52,6 +53,7 @@ def _family(family: str) -> dict[str, Row]:
         f"cifar/{family}_seam": _cifar(
             "The filter and the seam frame", name, low_pass=True, frame="seam"
         ),
+        **({"cifar/cvt_views": views} if family == "cvt" else {}),
         f"cifar/{family}_adaptive": _cifar("Adaptive", f"a_{name}", seeds),
         f"cifar/{family}_landmark": _cifar("Landmark", f"a_{name}", landmark=True),
     }
