@@ -1,6 +1,7 @@
 """The ordinary parts of a transformer, with the published models' settings in place of Flax's."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -44,6 +45,22 @@ def check_heads(num_heads: int, width: int) -> None:
         raise UsageError(f"{num_heads} heads do not divide a width of {width}.")
 
 
+@jax.custom_jvp
+def _gelu(x: Array) -> Array:
+    """On CPU this is faster than `nn.gelu(approximate=False)`, which goes through erfc."""
+    # The `where` changes no value. Without it the CPU's compiler fuses a whole MLP into a norm
+    # that follows, and SwinV2 takes a fifth longer.
+    return jnp.where(x < -20, 0, 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)))
+
+
+@_gelu.defjvp
+def _gelu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """With the slope written out, the backward pass keeps one array and not three."""
+    x = widen(primals[0])
+    slope = 0.5 * (1 + jax.lax.erf(x * 0.5**0.5)) + x * jnp.exp(-0.5 * x * x) * math.tau**-0.5
+    return _gelu(*primals), slope.astype(primals[0].dtype) * tangents[0]
+
+
 class Mlp(nn.Module):
     """Two dense layers round an exact GELU."""
 
@@ -53,10 +70,9 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=self.kernel_init)
-        hidden = dense(4 * x.shape[-1], name="expand")(x)
-        # On CPU this is faster than nn.gelu(approximate=False), which goes through erfc.
-        hidden = 0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))
-        return dense(x.shape[-1], name="reduce")(hidden)
+        # As a matrix, or the CPU's compiler copies the hidden layer to transpose it.
+        hidden = _gelu(dense(4 * x.shape[-1], name="expand")(jax.lax.collapse(x, 0, -1)))
+        return dense(x.shape[-1], name="reduce")(hidden).reshape(x.shape)
 
 
 class DropPath(nn.Module):

@@ -1,6 +1,7 @@
 """How strongly a kernel responds at every position, for scoring."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -21,7 +22,8 @@ Margins: TypeAlias = Sequence[tuple[Pair, str]]
 # By default TPUs and GPUs round the operands to far fewer bits than float32 has.
 _EXACT = jax.lax.Precision.HIGHEST
 _WIDE = 128  # the columns at which a matrix product starts to run well
-_BLOCK = 4  # positions along each axis: 16 of them make the usual 8 features that wide
+_BLOCK = (4, 4)  # 16 positions make the usual 8 features that wide
+_CPU_BLOCK = (2, 4)  # a CPU needs less width, and so multiplies fewer zeros
 _LARGEST_GROWTH = 3  # of the channels, when each place of the kernel gets its own
 
 
@@ -40,8 +42,14 @@ def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Arr
         channels, features = kernel.shape[2:]
         if places * features <= min(_WIDE, _LARGEST_GROWTH * channels):  # tokens, not pixels
             return _by_places(x, kernel, margins)
-        if as_norms and _BLOCK**2 * features <= _WIDE:
-            return _norms_by_blocks(_padded(x, margins), kernel)
+        if as_norms and math.prod(_BLOCK) * features <= _WIDE:
+            # As in `correlate`, a CPU gains from spare rows. Here they go once they are norms.
+            return jax.lax.platform_dependent(
+                _padded(x, margins),
+                kernel,
+                cpu=functools.partial(_norms_by_blocks, block=_CPU_BLOCK, spare=_CPU_BLOCK[0]),
+                default=functools.partial(_norms_by_blocks, block=_BLOCK, spare=0),
+            )
     return correlate(_padded(x, margins), kernel, (1, 1), _EXACT)
 
 
@@ -61,16 +69,21 @@ def _by_places(x: Array, kernel: Array, margins: Margins) -> Array:
     return functools.reduce(jnp.add, (y[..., i * features : (i + 1) * features] for i, y in moved))
 
 
-def _norms_by_blocks(x: Array, kernel: Array) -> Array:
+def _norms_by_blocks(x: Array, kernel: Array, block: Pair, spare: int) -> Array:
     """One strided convolution gives a whole block of positions, from moved copies of the kernel."""
     rows, columns = (n - side + 1 for n, side in zip(extent(x), kernel.shape[:2], strict=True))
-    x = jnp.pad(x, [(0, 0), (0, -rows % _BLOCK), (0, -columns % _BLOCK), (0, 0)])
     copies = [
-        jnp.pad(kernel, [(i, _BLOCK - 1 - i), (j, _BLOCK - 1 - j), (0, 0), (0, 0)])
-        for i, j in np.ndindex(_BLOCK, _BLOCK)
+        jnp.pad(kernel, [(i, block[0] - 1 - i), (j, block[1] - 1 - j), (0, 0), (0, 0)])
+        for i, j in np.ndindex(*block)
     ]
-    wide = einops.rearrange(copies, "n p q c f -> p q c (f n)")
-    responses = correlate(x, wide, (_BLOCK, _BLOCK), _EXACT)
-    energy = einops.reduce(jnp.square(responses), "b h w (f n) -> b h w n", "sum", n=_BLOCK**2)
-    norms = einops.rearrange(jnp.sqrt(energy), "b h w (i j) -> b (h i) (w j) 1", i=_BLOCK)
+    responses = jax.lax.conv_general_dilated(
+        x,
+        einops.rearrange(copies, "n p q c f -> p q c (f n)"),
+        block,
+        [(0, -rows % block[0] + spare), (0, -columns % block[1])],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision=_EXACT,
+    )
+    energy = einops.reduce(jnp.square(responses), "b h w (f n) -> b h w n", "sum", n=len(copies))
+    norms = einops.rearrange(jnp.sqrt(energy), "b h w (i j) -> b (h i) (w j) 1", i=block[0])
     return norms[:, :rows, :columns]
