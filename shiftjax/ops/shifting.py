@@ -94,9 +94,10 @@ def wrap(x: Array, margins: Sequence[Pair], offset: Offset | None = None) -> Arr
             (start[:, axis, None] + jnp.arange(-before, length + after)[None]) % length
             for axis, (length, (before, after)) in enumerate(zip(extent(x), margins, strict=True))
         )
-        return _take_tokens(x, rows, columns)
+        return jax.lax.optimization_barrier(_take_tokens(x, rows, columns))
 
     # On CPU the pad would be fused into every reader of the result, with all that computes x.
+    # From JAX 0.12 on so would a gather without the barrier.
     return jax.lax.platform_dependent(x, cpu=gather, default=pad)
 
 
