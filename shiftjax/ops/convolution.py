@@ -69,8 +69,11 @@ def max_pool(
         _frame(y, (3, 3), (stride, stride), (1, 1), offset, boundary_pair(boundary))
         for y in (x, jnp.ones_like(x[..., :1]))
     )
-    values = taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 3), (stride, stride))
-    return functools.reduce(jnp.maximum, values)
+    # An axis at a time, which halves the cost of the gradient.
+    rows = functools.reduce(
+        jnp.maximum, taps(jnp.where(inside > 0, framed, -jnp.inf), (3, 1), (stride, 1))
+    )
+    return functools.reduce(jnp.maximum, taps(rows, (1, 3), (1, stride)))
 
 
 def check_kernel(x: Array, kernel: Array, padding: Pair) -> None:

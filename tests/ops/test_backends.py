@@ -8,10 +8,15 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 
 from shiftjax import ops
+from shiftjax.layers.standard import Mlp
 from shiftjax.ops.responses import respond
 from tests.support import arrays
 
 OFFSET = np.array([[1, -2], [0, 3]])
+
+
+def pick(forms, name):
+    return forms.get(name, forms["default"])
 
 
 def pooled(x, kernel, boundary):
@@ -89,11 +94,25 @@ def test_a_depthwise_filter_and_its_gradient_under_shard_map(split):
     ids=["by places", "by blocks", "plain"],
 )
 @pytest.mark.parametrize("modes", [("wrap", "wrap"), ("constant", "wrap")])
-def test_every_arrangement_of_the_scores_is_the_convolution(kernel_shape, modes):
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_every_arrangement_of_the_scores_is_the_convolution(kernel_shape, modes, form, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *xs, **forms: pick(forms, form)(*xs))
     x, kernel = arrays.noise(2, 9, 10, kernel_shape[2]), arrays.noise(*kernel_shape)
     padded = np.pad(x, [(0, 0), (1, 2), (0, 0), (0, 0)], modes[0])
     padded = np.pad(padded, [(0, 0), (0, 0), (0, 3), (0, 0)], modes[1])
     patches = np.lib.stride_tricks.sliding_window_view(padded, kernel_shape[:2], (1, 2))
     expected = np.linalg.norm(np.einsum("bhwcpq,pqcf->bhwf", patches, kernel), axis=-1)
-    actual = respond(x, kernel, (((1, 2), modes[0]), ((0, 3), modes[1])), as_norms=True)
+    margins = ((1, 2), modes[0]), ((0, 3), modes[1])
+    actual = jax.jit(lambda *xs: respond.__wrapped__(*xs, margins, as_norms=True))(x, kernel)
     np.testing.assert_allclose(np.linalg.norm(actual, axis=-1), expected, rtol=1e-5)
+
+
+def test_the_mlp_has_the_values_and_derivatives_of_the_exact_gelu():
+    with jax.enable_x64():
+        x = np.float64(arrays.noise(2, 3, 4)) * np.array([1, 3, 10, 100])[None, None]
+        mlp = Mlp(jnp.float64, jax.nn.initializers.normal(1.0))
+        variables = mlp.init(jax.random.key(0), x)
+        expand, reduce = (variables["params"][name]["kernel"] for name in ("expand", "reduce"))
+        expected = jax.nn.gelu(x @ expand, approximate=False) @ reduce
+        np.testing.assert_allclose(mlp.apply(variables, x), expected, atol=1e-10)
+        check_grads(jax.jit(lambda x: mlp.apply(variables, x)), (x,), order=2, eps=1e-6)
