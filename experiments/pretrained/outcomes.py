@@ -11,6 +11,7 @@ import numpy as np
 
 from shiftjax import cli
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
+from shiftjax.data.splits import name_of
 from shiftjax.evaluation.audit.plan import Data
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import Side, with_weights
@@ -36,7 +37,7 @@ def measure(workdir: str, split: str) -> dict[str, np.ndarray]:
 def main(workdir: str, file: str, split: str, flags: Sequence[str]) -> int:
     """Trains or resumes a run, and then writes its outcomes on a split."""
     # The trainer's own evaluation would take as long again.
-    flags = [*flags, f"--workdir={workdir}", f"--config.data.eval_split={split}[:2]"]
+    flags = [*flags, f"--workdir={workdir}", f"--config.data.eval_split={name_of(split)}[-2:]"]
     if status := cli.main(["train", *flags]):
         return status
     Path(file).parent.mkdir(parents=True, exist_ok=True)

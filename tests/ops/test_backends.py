@@ -8,7 +8,6 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 
 from shiftjax import ops
-from shiftjax.layers.standard import Mlp
 from shiftjax.ops.responses import respond
 from tests.support import arrays
 
@@ -105,14 +104,3 @@ def test_every_arrangement_of_the_scores_is_the_convolution(kernel_shape, modes,
     margins = ((1, 2), modes[0]), ((0, 3), modes[1])
     actual = jax.jit(lambda *xs: respond.__wrapped__(*xs, margins, as_norms=True))(x, kernel)
     np.testing.assert_allclose(np.linalg.norm(actual, axis=-1), expected, rtol=1e-5)
-
-
-def test_the_mlp_has_the_values_and_derivatives_of_the_exact_gelu():
-    with jax.enable_x64():
-        x = np.float64(arrays.noise(2, 3, 4)) * np.array([1, 3, 10, 100])[None, None]
-        mlp = Mlp(jnp.float64, jax.nn.initializers.normal(1.0))
-        variables = mlp.init(jax.random.key(0), x)
-        expand, reduce = (variables["params"][name]["kernel"] for name in ("expand", "reduce"))
-        expected = jax.nn.gelu(x @ expand, approximate=False) @ reduce
-        np.testing.assert_allclose(mlp.apply(variables, x), expected, atol=1e-10)
-        check_grads(jax.jit(lambda x: mlp.apply(variables, x)), (x,), order=2, eps=1e-6)

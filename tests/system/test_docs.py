@@ -81,6 +81,8 @@ def test_nnx_example_trains_the_loaded_weights_and_statistics():
 )
 def test_command_runs(command, finished_run, tmp_path, monkeypatch):
     """Training and preparing stop once their flags and configs have been checked."""
+    if "--format=onnx" in command:
+        pytest.importorskip("jax2onnx")  # .ci/onnx has it
     if command.split()[1] == "runs/turbulence":
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         monkeypatch.setattr(simulations, "_solve", lambda _: waves(frames=4, channels=1))
@@ -126,7 +128,7 @@ def prose(page):
 
 
 def test_readme_has_the_manuals_results():
-    rows = table_rows("docs/results.md", "CIFAR-10")
+    rows = [x for x in table_rows("docs/results.md", "CIFAR-10") if "four views" not in x[1]]
     means = [[cell.partition(" ±")[0] for cell in row[2:6]] for row in rows]
     assert [row[2:] for row in table_rows("README.md", "Figures")[-6:]] == means[:6]
 

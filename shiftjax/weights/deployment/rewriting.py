@@ -54,8 +54,9 @@ def _apply(primitive: Any, xs: Sequence[Any], params: Mapping[str, Any]) -> Any:
             return jnp.zeros(params.get("shape", ()), params["dtype"])
         case "dot_general", _ if xs[0].ndim == xs[1].ndim == 2:
             # The converter takes every such product for one of rows and columns.
-            if params["dimension_numbers"][1] == ((), ()) and all(params["dimension_numbers"][0]):
-                return jnp.matmul(*_as_rows_and_columns(*xs, params["dimension_numbers"][0]))
+            (left, right), (batch, _) = params["dimension_numbers"]
+            if len(left) == 1 and not batch:
+                return jnp.moveaxis(xs[0], left[0], 1) @ jnp.moveaxis(xs[1], right[0], 0)
         case "select_n", "bool":
             return (~xs[0] & xs[1]) | (xs[0] & xs[2])
         # ONNX reduces only signed integers, and shifts only unsigned ones.
@@ -74,10 +75,6 @@ def _apply(primitive: Any, xs: Sequence[Any], params: Mapping[str, Any]) -> Any:
             x, bits = _in_same_order(xs[0], jnp.uint32), jnp.uint32(xs[1])
             return ((x >> bits) - (_TOP_BIT >> bits)).astype(jnp.int32)
     return primitive.bind(*xs, **params)
-
-
-def _as_rows_and_columns(a: Any, b: Any, contracted: Any) -> tuple[Any, Any]:
-    return jnp.moveaxis(a, contracted[0][0], 1), jnp.moveaxis(b, contracted[1][0], 0)
 
 
 def _in_same_order(x: Any, dtype: Any) -> Any:
