@@ -173,14 +173,15 @@ def main() -> int:
         text = json.dumps({**setting, "results": found, "not_measured": left}, indent=1)
         (partial := flags.output.with_suffix(".partial")).write_text(text + "\n")
         partial.replace(flags.output)
-        return int(any("error" in x or not x.get("holds", True) for x in found.values()))
+        failed = any("error" in x or not x.get("holds", True) for x in found.values())
+        return int(failed or not found)
 
     # A compilation cannot be interrupted, so at the limit the process ends as it stands.
     status = write()
     timer = threading.Timer(SECONDS, lambda: os._exit(status))
     timer.daemon = True
     timer.start()
-    names, together = list(jobs), min(os.cpu_count() or 1, 16)
+    names, together = list(jobs), min(os.cpu_count() or 1, 8)
     for start in range(0, len(names), together):
         with ThreadPoolExecutor(together) as threads:
             ready = {name: threads.submit(jobs[name]) for name in names[start:][:together]}

@@ -7,11 +7,18 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
 from shiftjax import layers, limits, models, weights
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.models.registry import Model as LinenModel
+
+try:
+    from flax import nnx
+except ImportError as error:
+    raise ImportError(
+        f"This Flax's NNX does not work with JAX {jax.__version__}. Upgrade Flax, or run: "
+        "pip install 'jax<0.12'"
+    ) from error
 
 __all__ = [
     "CosineWindowAttention",
@@ -54,7 +61,7 @@ class Model(_Wrapper):
         self, linen: LinenModel, variables: Mapping[str, Any], *, rngs: nnx.Rngs | None
     ) -> None:
         super().__init__(linen, variables)
-        self.rngs = nnx.data(None if rngs is None else rngs.dropout.fork())
+        self.rngs = nnx.data(None if rngs is None else _stream(rngs, "dropout").fork())
         self.deterministic = False  # the attribute that .train() and .eval() set
 
     def __call__(self, images: Any, **options: Any) -> Any:
@@ -71,6 +78,8 @@ class Model(_Wrapper):
         return others
 
     def _apply(self, method: str, images: Any, options: Mapping[str, Any]) -> Any:
+        if own := options.keys() & {"train", "rngs", "mutable"}:
+            raise UsageError(f"An NNX model takes no {min(own)}=. Call its .train() or .eval().")
         if self.deterministic:
             return self.linen.apply(self.variables, images, method=method, **options)
         if self.rngs is None:
@@ -159,7 +168,15 @@ def _initial(linen: nn.Module, rngs: nnx.Rngs, side: int, channels: int, **optio
     """No variable depends on the input's size, and under jit the input is never computed."""
     check_integer("The number of input channels", channels)
     shape = (1, side, side, channels)
-    return jax.jit(lambda key: linen.init(key, jnp.zeros(shape), **options))(rngs.params())
+    return jax.jit(lambda key: linen.init(key, jnp.zeros(shape), **options))(
+        _stream(rngs, "params")()
+    )
+
+
+def _stream(rngs: nnx.Rngs, name: str) -> Any:
+    if not isinstance(rngs, nnx.Rngs) or not hasattr(rngs, name):
+        raise UsageError(f"rngs must be an nnx.Rngs with a {name!r} stream, such as nnx.Rngs(0).")
+    return getattr(rngs, name)
 
 
 def _is_variable(x: Any) -> bool:

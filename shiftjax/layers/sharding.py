@@ -18,8 +18,10 @@ def explicit_axes(method: F) -> F:
 
     @functools.wraps(method)
     def wrapped(module: nn.Module, *arguments: Any, **options: Any) -> Any:
-        has_axes = jax.sharding.get_abstract_mesh().explicit_axes and module.scope is not None
-        crossing = Crossing.of((arguments, options, module.variables if has_axes else ()))
+        # Without a mesh in force, the outermost module looks at the variables for all.
+        scope, has_axes = module.scope, jax.sharding.get_abstract_mesh().explicit_axes
+        looks = scope is not None and (has_axes or scope.parent is None)
+        crossing = Crossing.of((arguments, options, module.variables if looks else ()))
         if crossing is None:
             return method(module, *arguments, **options)
         lifted = nn.transforms.lift_transform(_across, method, crossing)

@@ -178,7 +178,7 @@ class Frame:
         # By example, or the gradient of the pad would pass between the shards of a batch.
         maps = jax.vmap(functools.partial(jnp.pad, pad_width=widths, mode="edge"))(maps)
         maps = ops.shift(maps, jnp.asarray(margins[None]) - offset)[:, : view[0], : view[1]]
-        return maps.reshape(len(maps), *view, *output.shape[3:])
+        return maps.reshape(maps.shape[0], *view, *output.shape[3:])
 
 
 def check_frame(frame: Any, views: Any) -> None:
@@ -235,4 +235,4 @@ def _located(output: Any, size: Pair, known: Sequence[int]) -> Any:
             f"An output of shape {output.shape} fits an input of {size[0]}×{size[1]} with a stride "
             f"from {strides[0]} to {strides[-1]}. Name the right one, with strides=[N]."
         )
-    return Level(output, jnp.zeros((len(output), 2), jnp.int32), likely[0])
+    return Level(output, jnp.zeros((output.shape[0], 2), jnp.int32), likely[0])

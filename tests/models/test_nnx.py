@@ -114,3 +114,15 @@ def test_layer_is_the_linen_one(name, arguments):
     linen = getattr(shiftjax.layers, name)(*arguments, policy=policy)
     expected = jax.jit(linen.apply)(layer.variables, IMAGES, None)
     chex.assert_trees_all_equal(nnx.jit(lambda m, x: m(x, None))(layer, IMAGES), expected)
+
+
+@pytest.mark.parametrize("rngs", [lambda: jax.random.key(0), lambda: nnx.Rngs(dropout=0)])
+def test_wrong_rngs_are_named(rngs):
+    with pytest.raises(UsageError, match=r"such as nnx\.Rngs\(0\)"):
+        shiftjax.nnx.create_model("swin_micro", rngs=rngs(), **TINY)
+
+
+def test_linen_arguments_are_refused():
+    model = shiftjax.nnx.Model(shiftjax.create_model("swin_micro"), {}, rngs=None)
+    with pytest.raises(UsageError, match="takes no train="):
+        model(IMAGES, train=False)

@@ -133,7 +133,9 @@ def shard_map_and_split_weights():
             lambda x: split(x, *[None, "model"] * (x.ndim == 2 and x.shape[1] > 1)), variables
         )
         sharded = jax.jit(jax.grad(loss))(weights, split(images, "data"))
-    chex.assert_trees_all_close(*jax.device_get([mapped, sharded]), expected, atol=1e-4, rtol=1e-3)
+    unset = jax.jit(jax.grad(loss))(weights, images)  # with no mesh in force, and a whole batch
+    found = jax.device_get([mapped, sharded, unset])
+    chex.assert_trees_all_close(*found, expected, atol=1e-4, rtol=1e-3)
     chex.assert_trees_all_equal(
         *(jax.tree.map(lambda x: str(jax.typeof(x)), t) for t in (sharded, weights))
     )

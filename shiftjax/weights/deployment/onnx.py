@@ -62,5 +62,7 @@ def _converted(function: Any, shape: tuple[int, ...]) -> bytes:
 def _run(graph: bytes, example: np.ndarray) -> Any:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # it warns of every unused constant
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     return session.run(None, {"inputs": example})[0]

@@ -31,6 +31,9 @@ def _evaluate(closed: Any, inputs: Sequence[Any]) -> list[Any]:
         return [x.val if isinstance(x, core.Literal) else known[x] for x in atoms]
 
     for equation in jaxpr.eqns:
+        if all(x.aval.size == 0 for x in equation.outvars):  # ONNX reads a length of 0 as "keep"
+            known |= {x: np.zeros(x.aval.shape, x.aval.dtype) for x in equation.outvars}
+            continue
         results = _apply(equation.primitive, read(equation.invars), equation.params)
         results = results if equation.primitive.multiple_results else [results]
         known.update(zip(equation.outvars, results, strict=True))
@@ -57,6 +60,8 @@ def _apply(primitive: Any, xs: Sequence[Any], params: Mapping[str, Any]) -> Any:
             (left, right), (batch, _) = params["dimension_numbers"]
             if len(left) == 1 and not batch:
                 return jnp.moveaxis(xs[0], left[0], 1) @ jnp.moveaxis(xs[1], right[0], 0)
+        case "concatenate", _:
+            return jax.lax.concatenate([x for x in xs if x.size], params["dimension"])
         case "select_n", "bool":
             return (~xs[0] & xs[1]) | (xs[0] & xs[2])
         # ONNX reduces only signed integers, and shifts only unsigned ones.
