@@ -3,7 +3,7 @@
 shiftjax train --config=camvid --workdir=runs/camvid --config.data.name=FOLDER
 
 FOLDER holds {images,annotations}/{train,val}. For the baseline, add
---config.model.name=swin_micro_upernet. docs/results.md has the results of both.
+--config.model.name=swin_micro_upernet. docs/micro-results.md has the results of both.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""A micro model on CIFAR-10 at its own 32×32: the recipe behind docs/results.md.
+"""A micro model on CIFAR-10 at its own 32×32: the recipe behind docs/micro-results.md.
 
 shiftjax train --config=cifar_micro --workdir=runs/cifar_micro --config.data.data_dir=DIR
 

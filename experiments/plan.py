@@ -1,4 +1,4 @@
-"""Every run behind the tables of docs/results.md, and the row that it belongs to."""
+"""Every run behind the tables of docs/micro-results.md, and the row that it belongs to."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

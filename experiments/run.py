@@ -1,4 +1,4 @@
-"""Reruns the paper's experiments with micro models, and prints the tables of docs/results.md.
+"""Reruns the paper's experiments with micro models, and prints the tables of docs/micro-results.md.
 
 python -m experiments.run --data_dir=DIR --workdir=runs/paper --jobs=2
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns, such as 'cifar/cvt*'")
     parser.add_argument(
-        "--record", action="store_true", help="rewrite docs/results.md from the runs"
+        "--record", action="store_true", help="rewrite docs/micro-results.md from the runs"
     )
     flags = parser.parse_args(arguments)
 

@@ -1,4 +1,4 @@
-"""The tables of docs/results.md, from the runs' results.json."""
+"""The tables of docs/micro-results.md, from the runs' results.json."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from shiftjax.evaluation.confusion import without_classes
 Results = Mapping[str, Mapping[str, Any]]
 
 RECORDED = Path(__file__).with_name("results.json")
-PAGE = Path(__file__).parents[1] / "docs/results.md"
+PAGE = Path(__file__).parents[1] / "docs/micro-results.md"
 
 _LABELS = {
     "top1": "Top-1",
@@ -51,7 +51,7 @@ def render(results: Results) -> dict[str, str]:
 
     def rows(group: str, keys: Iterable[str]) -> list[list[str]]:
         return [
-            [row.title, *(_cell(results, name, key) for key in keys), _paper(name)]
+            [row.title, *(_cell(results, name, key) for key in keys), paper(name)]
             for name, row in plan.ROWS.items()
             if name.startswith(group)
         ]
@@ -116,8 +116,8 @@ def _gains(results: Results) -> str:
                 for key in ("top1", "s_cons")
             ]
             cells.append(_gain(*map(statistics.mean, figures)) if all(figures) else "–")
-        paper = _gain(*_PAPER[baseline][::2], *_PAPER[f"cifar/{family}_adaptive"][::2])
-        rows.append([*cells, paper])
+        theirs = _gain(*_PAPER[baseline][::2], *_PAPER[f"cifar/{family}_adaptive"][::2])
+        rows.append([*cells, theirs])
     return markdown(["Family", "The filter alone", "Adaptive", "Landmark", "Paper"], rows)
 
 
@@ -135,14 +135,14 @@ def _cell(results: Results, row: str, key: str) -> str:
     if not (values := _values(results, row, key)):
         return "–"
     spread = f" ± {statistics.stdev(values):.2f}" if len(set(values)) > 1 else ""
-    return _number(statistics.mean(values)) + spread
+    return number(statistics.mean(values)) + spread
 
 
-def _paper(row: str) -> str:
-    return ", ".join(map(_number, _PAPER.get(row, ())))
+def paper(row: str) -> str:
+    return ", ".join(map(number, _PAPER.get(row, ())))
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return "100" if value == 100 else f"{value:.2f}"
 
 

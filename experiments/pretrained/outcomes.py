@@ -1,11 +1,15 @@
 """Each evaluation image's outcomes. Kept, they let runs from any two days be compared in pairs.
 
-python -m experiments.pretrained.outcomes WORKDIR FILE.npz SPLIT [the flags of `shiftjax train`]
+python -m experiments.pretrained.outcomes WORKDIR SPLIT FILES [the flags of `shiftjax train`]
+
+FILES is JSON. It maps each .npz file to the options of `load` that the run is measured with.
 """
 
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +21,13 @@ from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import Side, with_weights
 from shiftjax.tasks import task_named
 from shiftjax.weights import runs
+from shiftjax.weights.adapting import adapt
 from shiftjax.weights.loading import open_saved
 
 
-def measure(workdir: str, split: str) -> dict[str, np.ndarray]:
+def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The outcomes behind a task's metrics, as `shiftjax evaluate` finds them for a run."""
-    saved, config = open_saved(workdir), runs.read_config(workdir)
+    saved, config = adapt(open_saved(workdir), options), runs.read_config(workdir)
     task = task_named(saved.description.task)
     labelling = Labelling(**{key: config[f"data.{key}"] for key in SETTINGS})
     data = Data(config["data.name"], split, config["data.data_dir"], None, True, False, labelling)
@@ -34,17 +39,19 @@ def measure(workdir: str, split: str) -> dict[str, np.ndarray]:
     return {key: np.array([x[key] for x in found]) for key in task.metrics if key in found[0]}
 
 
-def main(workdir: str, file: str, split: str, flags: Sequence[str]) -> int:
+def main(workdir: str, split: str, files: Mapping[str, Any], flags: Sequence[str]) -> int:
     """Trains or resumes a run, and then writes its outcomes on a split."""
     # The trainer's own evaluation would take as long again.
     flags = [*flags, f"--workdir={workdir}", f"--config.data.eval_split={name_of(split)}[-2:]"]
     if status := cli.main(["train", *flags]):
         return status
-    Path(file).parent.mkdir(parents=True, exist_ok=True)
-    np.savez_compressed(partial := Path(workdir, "outcomes.npz"), **measure(workdir, split))  # type: ignore[arg-type]
-    Path(file).write_bytes(partial.read_bytes())
+    for file, options in files.items():
+        outcomes = measure(workdir, split, options)
+        np.savez_compressed(partial := Path(workdir, "outcomes.npz"), **outcomes)  # type: ignore[arg-type]
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_bytes(partial.read_bytes())
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:]))
+    sys.exit(main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), sys.argv[4:]))

@@ -128,16 +128,26 @@ def prose(page):
 
 
 def test_readme_has_the_manuals_results():
-    rows = [x for x in table_rows("docs/results.md", "CIFAR-10") if "four views" not in x[1]]
+    rows = [x for x in table_rows("docs/micro-results.md", "CIFAR-10") if "four views" not in x[1]]
     means = [[cell.partition(" ±")[0] for cell in row[2:6]] for row in rows]
     assert [row[2:] for row in table_rows("README.md", "Figures")[-6:]] == means[:6]
 
     baseline, filtered, rolled, _, adaptive, _ = np.reshape([float(x[0]) for x in means], (4, 6)).T
     gaps, wider, gains = baseline - adaptive, filtered - adaptive, adaptive - rolled
-    for page in ("README.md", "docs/results.md"):
+    for page in ("README.md", "docs/micro-results.md"):
         assert f"{gaps.min():.1f} to {gaps.max():.1f} points" in prose(page)
         assert f"{gains.min():.1f} to {gains.max():.1f} points" in prose(page)
         assert f" {wider.min():.0f} to {wider.max():.1f} " in prose(page)
+
+
+def test_readme_has_the_manuals_results_at_full_size():
+    rows = [
+        [x.partition(" (")[0] for x in row[1:5]]
+        for row in table_rows("docs/results.md", "CIFAR-10")
+    ]
+    assert [row[2:] for row in table_rows("README.md", "Figures")[:3]] == [
+        rows[i] for i in (0, 2, 6)
+    ]
 
 
 def test_readme_has_the_manuals_speeds():

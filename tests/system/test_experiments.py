@@ -12,6 +12,7 @@ from experiments.fields import train as field_train
 from experiments.frames import tables as frame_tables
 from experiments.pretrained import plan as pretrained_plan
 from experiments.pretrained import run as pretrained_run
+from experiments.pretrained import tables as pretrained_tables
 from shiftjax.training.config import flatten
 from shiftjax.training.config_files import load_config
 from tests.support.fields import TINY, waves
@@ -76,8 +77,8 @@ def test_pretrained_runs_differ_only_in_their_model_and_get_as_many_passes(group
     recipes = []
     for row in (row for name, row in pretrained_plan.ROWS.items() if name.startswith(group)):
         config = load_config(row.config, row.changes)
-        passes = config.total_steps * (1 + bool(config.steadiness.weight) / config.steadiness.every)
-        free = ("model.", "steadiness.", "total_steps")
+        second = bool(config.steadiness.weight) * config.batch_size // config.steadiness.every
+        passes, free = config.batch_size + second, ("model.", "steadiness.", "batch_size")
         recipes.append(
             [passes, {k: x for k, x in flatten(config).items() if not k.startswith(free)}]
         )
@@ -87,9 +88,16 @@ def test_pretrained_runs_differ_only_in_their_model_and_get_as_many_passes(group
 def test_pretrained_table_pairs_its_images():
     right = np.arange(1000) % 2 == 0
     results = {"cifar/baseline": {"top1": right}, "cifar/seam": {"top1": right}}
-    assert "| 50.00 (+0.00, from +0.00 to +0.00) |" in pretrained_run.table("cifar", results)
+    assert "| 50.00 (+0.00, from +0.00 to +0.00) |" in pretrained_tables.table("cifar", results)
     results["cifar/seam"] = {"top1": ~right}
-    assert "from -6" in pretrained_run.table("cifar", results)
+    assert "from -6" in pretrained_tables.table("cifar", results)
+
+
+def test_results_page_has_the_tables_of_every_planned_run():
+    results = pretrained_tables.read(pretrained_tables.RECORDED)
+    assert results.keys() == pretrained_plan.ROWS.keys() | pretrained_plan.VARIANTS.keys()
+    page = pretrained_tables.PAGE.read_text("utf-8")
+    assert all(table in page for table in pretrained_tables.render(results).values())
 
 
 @pytest.mark.slow
@@ -98,11 +106,15 @@ def test_pretrained_command_keeps_the_outcomes_behind_a_runs_figures(
 ):
     row = plan.Row("tiny", "fashion_mnist", {**tiny_overrides, "data.eval_split": "test"})
     monkeypatch.setattr(pretrained_plan, "ROWS", {"cifar/tiny": row})
+    variant = pretrained_plan.Variant("framed", "cifar/tiny", {"anchor": False})
+    monkeypatch.setattr(pretrained_plan, "VARIANTS", {"cifar/other": variant})
     flags = [f"--data_dir={data_dir}", f"--workdir={tmp_path}", f"--outcomes={tmp_path}"]
     assert pretrained_run.main(flags) == 0
     with np.load(tmp_path / "cifar/tiny.npz") as outcomes:
         for key in ("top1", "s_cons"):
             assert 100 * outcomes[key][:50].mean() == pytest.approx(read_results(finished_run)[key])
+        with np.load(tmp_path / "cifar/other.npz") as other:
+            np.testing.assert_array_equal(other["c_cons"], outcomes["c_cons_without_anchor"])
 
 
 def test_gain_is_the_change_in_top1_and_in_inconsistency():
