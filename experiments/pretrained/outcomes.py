@@ -41,15 +41,17 @@ def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, n
 
 def main(workdir: str, split: str, files: Mapping[str, Any], flags: Sequence[str]) -> int:
     """Trains or resumes a run, and then writes its outcomes on a split."""
-    # The trainer's own evaluation would take as long again.
+    # The trainer's own evaluation would take as long again, so its results.json has two images.
     flags = [*flags, f"--workdir={workdir}", f"--config.data.eval_split={name_of(split)}[-2:]"]
     if status := cli.main(["train", *flags]):
         return status
     for file, options in files.items():
         outcomes = measure(workdir, split, options)
-        np.savez_compressed(partial := Path(workdir, "outcomes.npz"), **outcomes)  # type: ignore[arg-type]
-        Path(file).parent.mkdir(parents=True, exist_ok=True)
-        Path(file).write_bytes(partial.read_bytes())
+        (partial := Path(file).with_suffix(".partial.npz")).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        np.savez_compressed(partial, **outcomes)  # type: ignore[arg-type]
+        partial.replace(file)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The paper's experiments from the published Swin-T, each in a few minutes on one GPU."""
+"""The paper's experiments from the published Swin-T, at a size for one GPU."""
 
 from typing import Any, NamedTuple
 

@@ -36,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not (chosen := fnmatch.filter(plan.ROWS, flags.only)):
         parser.error(f"{flags.only!r} matches none of: {', '.join(plan.ROWS)}.")
 
+    if flags.record and flags.outcomes != tables.RECORDED:
+        parser.error(f"The page is made from {tables.RECORDED}. Leave out --outcomes to record.")
+
     files = {name: flags.outcomes / f"{name}.npz" for name in plan.ROWS | plan.VARIANTS}
     commands = {}
     for name in chosen:

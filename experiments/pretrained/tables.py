@@ -42,12 +42,10 @@ def render(results: Mapping[str, Outcomes]) -> dict[str, str]:
 
 def table(group: str, results: Mapping[str, Outcomes]) -> str:
     """Each figure, with its difference from the group's first row and a paired 95% interval."""
-    titles = {
-        name: row.title
-        for run in plan.ROWS
-        if run.startswith(f"{group}/")
-        for name, row in [(run, plan.ROWS[run]), *plan.variants_of(run).items()]
-    }
+    titles: dict[str, str] = {}
+    for run in (name for name in plan.ROWS if name.startswith(f"{group}/")):
+        titles[run] = plan.ROWS[run].title
+        titles |= {name: x.title for name, x in plan.variants_of(run).items()}
     first, names = next(iter(titles)), [name for name in titles if name in results]
     keys, rows = list(results[names[0]]), []
     for name in names:

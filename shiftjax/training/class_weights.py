@@ -17,7 +17,9 @@ def class_weights(
     if setting is None:
         return None
     if isinstance(setting, str):
-        counts = np.maximum(count(), 1)
+        counts = np.asarray(count())
+        # The count may be of a sample, so a class that it missed is as rare as the rarest seen.
+        counts = np.maximum(counts, min(counts[counts > 0], default=1))
         return (counts.mean() / counts).astype(np.float32)
     if len(setting) != len(names):
         raise UsageError(

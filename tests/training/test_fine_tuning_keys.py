@@ -87,6 +87,20 @@ def test_class_weights_scale_each_examples_loss(tiny_config):
     assert loss == pytest.approx(2 * np.log(10))
 
 
+def test_class_weights_keep_a_smoothed_target_on_its_class(tiny_config):
+    weights = (0.5,) + (50,) * 9
+    experiment = create_experiment(tiny_config({"class_weights": weights, "label_smoothing": 0.1}))
+    target = jnp.array([[0.91] + [0.01] * 9])
+    batch = {"image": None, "label": jnp.array([0]), "target": target}
+    gradient = jax.grad(lambda logits: experiment.objective(lambda *_, **__: logits, batch)[0])
+    np.testing.assert_allclose(gradient(jnp.zeros((1, 10))), 0.5 * (0.1 - target), atol=1e-5)
+
+
+def test_class_that_the_count_missed_weighs_as_the_rarest():
+    weights = class_weights("balanced", "abc", lambda: np.array([4000, 1000, 0]))
+    np.testing.assert_allclose(weights, [0.5, 2, 2])
+
+
 def test_two_views_of_a_map_are_compared_at_the_same_pixels():
     pairs, images = Pairs(weight=1.0, margin=2, every=2), arrays.noise(8, 12, 12, 3)
 

@@ -127,7 +127,10 @@ class Classification(ImageExperiment):
         else:
             targets = jax.nn.one_hot(labels, logits.shape[1])
         if self.weights is not None:
-            targets *= self.weights[None]
+            # An example has its label's weight. Smoothing's share of a rare class must get no more.
+            smoothing = self.config.label_smoothing if "target" in batch else 0
+            labelled = (targets - smoothing / targets.shape[1]) / (1 - smoothing)
+            targets *= jnp.sum(labelled * self.weights[None], axis=1, keepdims=True)
         loss = optax.softmax_cross_entropy(logits, targets).mean()
         metrics = {"top1": 100 * jnp.mean(jnp.argmax(logits, axis=-1) == labels)}
         return pairs.with_loss(loss, metrics, logits, batch)
