@@ -47,9 +47,8 @@ def main(workdir: str, split: str, files: Mapping[str, Any], flags: Sequence[str
         return status
     for file, options in files.items():
         outcomes = measure(workdir, split, options)
-        (partial := Path(file).with_suffix(".partial.npz")).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        partial = Path(file).with_suffix(".partial.npz")
+        partial.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(partial, **outcomes)  # type: ignore[arg-type]
         partial.replace(file)
     return 0

@@ -13,7 +13,6 @@ _SHARED = {
     "model.dtype": "bfloat16",
     "log_every": 50,
     "eval_every": 0,
-    "checkpoint_every": 2000,
 }
 # Three epochs. 21 of the 224 pixels are 3 of CIFAR's own.
 _CIFAR = {

@@ -13,7 +13,7 @@ from shiftjax.weights.exports import write_files
 FUNCTION, METADATA = "model.jax", "metadata.json"
 
 
-def with_weights(saved: Saved) -> Callable[[Any], Any]:
+def as_function(saved: Saved) -> Callable[[Any], Any]:
     """The model as a function of its inputs alone, with float32 outputs."""
     model, variables = saved.description.model, jax.device_put(saved.read())
     return lambda inputs: jnp.asarray(model.apply(variables, inputs), jnp.float32)
@@ -25,7 +25,7 @@ def write_function(folder: str | os.PathLike[str], saved: Saved) -> None:
     shape = (*jax.export.symbolic_shape("batch"), *description.metadata.preprocessing.shape)
 
     def serialised() -> bytes:
-        export = jax.export.export(jax.jit(with_weights(saved)), platforms=("cpu", "cuda", "tpu"))
+        export = jax.export.export(jax.jit(as_function(saved)), platforms=("cpu", "cuda", "tpu"))
         return bytes(export(jax.ShapeDtypeStruct(shape, jnp.float32)).serialize())
 
     write_files(folder, description, (FUNCTION, METADATA), serialised)

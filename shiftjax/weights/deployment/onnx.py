@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from shiftjax.errors import UsageError, one_line
-from shiftjax.weights.deployment.functions import METADATA, with_weights
+from shiftjax.weights.deployment.functions import METADATA, as_function
 from shiftjax.weights.deployment.rewriting import rewritten
 from shiftjax.weights.description import Saved
 from shiftjax.weights.exports import write_files
@@ -30,7 +30,7 @@ def write_onnx(folder: str | os.PathLike[str], saved: Saved) -> None:
     example = np.random.default_rng(0).standard_normal(shape, np.float32)
 
     def serialised() -> bytes:
-        model = with_weights(saved)
+        model = as_function(saved)
         with jax.default_matmul_precision("highest"):
             expected = np.asarray(jax.jit(model)(example))
         plain = rewritten(model, example)
