@@ -3,7 +3,8 @@
 `recorded/format_1.tar.xz` comes from commit 6a17706. It has the checkpoint of step 2 of the run
 below, the run's results, and an export of its end. That release wrote no `progress` item.
 
-`recorded/format_1_runs.tar.xz` is what `scripts/record_runs.py` wrote with commit a09227c.
+`recorded/format_1_runs.tar.xz` is what `scripts/record_runs.py` wrote with commit a09227c, and
+`recorded/format_1_kinds.tar.xz` what it wrote for `WITH_OUTPUTS` with commit 0b1a5f7.
 """
 
 import shutil
@@ -15,11 +16,13 @@ import numpy as np
 import pytest
 
 import shiftjax
-from scripts.record_runs import RUNS
+from scripts.record_runs import RUNS, inputs_of, outputs_of
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
+from tests.support.arrays import first_quick
 from tests.support.runs import ROOT, read_results
 
+WITH_OUTPUTS = ["raw", "table", "framed", "winds", "waves"]
 BY_CLASS = {"class_accuracy", "confusion"}  # the release did not report these
 RUN = {
     **{"model.name": "a_cvt_micro", "model.widths": (4, 4), "model.depths": (1, 1)},
@@ -59,7 +62,7 @@ def test_run_resumes_to_where_its_release_took_it(released, data_dir):
     assert_same_weights(*(shiftjax.load(released / x)[1] for x in ("run", "export")))
 
 
-@pytest.mark.parametrize("name", [*RUNS, "ema/best"])
+@pytest.mark.parametrize("name", ["segmenter", "ema", "muon", "ema/best"])
 def test_recorded_run_loads_whole(name, released):
     (model, variables), metadata = shiftjax.load(name), shiftjax.metadata(name)
     images = np.zeros((1, *metadata.preprocessing.shape), np.float32)
@@ -69,6 +72,15 @@ def test_recorded_run_loads_whole(name, released):
     assert metadata.class_names == ("0", "1", "2")
 
 
+@pytest.mark.parametrize("name", first_quick(WITH_OUTPUTS))
+def test_recorded_run_and_export_give_their_releases_outputs(name, released):
+    recorded = np.load(f"{name}.npz")
+    np.testing.assert_array_equal(inputs_of(name), recorded["inputs"])
+    assert shiftjax.metadata(name) == shiftjax.metadata(f"{name}_export")
+    chex.assert_trees_all_equal(*(shiftjax.load(x)[1] for x in (name, f"{name}_export")))
+    np.testing.assert_allclose(outputs_of(name, recorded["inputs"]), recorded["outputs"], atol=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_recorded_run_resumes_to_its_releases_result(name, released):
@@ -76,8 +88,13 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
     shutil.rmtree(released / name / "steps/64")
     results = train(load_config(*RUNS[name]), name)
 
-    assert results.keys() == expected.keys() | BY_CLASS
+    assert results.keys() == expected.keys() | (set() if name in WITH_OUTPUTS else BY_CLASS)
     for key, value in expected.items():
         # Another processor may round a few of a segmenter's pixels to another class.
-        assert results[key] == pytest.approx(value, abs=0.05 if name == "segmenter" else 0), key
+        slack = {
+            "abs": 0.05 if name == "segmenter" else 0,
+            "rel": 1e-4 * (RUNS[name][0] == "fields"),
+        }
+        is_table = key in BY_CLASS
+        assert results[key] == (value if is_table else pytest.approx(value, **slack)), key
     assert_same_weights(shiftjax.load(name)[1], weights)
