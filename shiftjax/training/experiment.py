@@ -67,6 +67,13 @@ class Experiment(abc.ABC):
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
         """Opens the config's data, or returns stand-ins that suffice to compile a step."""
 
+    @classmethod
+    def reopen_splits(
+        cls, config: ConfigDict, splits: Sequence[str], stored: Mapping[str, Any]
+    ) -> list[Source]:
+        """Opens the data of a run that goes on, given its description as that is stored."""
+        return cls.open_splits(config, splits, False)
+
     @staticmethod
     @abc.abstractmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
@@ -153,11 +160,12 @@ def create_experiment(
     devices: Sequence[Any] | None = None,
     without_data: bool = False,
     resumed: Mapping[str, Any] | None = None,
+    described: Mapping[str, Any] | None = None,
 ) -> Experiment:
     """Builds the experiment for the config's task. Without one, the model's own is meant.
 
     `without_data` assumes colour images of `model.num_classes` classes, which is enough to compile.
-    `resumed` is the stored config of the run that goes on.
+    `resumed` is the stored config of the run that goes on, and `described` its description.
     """
     config = complete(config)  # a copy, which is filled in below
     if config.task is None:
@@ -171,7 +179,10 @@ def create_experiment(
 
     apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
     splits = [data.train_split, data.eval_split, *apart]
-    sources = kind.open_splits(config, splits, without_data)
+    if described:
+        sources = kind.reopen_splits(config, splits, described)
+    else:
+        sources = kind.open_splits(config, splits, without_data)
     if config.total_epochs:
         examples = config.total_epochs * len(sources[0].records)
         config.total_steps = math.ceil(min(examples / config.batch_size, 1e18))

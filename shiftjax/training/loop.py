@@ -46,7 +46,8 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     folder = runs.absolute(workdir)
     with Preemption() as preemption, contextlib.ExitStack() as stack:
         with hosts.only_primary_prints():
-            experiment = create_experiment(config, resumed=runs.stored_config(folder))
+            resumed, described = (runs.stored_config(folder, x) for x in ("config", "description"))
+            experiment = create_experiment(config, resumed=resumed, described=described)
         _check_setting(experiment, folder)
         lock = stack.enter_context(contextlib.closing(WorkdirLock(folder)))
         hosts.check_shared(folder)

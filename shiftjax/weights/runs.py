@@ -105,11 +105,11 @@ def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
     return {} if _meant(source) is None else _newest(source, lambda x: read_json(x, "config"))
 
 
-def stored_config(workdir: epath.Path) -> dict[str, Any]:
-    """Returns the config of the newest checkpoint in which that is sound, or else nothing."""
+def stored_config(workdir: epath.Path, item: str = "config") -> dict[str, Any]:
+    """Returns that item of the newest checkpoint in which it is sound, or else nothing."""
     for checkpoint in all_checkpoints(workdir):
         with contextlib.suppress(DamagedCheckpoint):
-            return read_json(checkpoint, "config")
+            return read_json(checkpoint, item)
     return {}
 
 
