@@ -64,6 +64,10 @@ class SourceParser(Parser):
         fields.add_argument(
             "--axes", metavar="A,B,...", help="of a stored array, such as time,height,width"
         )
+        fields.add_argument("--fill_value", metavar="X", type=float, help="marks what is missing")
+        fields.add_argument(
+            "--accept", metavar="A,B,...", help="differences from training, such as units,grid"
+        )
         return fields
 
     def flags_for(self, task: Task, flags: argparse.Namespace) -> dict[str, Any]:
