@@ -1,6 +1,7 @@
 """Fields from fields: the next frame from earlier ones, or one field from another."""
 
 import dataclasses
+import sys
 from typing import Any
 
 from shiftjax import limits
@@ -9,6 +10,24 @@ from shiftjax.tasks import config_types as kinds
 from shiftjax.tasks.task import Metric, Task
 
 ROLLOUT_STEPS = 20
+# The ways in which data may differ from what a model expects, if a user accepts that.
+DIFFERENCES = ("units", "grid", "step", "boundary", "values")
+
+
+class InMemory(str):
+    """The name of an `xarray.Dataset`, which carries it through a config that holds only text."""
+
+    NAME = "<xarray.Dataset>"
+    dataset: Any
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        """Returns anything but a Dataset as it is."""
+        if not isinstance(value, getattr(sys.modules.get("xarray"), "Dataset", ())):
+            return value
+        name = cls(cls.NAME)
+        name.dataset = value
+        return name
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +47,9 @@ class FieldSpec:
         fill_value: A number that stands for a missing value, and that the files do not declare.
         size: The height and width of the training data.
         space: The names of those two axes in its files.
+        wraps: Whether those files say that each of them wraps, or None if they do not tell.
+        grid: For each of them with coordinates: the first, the step to the next, and their units,
+            which are `latitude` or `longitude` for degrees.
         step: The time from one of its frames to the next, and the unit of that.
         units: Pairs of a channel's name and its units.
     """
@@ -42,12 +64,22 @@ class FieldSpec:
     fill_value: float | None = None
     size: Any = None
     space: Any = None
-    step: Any = None
+    # A run resumes on the same values, whatever it has recorded of their coordinates.
+    wraps: Any = dataclasses.field(default=(None, None), compare=False)
+    grid: Any = dataclasses.field(default=None, compare=False)
+    step: Any = dataclasses.field(default=None, compare=False)
     units: Any = ()
 
     def __post_init__(self) -> None:
         # JSON has no tuples.
         object.__setattr__(self, "units", tuple(map(tuple, self.units)))
+        object.__setattr__(self, "grid", self.grid and tuple(x and tuple(x) for x in self.grid))
+
+    def for_files(self, axes: Any, fill_value: float | None) -> "FieldSpec":
+        """The request for a saved model's fields in files that may be stored another way."""
+        fill_value = self.fill_value if fill_value is None else fill_value
+        axes = kinds.names_in(axes) or self.axes
+        return dataclasses.replace(self, axes=axes, fill_value=fill_value)
 
     @property
     def is_forecast(self) -> bool:
@@ -79,6 +111,7 @@ TASK = Task(
         "data.boundary": (None, kinds.optional(kinds.BOUNDARY)),
         "data.latitude_weights": (None, kinds.optional(kinds.FLAG)),
         "data.fill_value": (None, kinds.optional(kinds.NUMBER)),
+        "data.accept": (None, kinds.optional(kinds.LIST)),
         "augment.roll": (True, kinds.FLAG),
         "augment.negated": (None, kinds.optional(kinds.LIST)),
         "evaluation.rollout_steps": (ROLLOUT_STEPS, kinds.count_up_to(limits.ROLLOUT)),
@@ -94,8 +127,8 @@ TASK = Task(
     score="vrmse",
     higher_is_better=False,
     flags={
-        "predict": ("output", "overwrite", "steps", "start", "axes"),
-        "evaluate": ("steps", "axes"),
+        "predict": ("output", "overwrite", "steps", "start", "axes", "fill_value", "accept"),
+        "evaluate": ("steps", "axes", "fill_value", "accept"),
     },
     as_lines=lambda answer: [
         f"{answer['input']} -> {', '.join(filter(None, (answer['arrays'], answer['film'])))}"

@@ -9,6 +9,7 @@ import pytest
 from shiftjax.data.fields import clips, simulations, splitting
 from shiftjax.data.fields.survey import survey
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression import FieldSpec
 from tests.support.fields import globe, held_out, opened, read_all, waves
 
 
@@ -126,18 +127,27 @@ def test_statistics_are_the_training_parts_in_any_units(saved):
     assert (found.inputs.std[3], found.inputs.scale[3]) == (0, np.float32(0.1))
 
 
-def test_axis_that_does_not_wrap_is_named(saved):
+def test_jump_at_an_edge_that_nothing_calls_circular_is_refused(saved):
     path = saved(waves(width=48)[:, :, :, :24])
-    with pytest.warns(UserWarning, match="width is taken to be circular.*circular,open") as caught:
+    with pytest.raises(
+        UsageError, match=r"width .* taken to be circular.*`boundary` as circular,open"
+    ):
         survey(opened(path))
+    with pytest.warns(UserWarning, match="0, 1 jumps from the last column") as caught:
+        survey(opened(path, boundary=("circular", "circular")))
     assert len(caught) == 1
+    survey(opened(path, boundary=("circular", "open")))
 
 
-def test_fill_value_that_no_file_declares_is_named(saved):
+@pytest.mark.parametrize("frames", [slice(None), 2], ids=["land", "one frame"])
+def test_fill_value_that_no_file_declares_is_refused(saved, frames):
     fields = waves()
-    fields[..., 4, 4, 0] = -9999
-    with pytest.warns(UserWarning, match="0 reaches exactly -9999"):
-        survey(opened(saved(fields)))
+    fields[:, frames, 4, 4, 0] = -9999
+    with pytest.raises(UsageError, match=r"0 reaches exactly -9999.*`fill_value`.*`accept`"):
+        survey(opened(path := saved(fields)))
+    assert survey(opened(path, fill_value=-9999)).inputs.least[0] > -5
+    (part,) = splitting.open_splits(path, ["all"], FieldSpec(), ["values"])
+    assert survey(part, ["values"]).inputs.least[0] == -9999
 
 
 @pytest.mark.slow

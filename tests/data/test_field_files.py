@@ -107,6 +107,10 @@ def renamed():
     return odd
 
 
+def from_date_line(data):
+    return data.assign_coords(lon=(data.lon + 180) % 360 - 180).sortby("lon")
+
+
 PACKED = {"dtype": "int16", "scale_factor": 2e-4, "add_offset": 0.5, "_FillValue": -32767}
 YEARS = [GLOBE.isel(time=slice(3, 6)), GLOBE.isel(time=slice(0, 3))]
 ON_THE_GLOBE = {
@@ -145,6 +149,12 @@ ON_THE_GLOBE = {
     "one_member": lambda p: folder(
         p, to_netcdf, (x.expand_dims(number=[0]) for x in YEARS), "{}.nc"
     ),
+    "other_lons": lambda p: folder(
+        p, to_netcdf, [GLOBE[["u"]], from_date_line(GLOBE[["v"]])], "{}.nc"
+    ),
+    "rolled": lambda p: folder(p, to_netcdf, [from_date_line(YEARS[0]), YEARS[1]], "{}.nc"),
+    "group2.zarr": lambda p: GLOBE.to_zarr(p, group="a/b", zarr_format=2, consolidated=False),
+    "group3.zarr": lambda p: GLOBE.to_zarr(p, group="a", zarr_format=3, consolidated=False),
     "by_variable": lambda p: folder(p, to_netcdf, (y[[x]] for x in "vu" for y in YEARS), "{}.nc"),
 }
 

@@ -101,14 +101,14 @@ MISTAKES = {
     ),
     "other_lons": (
         lambda p: folder(
-            p, to_netcdf, [GLOBE[["u"]], GLOBE[["v"]].assign_coords(lon=GLOBE.lon - 180)], "{}.nc"
+            p, to_netcdf, [GLOBE[["u"]], GLOBE[["v"]].assign_coords(lon=GLOBE.lon + 5)], "{}.nc"
         ),
         {},
         "does not have the points",
     ),
-    "rolled": (
+    "moved": (
         lambda p: folder(
-            p, to_netcdf, [YEARS[0], YEARS[1].assign_coords(lon=GLOBE.lon - 180)], "{}.nc"
+            p, to_netcdf, [YEARS[0], YEARS[1].assign_coords(lon=GLOBE.lon + 5)], "{}.nc"
         ),
         {},
         "same values of lon",

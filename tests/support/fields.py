@@ -46,6 +46,29 @@ def globe(series):
     )
 
 
+def rotated(series):
+    """A series `(time, rlat, rlon)` as CORDEX stores it."""
+    frames, rows, columns = series.shape
+    rlat, rlon, space = np.linspace(-20, 25, rows), np.linspace(-28, 18, columns), ("rlat", "rlon")
+    lat, lon = 50 + rlat[:, None] - rlon**2 / 200, 18 + rlon * (1.5 + rlat[:, None] / 100)
+    days = {"units": "days since 1949-12-01", "calendar": "360_day", "bounds": "time_bnds"}
+    coordinates = {
+        "time": ("time", np.arange(frames) + 0.5, days),
+        "rlat": ("rlat", rlat, {"standard_name": "grid_latitude", "units": "degrees"}),
+        "rlon": ("rlon", rlon, {"standard_name": "grid_longitude", "units": "degrees"}),
+        "lat": (space, lat, {"units": "degrees_north", "bounds": "lat_vertices"}),
+        "lon": (space, lon, {"units": "degrees_east"}),
+        "height": ((), 2.0, {"axis": "Z", "units": "m"}),
+    }
+    variables = {
+        "tas": (("time", *space), series, {"units": "K", "grid_mapping": "rotated_pole"}),
+        "rotated_pole": ((), b"", {"grid_mapping_name": "rotated_latitude_longitude"}),
+        "lat_vertices": ((*space, "vertices"), lat[..., None] + [-1, -1, 1, 1]),
+        "time_bnds": (("time", "bnds"), np.add.outer(np.arange(frames), [0.0, 1])),
+    }
+    return xr.Dataset(variables, coordinates)
+
+
 def write_well(path, fields, conditions=("WALL", "PERIODIC")):
     """Channel 0 is a scalar field, 1 and 2 a vector, and the first frame's 3 a constant."""
     with h5py.File(path, "w") as file:

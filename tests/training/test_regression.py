@@ -271,11 +271,13 @@ def test_other_data_gets_the_models_times_and_a_word_on_what_differs(capsys, tmp
     clean.isel(time=2).to_netcdf(tmp_path / "one.nc")
 
     files = [str(tmp_path / name) for name in ("daily.nc", "one.nc")]
-    assert main(["predict", str(run), *files, f"--output={tmp_path}", "--steps=2"]) == 0
+    predict = ["predict", str(run), *files, f"--output={tmp_path}", "--steps=2"]
+    assert [main(predict), main([*predict, "--accept=units,boundary"])] == [2, 0]
     for name, times in {"daily": [2.25, 2.5], "one": [18, 24]}.items():
         forecast = xr.load_dataset(tmp_path / f"{name}_forecast.nc", decode_times=False)
         assert forecast.time.values.tolist() == times
-    assert main(["evaluate", str(run), f"--data={files[0]}", f"--output={tmp_path}"]) == 2
+    evaluate = ["evaluate", str(run), f"--data={files[0]}", f"--output={tmp_path}"]
+    assert [main([*evaluate, f"--accept=units,boundary{x}"]) for x in ("", ",step")] == [2, 0]
     said = capsys.readouterr().err
     assert all(x in said for x in ("u is in kn", "does not wrap", "a frame every 86400 second"))
 

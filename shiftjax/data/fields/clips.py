@@ -64,7 +64,7 @@ class Clips(Sequence[Row]):
     def checked(self) -> "Clips":
         """Returns these clips, or raises if a trajectory has none."""
         dataset, spec = self.dataset, self.dataset.spec
-        if spec.is_forecast and not dataset.main.first.axis("time"):
+        if spec.is_forecast and not dataset.has_time:
             raise UsageError(
                 f"{dataset.main.first.path} has no time axis to forecast along. "
                 f"{holdings([dataset.main.first])} Check `axes`, or name `targets` to predict."

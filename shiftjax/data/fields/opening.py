@@ -5,26 +5,25 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from shiftjax.data.fields.datasets import GROUPS, Dataset
-from shiftjax.data.fields.files import axes, series
-from shiftjax.data.fields.files.arrays import Array, Axis, coincide, holdings, listed
-from shiftjax.data.fields.files.formats import arrays_in
-from shiftjax.data.fields.variables import Variable, by_name, channel_names, choose
+from shiftjax.data.fields.files import axes, grids, series, times
+from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
+from shiftjax.data.fields.files.formats import Place, arrays_in
+from shiftjax.data.fields.variables import Variable, aligned, by_name, choose
 from shiftjax.errors import UsageError
 from shiftjax.tasks.regression import FieldSpec
 
 
 def open_dataset(
-    paths: Sequence[Path], request: FieldSpec, *, inputs_only: bool = False
+    paths: Sequence[Place], request: FieldSpec, *, inputs_only: bool = False
 ) -> Dataset:
     """Reads what the files say of their arrays, and none of the fields themselves."""
     held, understood = _arrays(paths, request)
     named, wanted = by_name(understood), {x: getattr(request, x) for x in GROUPS}
-    channels = {name for x, *_ in named.values() for name in channel_names(x)}
+    channels = {name for x, *_ in named.values() for name in x.channels}
     if inputs_only and not channels.issuperset(request.targets):
         wanted["targets"] = ()
     groups = {x: choose(wanted[x], named, held, x) for x in GROUPS if wanted[x] is not None}
@@ -43,44 +42,50 @@ def open_dataset(
         )
 
     changing = [*groups["variables"], *groups["targets"]]
-    main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.size))
+    main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
+    # A model that has a size and no grid was saved when every axis was read rising.
+    all_rise = bool(request.size and not request.grid)
+    grid = grids.grid_of(grids.aligned(main.first, request.grid, all_rise=all_rise))
+    for group, chosen in groups.items():
+        groups[group] = [aligned(x, grid, all_rise=all_rise) for x in chosen]
+    main = [*groups["variables"], *groups["targets"]][changing.index(main)]
     for group, chosen in groups.items():
         groups[group] = [_in_step(x, main, is_constant=group == "constants") for x in chosen]
 
-    fields = (name for x, *_ in named.values() if _is_field(x) for name in channel_names(x))
-    places = {x.place for x in understood}
-    unclear = (x.name for x in held if x.place not in places and len(x.axes) > 2)
+    fields = (name for x, *_ in named.values() if _is_field(x) for name in x.channels)
+    clear = {x.name for x in understood}
+    unclear = (x.name for x in held if x.name not in clear and x.data.ndim > 2 and not x.use)
     used = {*_names(*groups.values()), *request.targets}
     unused = [name for name in dict.fromkeys([*fields, *unclear]) if name not in used]
-    return Dataset(_settled(request, groups, main), groups, main, unused)
+    return Dataset(_settled(request, groups, main), groups, main, unused, bool(request.boundary))
 
 
-def _arrays(paths: Sequence[Path], request: FieldSpec) -> tuple[list[Array], list[Array]]:
+def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], list[Array]]:
     """All the files' arrays, and those whose axes are understood."""
     held: list[Array] = []
     understood: list[Array] = []
+    wanted = (*(request.variables or ()), *request.targets)
     for path in paths:
-        if not (arrays := arrays_in(path)):
+        if not (arrays := arrays_in(path, request.fill_value)):
             raise UsageError(
                 f"{path} holds no array of real numbers. The groups of a netCDF file are not "
-                "searched, and a pickle is never loaded."
+                f"searched, and a pickle is never loaded. {FROM_PYTHON}"
             )
         held += arrays
-        is_grouped = bool(max(arrays, key=lambda x: x.size).group)
+        is_grouped = bool(max(arrays, key=lambda x: x.data.size).group)
         arrays = sorted(
             (x for x in arrays if bool(x.group) == is_grouped),
             key=lambda x: series.natural(x.group),
         )
         for _, group in itertools.groupby(arrays, lambda x: x.group):
-            understood += (
-                axes.oriented(x, request.space) for x in axes.with_roles([*group], request.axes)
-            )
+            found = axes.with_roles([*group], request.axes, wanted)
+            understood += (axes.oriented(x, request.space) for x in found)
     return held, understood
 
 
 def _check_channels(variables: Sequence[Variable]) -> None:
     """Raises for arrays that would become channels, and may as well be splits or runs."""
-    names = [x.first.name for x in variables if not all(axis.name for axis in x.first.axes)]
+    names = [x.first.name for x in variables if not all(x.first.names)]
     stems = collections.Counter(re.sub(r"\d+", "", name) for name in names)
     if len(names) > 1 and (max(stems.values()) > 3 or any(map(series.SPLIT.search, names))):
         raise UsageError(
@@ -94,22 +99,23 @@ def _names(*groups: Sequence[Variable]) -> tuple[str, ...]:
 
 
 def _is_field(array: Array) -> bool:
-    return array.axis("width") is not None and len(array.axes) > 1
+    return "width" in array.roles and len(array.roles) > 1 and array.name not in array.coords
 
 
 def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
     """The channels that a file calls fields, or else all that share the largest one's axes."""
 
     def form(x: Array) -> tuple[bool, int, int]:
-        return any(axis.role == "time" for axis in x.axes), x.length("height"), x.length("width")
+        return "time" in x.roles, x.length("height"), x.length("width")
 
     firsts = [named[name][0] for name in sorted(named, key=series.natural)]
-    if not any(x.use for x in firsts):
-        main = max(firsts, key=lambda x: (x.axis("width") is not None, form(x)[0], x.size))
+    if not any(x.use in GROUPS for x in firsts):
+        firsts = [x for x in firsts if not x.use and "width" in x.roles] or firsts
+        main = max(firsts, key=lambda x: ("width" in x.roles, form(x)[0], x.data.size))
         alike = (x for x in firsts if form(x) == form(main) and (x is main or _is_field(x)))
-        firsts = [x._replace(use="variables") for x in alike]
+        firsts = [dataclasses.replace(x, use="variables") for x in alike]
     return {
-        use: [name for x in firsts if x.use == use for name in channel_names(x)]
+        use: [name for x in firsts if x.use == use for name in x.channels]
         for use in ("constants", "variables")
     }
 
@@ -117,9 +123,7 @@ def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
 def _in_step(variable: Variable, main: Variable, *, is_constant: bool) -> Variable:
     """Returns the variable with a series for each of the main one's, or one for all, or raises."""
     by_path = {x[0].path: x for x in variable.series}
-    is_repeated = is_constant and len(variable.series) > len(
-        main.series
-    )  # by each file of a series
+    is_repeated = is_constant and len(variable.series) > len(main.series)  # by each file
     if is_repeated and all(x[0].path in by_path for x in main.series):
         variable = dataclasses.replace(variable, series=[by_path[x[0].path] for x in main.series])
     fits = len(variable.series) == len(main.series) or (
@@ -128,13 +132,12 @@ def _in_step(variable: Variable, main: Variable, *, is_constant: bool) -> Variab
     pairs = zip(variable.extents, main.extents, variable.series, main.series, strict=False)
     for (count, length), (all_count, all_length), own, theirs in pairs:
         fits &= count in (1, all_count) and (length == all_length or (is_constant and length == 1))
-        if fits and length > 1 and (times := series.times([*own, *theirs])) is not None:
-            fits = coincide(*np.split(times, 2))
-    for role in ("height", "width"):
-        first, second = (x.first.axis(role) or Axis(1) for x in (variable, main))
-        fits &= first.size in (1, second.size)
-        if fits and first.size > 1 and first.rising is not None and second.rising is not None:
-            fits = coincide(first.rising, second.rising)
+        if fits and length > 1 and own is not theirs:
+            moments = times.times([*own, *theirs])
+            fits = moments is None or grids.coincide(*np.split(moments, 2))
+    for role in SPACE:
+        fits &= (size := variable.first.length(role)) in (1, main.first.length(role))
+        fits = fits and (size == 1 or grids.has_points(variable.first, main.first, role))
     if not fits:
         raise UsageError(
             f"{variable.first} in {variable.first.path} does not have the points, times and "
@@ -149,16 +152,16 @@ def _settled(
     request: FieldSpec, groups: Mapping[str, Sequence[Variable]], main: Variable
 ) -> FieldSpec:
     array, weighs = main.first, request.latitude_weights
-    weighs = axes.is_latitude(array.axis("height") or Axis(1)) if weighs is None else weighs
-    rows, columns = (axes.wraps(array, role) is not False for role in ("height", "width"))
-    found = tuple("circular" if wraps else "open" for wraps in (rows and not weighs, columns))
+    weighs = grids.narrows(array) if weighs is None else weighs
+    wraps = tuple(grids.wraps(array, role) for role in SPACE)
+    rows, columns = (x is not False for x in wraps)
+    found = tuple("circular" if x else "open" for x in (rows and not weighs, columns))
     boundary = request.boundary or found
     if weighs and boundary[0] == "circular":
         raise UsageError(
             "The height is weighted as a latitude, which does not wrap. Give `boundary` as "
             "open,circular, or turn `latitude_weights` off."
         )
-    is_named = all(axis.name for axis in array.axes)
     variables = itertools.chain(*groups.values())
     units = tuple((name, x.first.units) for x in variables for name in x.names if x.first.units)
     return dataclasses.replace(
@@ -166,11 +169,13 @@ def _settled(
         variables=_names(groups["variables"]),
         constants=_names(groups["constants"]),
         targets=_names(groups["targets"]) or request.targets,
-        axes=request.axes or (None if is_named else tuple(axis.role for axis in array.axes)),
+        axes=request.axes or (None if all(array.names) else array.roles),
         boundary=boundary if array.length("height") > 1 else (boundary[1],) * 2,
         latitude_weights=weighs,
         size=(array.length("height"), array.length("width")),
         space=request.space or axes.space_of(array),
-        step=request.step or next(filter(None, map(series.step_of, main.series)), None),
-        units=request.units or units,
+        wraps=wraps,
+        grid=grids.grid_of(array),
+        step=next(filter(None, map(times.step_of, main.series)), None),
+        units=units,
     )

@@ -2,24 +2,30 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from shiftjax.data import listing, splits
+from shiftjax.data.fields import contract
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files import series
+from shiftjax.data.fields.files import series, times
 from shiftjax.data.fields.files.arrays import holdings
+from shiftjax.data.fields.files.formats import Place
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.data.fields.simulations import SYSTEMS, simulate
 from shiftjax.errors import UsageError, unknown
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.tasks.regression import FieldSpec, InMemory
 
 
-def place_of(name: str, data_dir: str | None) -> Path:
+def place_of(name: str, data_dir: str | None) -> Place:
     """Returns the file or folder of this name. A system's name always means its simulation."""
+    if isinstance(name, InMemory):
+        return name
+    if name == InMemory.NAME:
+        raise UsageError("This run was given a Dataset from Python. Name files with `name`.")
     if "://" in name or "://" in (data_dir or ""):
         raise UsageError(f"Fields are read from a disk. Copy or mount {name}.")
     if name in SYSTEMS:
@@ -28,19 +34,24 @@ def place_of(name: str, data_dir: str | None) -> Path:
     return path if path.exists() else Path(listing.absolute(name))
 
 
-def locate(name: str, data_dir: str | None) -> Path:
+def locate(name: str, data_dir: str | None) -> Place:
     """As `place_of`, and it simulates a system on first use."""
-    if not (path := place_of(name, data_dir)).exists() and name in SYSTEMS:
+    if isinstance(path := place_of(name, data_dir), Path) and name in SYSTEMS and not path.exists():
         simulate(name, path)
     return path
 
 
-def usual_split(root: Path) -> str:
+def usual_split(root: Place) -> str:
     """The data's own test split if it has one, and otherwise all of it."""
     return splits.stand_in("test", series.files_by_split(root)) or "all"
 
 
-def open_splits(root: Path, names: Sequence[str], request: FieldSpec) -> list[Clips]:
+def open_splits(
+    root: Place,
+    names: Sequence[str],
+    request: FieldSpec,
+    accept: Collection[str] = (),
+) -> list[Clips]:
     """Opens splits by their names, training first. All get the fields that it settles."""
     files = series.files_by_split(root)
     loose = files.pop("", [])
@@ -56,8 +67,10 @@ def open_splits(root: Path, names: Sequence[str], request: FieldSpec) -> list[Cl
         own = name if len(files) > 1 else next(iter(files), "")
         if own not in datasets:
             datasets[own] = dataset = open_dataset([*files.get(own, ()), *loose], request)
-            _check_files(dataset, loose if files else [], next(iter(datasets.values())))
-            request = dataset.spec
+            training = next(iter(datasets.values()))
+            _check_files(dataset, loose if files else [], training)
+            for text in contract.check(dataset, request := training.spec, accept):
+                warnings.warn(text, stacklevel=2)
         found = name + split.removeprefix(splits.name_of(split))
         parts.append(_part(datasets[own], found, holds_out=len(files) <= 1 and name != "all"))
     for first, second in itertools.combinations(parts, 2):
@@ -65,7 +78,7 @@ def open_splits(root: Path, names: Sequence[str], request: FieldSpec) -> list[Cl
     return parts
 
 
-def _check_files(dataset: Dataset, loose: Sequence[Path], training: Dataset) -> None:
+def _check_files(dataset: Dataset, loose: Sequence[Place], training: Dataset) -> None:
     """Raises unless a split's files can be trained or measured on. Loose ones serve every split."""
     first, array = training.main.first, dataset.main.first
     if dataset.spec.size != training.spec.size:
@@ -79,21 +92,20 @@ def _check_files(dataset: Dataset, loose: Sequence[Path], training: Dataset) -> 
             f"{strays[0]} lies beside splits and is in none of them. Move it into a folder named "
             "train, valid or test, or out of the data's folder."
         )
-    dataset.check_times()
     _check_no_copies(dataset)
 
 
 def _check_no_copies(dataset: Dataset) -> None:
     """Files whose times overlap may be separate simulations, or cuts of one series."""
-    if not dataset.main.first.axis("time") or len(dataset.lengths) > len(dataset.main.series):
+    if not dataset.has_time or len(dataset.lengths) > len(dataset.main.series):
         return
-    if (every := series.times([*itertools.chain(*dataset.main.series)])) is None:
+    if (every := times.times([*itertools.chain(*dataset.main.series)])) is None:
         return
-    times = np.split(every, np.cumsum(dataset.lengths)[:-1])
-    longest, *others = sorted(range(len(times)), key=lambda i: (times[i][0], -times[i][-1]))
+    each = np.split(every, np.cumsum(dataset.lengths)[:-1])
+    longest, *others = sorted(range(len(each)), key=lambda i: (each[i][0], -each[i][-1]))
     for other in others:
-        _, *places = np.intersect1d(times[longest], times[other], return_indices=True)
-        if places[0].size > (times[longest][0] == times[other][0]):  # a start alone may be shared
+        _, *places = np.intersect1d(each[longest], each[other], return_indices=True)
+        if places[0].size > (each[longest][0] == each[other][0]):  # a start alone may be shared
             one, two = (
                 dataset.read("variables", i, range(x[-1], x[-1] + 1))
                 for i, x in zip((longest, other), places, strict=True)
@@ -103,7 +115,7 @@ def _check_no_copies(dataset: Dataset) -> None:
                     f"{dataset.array_of(longest).path} and {dataset.array_of(other).path} hold "
                     "some of the same frames. Keep each frame in one file."
                 )
-        longest = max(longest, other, key=lambda i: times[i][-1])
+        longest = max(longest, other, key=lambda i: each[i][-1])
 
 
 def _part(dataset: Dataset, split: str, *, holds_out: bool) -> Clips:

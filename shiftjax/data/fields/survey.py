@@ -2,20 +2,19 @@
 
 import hashlib
 import warnings
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from shiftjax.data.fields.clips import Clips
+from shiftjax.data.fields.contract import check_fills
 from shiftjax.data.fields.files.arrays import holdings, listed
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 
 # A large split is sampled: this many values, but no fewer and no more examples than these.
 _VALUES, _FEWEST, _MOST = 2**25, 64, 4096
-_USUAL_FILLS = np.array(
-    [-999, -9999, -99999, -32767, -32768, 1e20, -1e20, 1e30, -1e30, -1e34], np.float32
-)
 
 
 class Moments:
@@ -65,7 +64,7 @@ class Survey(NamedTuple):
     digest: str
 
 
-def survey(clips: Clips) -> Survey:
+def survey(clips: Clips, accept: Collection[str] = ()) -> Survey:
     """Reads a seeded sample of the examples. It raises or warns for data that would mislead."""
     spec = clips.dataset.spec
     count, skipped = len(spec.variables), (spec.history - 1) * len(spec.variables)
@@ -89,31 +88,19 @@ def survey(clips: Clips) -> Survey:
             sums += np.nansum(steps, 1 - axis), np.isfinite(steps).sum(1 - axis)
         digest.update(np.nan_to_num(latest).tobytes() + np.nan_to_num(target).tobytes())
 
-    _check_values(clips, (*spec.variables, *spec.constants), inputs)
-    _check_values(clips, spec.targets, outputs)
+    array = clips.dataset.main.first
+    for names, moments in ((*spec.variables, *spec.constants), inputs), (spec.outputs, outputs):
+        if not moments.count.all():
+            raise UsageError(
+                f"Every value of {names[moments.count.argmin()]} in {array.path} is missing. Leave "
+                f"it out of `variables`. {holdings([array])}"
+            )
+        check_fills(array.path, names, moments.least, moments.greatest, accept)
     for axis, wraps in enumerate(circular_axes(spec.boundary)):
         if wraps and spec.size[axis] > 3:
             _check_wrap(clips, axis, roughness[axis][0] / np.maximum(roughness[axis][1], 1))
     mean = np.where(seen > 0, total / np.maximum(seen, 1), outputs.mean)
     return Survey(inputs, outputs, changes, mean.astype(np.float32), digest.hexdigest()[:12])
-
-
-def _check_values(clips: Clips, names: tuple[str, ...], moments: Moments) -> None:
-    array = clips.dataset.main.first
-    for name, count, *ends in zip(
-        names, moments.count, moments.least, moments.greatest, strict=False
-    ):
-        if not count:
-            raise UsageError(
-                f"Every value of {name} in {array.path} is missing. Leave it out of `variables`. "
-                f"{holdings([array])}"
-            )
-        if ends[0] < ends[1] and (fills := np.intersect1d(ends, _USUAL_FILLS)).size:
-            warnings.warn(
-                f"{name} reaches exactly {fills[0]:g}, and that is taken for a measurement. If it "
-                "marks what is missing, give it as the data's fill_value.",
-                stacklevel=2,
-            )
 
 
 def _check_wrap(clips: Clips, axis: int, steps: np.ndarray) -> None:
@@ -128,9 +115,11 @@ def _check_wrap(clips: Clips, axis: int, steps: np.ndarray) -> None:
         )
     if (jumps := seam > 3 * steps[:-1].max(axis=0)).any():
         names = np.array(clips.dataset.spec.variables)[jumps]
-        warnings.warn(
-            f"The {('height', 'width')[axis]} is taken to be circular, but {listed(names)} jumps "
-            f"from the last {line} to the first. If it does not wrap, give the data's boundary as "
-            f"{('open,circular', 'circular,open')[axis]} or open.",
-            stacklevel=2,
+        role, other = (("height", "open,circular"), ("width", "circular,open"))[axis]
+        cause = (
+            f"The {role} of {array.path} is taken to be circular, but {listed(names)} jumps from "
+            f"the last {line} to the first."
         )
+        if clips.dataset.spec.wraps[axis] is None and not clips.dataset.has_boundary:
+            raise UsageError(f"{cause} Give `boundary` as {other} or open, or else as circular.")
+        warnings.warn(cause, stacklevel=2)

@@ -2,26 +2,20 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.files import axes, packing
-from shiftjax.data.fields.files.arrays import (
-    ROLES,
-    Array,
-    Axis,
-    coincide,
-    descending,
-    holdings,
-    listed,
-)
-from shiftjax.data.fields.files.formats import Reader
+from shiftjax.data.fields.files import axes, grids
+from shiftjax.data.fields.files.arrays import SPACE, Array, holdings, listed
 from shiftjax.data.fields.files.series import Series, joined
 from shiftjax.errors import UsageError
 
-_FLOAT32 = np.finfo(np.float32)
+_SYMBOLS = {"kelvin": "K", "degk": "K", "celsius": "degC", "degreec": "degC", "°c": "degC"}
+_SYMBOLS |= {"meter": "m", "metre": "m", "second": "s", "percent": "%", "millibar": "hPa"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +28,7 @@ class Variable:
     """
 
     series: Sequence[Series]
-    chosen: range
+    chosen: slice
 
     @property
     def first(self) -> Array:
@@ -42,67 +36,43 @@ class Variable:
 
     @property
     def names(self) -> list[str]:
-        return [channel_names(self.first)[i] for i in self.chosen]
+        return self.first.channels[self.chosen]
 
     @property
     def extents(self) -> list[tuple[int, int]]:
         """The trajectories and the frames of each series."""
-        return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]
+        return [
+            (x[0].length("trajectory"), y[-1])
+            for x, y in zip(self.series, self.starts, strict=True)
+        ]
 
-    def read(
-        self, reader: Reader, number: int, trajectory: int, frames: range, fill: float | None
-    ) -> np.ndarray:
+    @functools.cached_property
+    def starts(self) -> list[list[int]]:
+        """For each series, the first frame of each array, and then the number of all."""
+        return [[0, *itertools.accumulate(y.length("time") for y in x)] for x in self.series]
+
+    def read(self, number: int, trajectory: int, frames: range) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        series = self.series[number if len(self.series) > 1 else 0]
-        lengths = [x.length("time") for x in series]
-        if sum(lengths) == 1:
-            return self._piece(reader, series[0], trajectory, slice(0, 1), fill)
-        spans = itertools.pairwise([0, *itertools.accumulate(lengths)])
+        number %= len(self.series)
+        series, starts = self.series[number], self.starts[number]
+        frames = frames if starts[-1] > 1 else range(1)
         pieces = [
-            self._piece(
-                reader, x, trajectory, slice(max(frames.start - a, 0), frames.stop - a), fill
-            )
-            for x, (a, b) in zip(series, spans, strict=True)
+            x.read(trajectory, slice(max(frames.start - a, 0), frames.stop - a), self.chosen)
+            for x, (a, b) in zip(series, itertools.pairwise(starts), strict=True)
             if a < frames.stop and frames.start < b
         ]
         return np.concatenate(pieces)
 
-    def _piece(
-        self, reader: Reader, array: Array, trajectory: int, frames: slice, fill: float | None
-    ) -> np.ndarray:
-        roles = [axis.role for axis in array.axes]
-        chosen = slice(self.chosen.start, self.chosen.stop)
-        index = {"time": frames}
-        if array.length("trajectory") > 1:
-            index["trajectory"] = slice(trajectory, trajectory + 1)
-        if roles.count("channel") == 1:  # the other levels need not be read
-            index["channel"], chosen = chosen, slice(None)
-        stored = reader.read(array, tuple(index.get(role, slice(None)) for role in roles))
-        stored = np.flip(stored, descending(array.axes))
-        stored = stored.transpose(np.argsort(list(map(ROLES.index, roles)), kind="stable"))
-        space = array.length("height"), array.length("width")
-        count = stored.shape[roles.count("trajectory")] if "time" in roles else 1
-        stored = stored.reshape(count, *space, -1)[..., chosen]
-        return _as_float32(packing.unpacked(stored, array.attributes, fill), array)
-
-
-def channel_names(array: Array) -> list[str]:
-    """`u` for a variable of one channel, and `T_850` or `velocity_0` for one of several."""
-    own = [x for x in array.axes if x.role == "channel" and (x.size > 1 or x.values is not None)]
-    parts = itertools.product(*([array.name],) * bool(array.name), *(x.labels for x in own))
-    return ["_".join(part) or "0" for part in parts]
-
 
 def by_name(arrays: Sequence[Array]) -> dict[str, list[Array]]:
     """Files that hold one name at different levels hold different variables, such as `z_500`."""
-    levels = collections.defaultdict(set)
-    for array in arrays:
-        levels[array.name].add(axes.levels_of(array))
-    named = collections.defaultdict(list)
-    for array in arrays:
-        is_apart = len(levels[array.name]) > 1 and len(array.axes) > 1
-        name = "_".join([array.name, *axes.levels_of(array) * is_apart])
-        named[name].append(array._replace(name=name))
+    levels, named = collections.defaultdict(set), collections.defaultdict(list)
+    own = [axes.levels_of(x) * (x.data.ndim > 1) for x in arrays]
+    for array, level in zip(arrays, own, strict=True):
+        levels[array.name].add(level)
+    for array, level in zip(arrays, own, strict=True):
+        name = "_".join([array.name, *level * (len(levels[array.name]) > 1)])
+        named[name].append(dataclasses.replace(array, name=name))
     return dict(named)
 
 
@@ -111,12 +81,12 @@ def choose(
 ) -> list[Variable]:
     """Finds variables, or single channels of them. `held` is all that the files hold."""
     channels = {
-        label: (name, range(i, i + 1))
+        label: (name, slice(i, i + 1))
         for name, arrays in named.items()
-        for i, label in enumerate(channel_names(arrays[0]))
+        for i, label in enumerate(arrays[0].channels)
     }
-    whole = {name: (name, range(x[0].length("channel"))) for name, x in named.items()}
-    places: list[tuple[str, range]] = []
+    whole = {name: (name, slice(0, x[0].length("channel"))) for name, x in named.items()}
+    places: list[tuple[str, slice]] = []
     for wanted in names:
         if (place := (channels | whole).get(wanted)) is None:
             is_held = any(x.name == wanted for x in held)
@@ -126,44 +96,43 @@ def choose(
                 f"{listed(channels)}."
             )
         if places and (places[-1][0], places[-1][1].stop) == (place[0], place[1].start):
-            place = place[0], range(places.pop()[1].start, place[1].stop)  # one read serves both
+            place = place[0], slice(places.pop()[1].start, place[1].stop)  # one read serves both
         places.append(place)
-    return [Variable(_series(named[name]), chosen) for name, chosen in places]
+    return [Variable(joined(named[name]), chosen) for name, chosen in places]
 
 
-def _series(arrays: Sequence[Array]) -> list[Series]:
-    for array in arrays:
-        if difference := _difference(array, arrays[0]):
-            raise UsageError(
-                f"{array.path} holds {array}, and {arrays[0].path} holds {arrays[0]}. All files "
-                f"need the same {difference}."
-            )
-    return joined(arrays)
-
-
-def _difference(array: Array, first: Array) -> str | None:
-    for role in ("height", "width"):
-        own, theirs = (x.axis(role) or Axis(1) for x in (array, first))
-        if own.size != theirs.size:
-            return "grid"
-        # Simulations may differ in the size of their domain, but there is one globe.
-        is_fixed = axes.is_latitude(first.axis("height") or Axis(1))
-        if (
-            is_fixed
-            and own.rising is not None
-            and theirs.rising is not None
-            and not coincide(own.rising, theirs.rising)
-        ):
-            return f"values of {own.name}"
-    if len(units := {first.units, array.units} - {""}) > 1:
-        return f"units, and these have {' and '.join(sorted(units))}"
-    return "channels" if channel_names(array) != channel_names(first) else None
-
-
-def _as_float32(values: np.ndarray, array: Array) -> np.ndarray:
-    if values.dtype.itemsize > 4 and (large := values[np.abs(values) > _FLOAT32.max]).size:
+def aligned(variable: Variable, grid: object, *, all_rise: bool) -> Variable:
+    """Lays every file of a variable on the grid, or raises if they differ from each other."""
+    series = [[grids.aligned(x, grid, all_rise=all_rise) for x in one] for one in variable.series]
+    first, *others = itertools.chain(*series)
+    # Simulations may differ in the size of their domain, but there is one globe.
+    fixed = SPACE if grids.points(first, "height")[1] == "latitude" else ()
+    for array in others:
+        if any(array.length(role) != first.length(role) for role in SPACE):
+            need = "grid"
+        elif moved := [role for role in fixed if not grids.has_points(array, first, role)]:
+            need = f"values of {array.dims(moved[0])[0]}"
+        elif not is_same_unit(array.units, first.units):
+            need = f"units, and these have {' and '.join(sorted([array.units, first.units]))}"
+        elif not (need := "channels" * (array.channels != first.channels)):
+            continue
         raise UsageError(
-            f"{array.path} has {large[0]:g} in {array}, which float32 cannot hold. Save it in "
-            "other units, or name that value with `fill_value` if it marks what is missing."
+            f"{array.path} holds {array}, and {first.path} holds {first}. All files need the same "
+            f"{need}."
         )
-    return values.astype(np.float32)
+    return Variable(series, variable.chosen)
+
+
+def is_same_unit(first: str, second: str) -> bool:
+    """Tells whether two units agree as far as they are stated, as m/s and m s**-1 do."""
+
+    def powers(units: str) -> list[tuple[str, int]]:
+        plain = re.sub(r"\*\*|\^|_", "", re.sub(r"degrees?[ _]", "degree", units))
+        factors = re.findall(r"(/?) *([^\s\d./*-]+|[\d.]*\d)(-?\d*)", plain)
+        return sorted(
+            (_SYMBOLS.get(x.lower().removesuffix("s"), _SYMBOLS.get(x.lower(), x)), power)
+            for over, x, n in factors
+            for power in [int(n.rstrip("-") or 1) * (-1 if over else 1)]
+        )
+
+    return first == second or not (first and second) or powers(first) == powers(second)

@@ -1,8 +1,9 @@
 """Running a saved model of fields on files."""
 
-import dataclasses
 import functools
 import itertools
+import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,32 +11,81 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import xarray as xr
 
 from shiftjax import limits
-from shiftjax.data.fields import splitting
+from shiftjax.data.fields import contract, splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
-from shiftjax.data.fields.files import series
-from shiftjax.data.fields.files.arrays import holdings
+from shiftjax.data.fields.files import series, times
+from shiftjax.data.fields.files.arrays import holdings, listed
+from shiftjax.data.fields.files.formats import Place
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.inference.batches import batched, each_output
 from shiftjax.inference.fields import films, writing
 from shiftjax.inference.inputs import remark
-from shiftjax.inference.rollout import advance
+from shiftjax.inference.rollout import advance, latest_frame
 from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec
+from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec, InMemory
+from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
+from shiftjax.weights.loading import open_saved
 
 
 class _Job(NamedTuple):
-    """One series of an input: the `frames` to make for its `trajectories`, and where they go."""
+    """One series of an input, and the `frames` to make for its `trajectories`."""
 
     dataset: Dataset
+    trained: FieldSpec
     stored: series.Series
     trajectories: range
     frames: range
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        spec = self.dataset.spec
+        return len(self.trajectories), len(self.frames), *spec.size, len(spec.outputs)
+
+    @property
+    def has_truth(self) -> bool:
+        length = self.dataset.lengths[self.trajectories[0]]
+        return bool(self.frames.stop <= length) and contract.has_step(self.stored, self.trained)
+
+
+class _Paths(NamedTuple):
     arrays: Path
     film: Path | None
+
+
+def predict(
+    source: str | os.PathLike[str],
+    data: xr.Dataset,
+    *,
+    steps: int | None = None,
+    start: int | None = None,
+    batch_size: int = 32,
+    axes: str | Sequence[str] | None = None,
+    fill_value: float | None = None,
+    accept: str | Sequence[str] | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Returns what `shiftjax predict` would write for a Dataset of fields.
+
+    The keywords are that command's flags, and `options` are those of `load`.
+    """
+    if not isinstance(data, xr.Dataset):
+        raise UsageError(f"Expected an xarray.Dataset, got {type(data).__name__}.")
+    check_integer("batch_size", batch_size, maximum=limits.BATCH)
+    saved = adapt(open_saved(source), options)
+    if not isinstance(saved.description.metadata.preprocessing, FieldSpec):
+        raise UsageError(f"{source} is for {saved.description.task}, and no model of fields.")
+    (job,) = _jobs(saved, [InMemory.of(data)], steps, start, axes, fill_value, accept)
+    outputs = np.empty(job.shape, np.float32)
+    _run(_function_of(saved), job, outputs, batch_size)
+    result = _laid_out(job, outputs)
+    dates = [k for k in result.coords if k in data.coords and data[k].dtype.kind in "MmO"]
+    decoded = xr.decode_cf(result.coords.to_dataset()[dates], decode_timedelta=True)
+    return result.assign_coords({name: decoded.variables[name] for name in dates})
 
 
 def write_forecasts(
@@ -45,89 +95,105 @@ def write_forecasts(
     batch_size: int,
     output: str | None,
     overwrite: bool,
-    steps: int | None,
-    start: int | None,
-    axes: str | None,
+    **flags: Any,
 ) -> Iterator[dict[str, Any]]:
     """Yields for each series its `input`, its `arrays` and, for an input's first, a `film`.
 
     The keywords are flags of `shiftjax predict`.
     """
-    spec: Any = saved.description.metadata.preprocessing
-    if not spec.is_forecast and (steps, start) != (None, None):
-        raise UsageError(
-            "--steps and --start are for a forecast, and this model has other targets."
-        )
-    check_integer(
-        "--steps", steps := ROLLOUT_STEPS if steps is None else steps, maximum=limits.ROLLOUT
-    )
     if "://" in (output := output or "predictions"):
         raise UsageError(f"--output must be a folder on a disk, got {output}.")
-    request = dataclasses.replace(spec, axes=names_in(axes) or spec.axes)
-    folder, start = Path(output).expanduser(), -1 if start is None else start
-    with settings_spelled(READER_SPELLINGS):
-        jobs = [job for name in inputs for job in _jobs(name, request, folder, steps, start)]
-    _check_paths(jobs, overwrite)
+    folder, planned, read = Path(output).expanduser(), [], set()
+    with settings_spelled(READER_SPELLINGS | {"steps": "--steps", "start": "--start"}):
+        for name in inputs:
+            root: Any = splitting.locate(name, None)
+            files: list[Any] = [*itertools.chain(*series.files_by_split(root).values())]
+            read |= {x.resolve() for x in files}
+            base = root.parent if [root] == files else root
+            planned += [(x, _paths(x, base, folder)) for x in _jobs(saved, files, **flags)]
+    _check_paths(planned, read, overwrite)
 
-    variables = jax.device_put(saved.read())
-    function = functools.partial(jax.jit(saved.description.model.apply), variables)
+    function = _function_of(saved)
     folder.mkdir(parents=True, exist_ok=True)
-    for job in jobs:
-        _carry_out(job, function, batch_size)
-        film = job.film and str(job.film)
-        yield {"input": job.stored[-1].path, "arrays": str(job.arrays), "film": film}
+    for job, paths in planned:
+        _carry_out(job, paths, function, batch_size)
+        film = paths.film and str(paths.film)
+        yield {"input": job.stored[-1].path, "arrays": str(paths.arrays), "film": film}
 
 
-def _carry_out(job: _Job, function: Callable[..., Any], batch_size: int) -> None:
+def _function_of(saved: Saved) -> Callable[..., Any]:
+    return functools.partial(jax.jit(saved.description.model.apply), jax.device_put(saved.read()))
+
+
+def _carry_out(job: _Job, paths: _Paths, function: Callable[..., Any], batch_size: int) -> None:
     """The outputs wait on the disk, and a failure leaves no half-written file."""
-    spec = job.dataset.spec
-    shape = (len(job.trajectories), len(job.frames), *spec.size, len(spec.outputs))
-    with tempfile.TemporaryDirectory(dir=job.arrays.parent, prefix=".partial-") as scratch:
-        outputs = np.memmap(Path(scratch, "outputs"), np.float32, "w+", shape=shape)
-        (_roll_out if spec.is_forecast else _map_frames)(function, job, outputs, batch_size)
-        draft = Path(scratch, job.arrays.name)
-        writing.write_arrays(draft, job.dataset, job.stored[0], outputs, _times(job))
-        draft.replace(job.arrays)
-        if job.film:
-            _write_film(job.film, job, outputs)
+    # A mapped file on a full disk would kill the process without a word.
+    if (needed := 2 * 4 * np.prod(job.shape)) > shutil.disk_usage(paths.arrays.parent).free:
+        raise UsageError(
+            f"Writing {paths.arrays} needs {needed / 1e6:,.1f} MB, and the disk is too full."
+        )
+    with tempfile.TemporaryDirectory(dir=paths.arrays.parent, prefix=".partial-") as scratch:
+        outputs = np.memmap(Path(scratch, "outputs"), np.float32, "w+", shape=job.shape)
+        _run(function, job, outputs, batch_size)
+        if paths.film:
+            _write_film(Path(scratch, paths.film.name), job, outputs)
+        writing.write(Path(scratch, paths.arrays.name), _laid_out(job, outputs))
+        for path in filter(None, paths):
+            Path(scratch, path.name).replace(path)
 
 
-def _jobs(name: str, request: FieldSpec, folder: Path, steps: int, start: int) -> Iterator[_Job]:
-    root = splitting.locate(name, None)
-    files = [*itertools.chain(*series.files_by_split(root).values())]
-    dataset = open_dataset(files, request, inputs_only=True)
-    dataset.check_times(any_step=request.history == 1)  # one frame is a start at any spacing
-    for text in dataset.differences(request):
+def _jobs(
+    saved: Saved,
+    files: Sequence[Place],
+    steps: int | None,
+    start: int | None,
+    axes: Any,
+    fill_value: float | None,
+    accept: Any,
+) -> Iterator[_Job]:
+    spec: FieldSpec = saved.description.metadata.preprocessing
+    if not spec.is_forecast and (steps, start) != (None, None):
+        raise UsageError(
+            "`steps` and `start` are for a forecast, and this model has other targets."
+        )
+    steps, start = ROLLOUT_STEPS if steps is None else steps, -1 if start is None else start
+    check_integer("`steps`", steps, maximum=limits.ROLLOUT)
+    dataset = open_dataset(files, spec.for_files(axes, fill_value), inputs_only=True)
+    # One frame is a start at any spacing.
+    accepted = [*(names_in(accept) or ()), *["step"] * (spec.history == 1)]
+    for text in contract.check(dataset, spec, accepted):
         remark(text)
+    if dataset.unused:
+        remark(f"The model has no use for {listed(dataset.unused)}.")
     spans = itertools.starmap(range, itertools.pairwise(dataset.firsts))
     for stored, trajectories in zip(dataset.main.series, spans, strict=True):
         length, array = int(dataset.lengths[trajectories[0]]), stored[-1]
         latest = start if start >= 0 else length + start
-        if not request.history - 1 <= latest < length:
+        if not spec.history - 1 <= latest < length:
             raise UsageError(
-                f"{array.path} has {length} frame(s), and the model needs {request.history} that "
-                f"end at frame {latest}. Check --start. {holdings([array])}"
+                f"{array.path} has {length} frame(s), and the model needs {spec.history} that "
+                f"end at frame {latest}. Check `start`. {holdings([array])}"
             )
-        frames, ending = range(latest + 1, latest + 1 + steps), "forecast"
-        if not request.is_forecast:
-            frames, ending = range(request.history - 1, length), "prediction"
-        place = Path(array.path).relative_to(root.parent if [root] == files else root)
-        stem = "_".join([*place.with_suffix("").parts, *Path(array.group).parts, ending])
-        film = folder / f"{stem}.gif" if trajectories[0] == 0 else None
-        yield _Job(
-            dataset,
-            stored,
-            trajectories,
-            frames,
-            folder / (stem + writing.suffix_for(dataset)),
-            film,
-        )
+        ends = (latest + 1, latest + 1 + steps) if spec.is_forecast else (spec.history - 1, length)
+        yield _Job(dataset, spec, stored, trajectories, range(*ends))
 
 
-def _check_paths(jobs: Sequence[_Job], overwrite: bool) -> None:
+def _paths(job: _Job, base: Path, folder: Path) -> _Paths:
+    array, ending = job.stored[-1], "forecast" if job.trained.is_forecast else "prediction"
+    place = Path(array.path).relative_to(base).with_suffix("")
+    stem = "_".join([*place.parts, *Path(array.group).parts, ending])
+    film = folder / f"{stem}.gif" if job.trajectories[0] == 0 else None
+    return _Paths(folder / (stem + writing.suffix_for(job.dataset)), film)
+
+
+def _check_paths(planned: Sequence[tuple[_Job, _Paths]], read: set[Path], overwrite: bool) -> None:
     owners: dict[Path, _Job] = {}
-    for job in jobs:
-        for path in filter(None, (job.arrays, job.film)):
+    for job, paths in planned:
+        for path in filter(None, paths):
+            if path.resolve() in read:
+                raise UsageError(
+                    f"{path} is an input, and is never replaced. Choose another --output."
+                )
             if (other := owners.setdefault(path, job)) is not job:
                 raise UsageError(
                     f"{other.stored[-1].path} and {job.stored[-1].path} would both be written to "
@@ -135,6 +201,10 @@ def _check_paths(jobs: Sequence[_Job], overwrite: bool) -> None:
                 )
             if path.exists() and not overwrite:
                 raise UsageError(f"{path} exists. Choose another --output, or add --overwrite.")
+
+
+def _run(function: Callable[..., Any], job: _Job, outputs: np.ndarray, batch_size: int) -> None:
+    (_roll_out if job.trained.is_forecast else _map_frames)(function, job, outputs, batch_size)
 
 
 def _roll_out(
@@ -146,9 +216,15 @@ def _roll_out(
             job.dataset.model_input(job.trajectories[row], job.frames.start - 1) for row in rows
         ]
         inputs = np.stack(starts + starts[-1:] * (size - len(rows)))
+        is_known = np.isfinite(latest_frame(inputs, job.trained.history, outputs.shape[-1]))
         for i in range(len(job.frames)):
-            inputs, output = step(inputs, function(inputs), job.dataset.spec.history)
-            outputs[rows, i] = np.asarray(output)[: len(rows)]
+            inputs, output = step(inputs, function(inputs), job.trained.history)
+            if not np.isfinite(frames := np.asarray(output))[is_known].all():
+                raise UsageError(
+                    f"The forecast of {job.stored[-1].path} overflows at step {i + 1}. Ask for "
+                    "fewer steps, or train the model with a longer unroll."
+                )
+            outputs[rows, i] = frames[: len(rows)]
 
 
 def _map_frames(
@@ -162,22 +238,25 @@ def _map_frames(
         rows[i] = output
 
 
-def _has_truth(job: _Job) -> bool:
-    length = job.dataset.lengths[job.trajectories[0]]
-    return bool(job.frames.stop <= length) and job.dataset.has_step(job.stored)
+def _laid_out(job: _Job, outputs: np.ndarray) -> xr.Dataset:
+    first = frame = job.frames.start - job.trained.is_forecast
+    for array in job.stored:
+        if frame < array.length("time"):
+            break
+        frame -= array.length("time")
+    return writing.lay_out(job.dataset, job.trained, (array, frame), outputs, _elapsed(job, first))
 
 
-def _times(job: _Job) -> np.ndarray | None:
-    """The file's own times where it has them, and otherwise those of the model's step."""
-    if (known := series.times(job.stored)) is None:
+def _elapsed(job: _Job, first: int) -> tuple[np.ndarray, str] | None:
+    """By the file's own times where it has them, and otherwise by the model's step."""
+    if (known := times.times(job.stored)) is None:
         return None
-    if not job.dataset.spec.is_forecast or _has_truth(job):
-        return known[job.frames]
-    size, unit = series.unit_of(job.stored[0])
-    steps = (job.dataset.spec.step, series.step_of(job.stored))
-    if (step := next((x[0] for x in steps if x and x[1] == unit), None)) is None:
-        return None
-    return np.asarray(known[job.frames.start - 1] + step / size * np.arange(1, len(job.frames) + 1))
+    size, unit = times.unit_of(job.stored[0].coords[times.clock_of(job.stored[0])])
+    if not job.trained.is_forecast or job.has_truth:
+        return (known[job.frames] - known[first]) * size, unit
+    steps = (job.trained.step, times.step_of(job.stored))
+    step = next((x[0] for x in steps if x and x[1] == unit), None)
+    return None if step is None else (step * np.arange(1, len(job.frames) + 1), unit)
 
 
 def _write_film(path: Path, job: _Job, outputs: np.ndarray) -> None:
@@ -188,6 +267,6 @@ def _write_film(path: Path, job: _Job, outputs: np.ndarray) -> None:
         films.write_film(path, {"Model": rows}, spec.outputs, "Example")
         return
     columns = {"Forecast": outputs[0, : len(frames)]}
-    if _has_truth(job):
+    if job.has_truth:
         columns["Truth"] = dataset.truth(0, frames)
     films.write_film(path, columns, spec.outputs, "Step")

@@ -13,13 +13,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from shiftjax import limits
-from shiftjax.data.fields import clips, splitting
+from shiftjax.data.fields import clips, contract, splitting
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.fields.simulations import SYSTEMS
 from shiftjax.data.fields.survey import Survey, survey
 from shiftjax.data.pipeline import loader
 from shiftjax.data.source import Source
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.evaluation.fields.measure import FieldMeasure
 from shiftjax.evaluation.sides import Side
@@ -28,7 +29,7 @@ from shiftjax.models.registry import Model, network_of
 from shiftjax.models.unet import NORMALISATION
 from shiftjax.ops.boundaries import boundary_pair, circular_axes
 from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
 from shiftjax.training.config import is_source
 from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import Experiment
@@ -55,22 +56,14 @@ class Regression(Experiment):
 
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
-        request, data = _request(config), config.data
-        root = splitting.locate(data.name, data.data_dir)
-        training, *others = splitting.open_splits(root, splits, request)
-        parts = [
-            dataclasses.replace(training, steps=config.unroll).checked(),
-            *(dataclasses.replace(x, looks_back=True).checked() for x in others),
-        ]
-        _check_flips(config, spec := training.dataset.spec)
-        found = survey(training)
-        print(_summary(data.name, parts, found), file=sys.stderr, flush=True)
-        # A solver's last bits differ from machine to machine.
-        digest = data.name if data.name in SYSTEMS else found.digest
-        return [
-            FieldSource(x, (), spec.shape[2], x.split, _fingerprint(x, digest), survey=found)
-            for x in parts
-        ]
+        return _open_splits(config, splits, None)
+
+    @classmethod
+    def reopen_splits(
+        cls, config: ConfigDict, splits: Sequence[str], stored: Mapping[str, Any]
+    ) -> list[Source]:
+        spec = Description.from_json(stored).metadata.preprocessing
+        return _open_splits(config, splits, spec if isinstance(spec, FieldSpec) else None)
 
     @staticmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
@@ -87,7 +80,6 @@ class Regression(Experiment):
             options |= {"frame": None, "views": 1}  # there is nothing to roll
         if is_source(name):
             pretrained = adapt(open_saved(name), {**options, "task": config.task})
-            _check_same_fields(pretrained.description.metadata.preprocessing, spec)
             return dataclasses.replace(pretrained.description, metadata=metadata), pretrained
         if options.setdefault("residual", spec.is_forecast) and not spec.is_forecast:
             raise UsageError(
@@ -183,19 +175,52 @@ class Regression(Experiment):
         return {**self.measure(self.eval_source).counts(), **known}
 
 
-def _request(config: ConfigDict) -> FieldSpec:
-    """What the config asks for, and else what the model that it starts from has."""
+def _open_splits(
+    config: ConfigDict, splits: Sequence[str], resumed: FieldSpec | None
+) -> list[Source]:
+    """A run that goes on reads its data as it did, and what it accepted then is not refused now."""
+    data, saved = config.data, None
+    if is_source(config.model.name):
+        description = adapt(open_saved(config.model.name), {"task": config.task}).description
+        saved = description.metadata.preprocessing
+    accept = DIFFERENCES if resumed else names_in(data.accept) or ()
+    root = splitting.locate(data.name, data.data_dir)
+    training, *others = splitting.open_splits(
+        root, splits, _request(config, saved, resumed), accept
+    )
+    if saved:  # it learns another grid or step, but keeps its normalisation
+        say(contract.check(training.dataset, saved, (*accept, "grid", "step", "boundary")))
+    parts = [
+        dataclasses.replace(training, steps=config.unroll).checked(),
+        *(dataclasses.replace(x, looks_back=True).checked() for x in others),
+    ]
+    _check_flips(config, spec := training.dataset.spec)
+    found = survey(training, accept)
+    print(_summary(data.name, parts, found), file=sys.stderr, flush=True)
+    # A solver's last bits differ from machine to machine.
+    digest = data.name if data.name in SYSTEMS else found.digest
+    return [
+        FieldSource(x, (), spec.shape[2], x.split, _fingerprint(x, digest), survey=found)
+        for x in parts
+    ]
+
+
+def _request(config: ConfigDict, saved: FieldSpec | None, resumed: FieldSpec | None) -> FieldSpec:
+    """What the config asks for, and else what the run itself or the model it starts from has."""
     data, model, usual = config.data, config.model, FieldSpec()
-    if is_source(model.name):
-        saved = adapt(open_saved(model.name), {"task": config.task}).description
-        kept = ("variables", "constants", "targets", "history", "space")
-        usual = FieldSpec(**{key: getattr(saved.metadata.preprocessing, key) for key in kept})
+    if earlier := resumed or saved:
+        kept = ["variables", "constants", "targets", "history", "space", "size", "grid"]
+        kept += ["boundary", "latitude_weights"] * bool(resumed)
+        usual = FieldSpec(**{key: getattr(earlier, key) for key in kept})
     boundary = data.boundary or model.get("boundary")
     given: dict[str, Any] = {
         key: names_in(data[key]) for key in ("variables", "constants", "targets", "axes")
     }
     given |= {key: data[key] for key in ("latitude_weights", "fill_value")}
     given |= {"history": model.get("history"), "boundary": boundary and boundary_pair(boundary)}
+    for key in ("variables", "constants", "targets") if saved else ():
+        if sorted(given[key] or ()) == sorted(getattr(usual, key)):
+            given[key] = None  # the weights know them in their own order
     request = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})
     check_integer("model.history", request.history, maximum=limits.HISTORY)
     if config.unroll > 1 and not request.is_forecast:
@@ -215,15 +240,6 @@ def _check_flips(config: ConfigDict, spec: FieldSpec) -> None:
         raise UsageError(f"{unknown('channel', strangers[0], channels)} Check augment.negated.")
 
 
-def _check_same_fields(saved: FieldSpec, spec: FieldSpec) -> None:
-    def form(x: FieldSpec) -> str:
-        kind = "signals" if x.size[0] == 1 else "maps"
-        return f"{kind} with {len(x.variables)} channel(s) and {len(x.constants)} constant(s)"
-
-    if form(saved) != form(spec):
-        raise UsageError(f"The saved model takes {form(saved)}, and the data gives {form(spec)}.")
-
-
 def _fingerprint(part: Clips, digest: str) -> str:
     return f"{len(part)} examples from {(part.frames or part.trajectories).start}, {digest}"
 
@@ -231,7 +247,8 @@ def _fingerprint(part: Clips, digest: str) -> str:
 def _summary(name: str, parts: Sequence[Clips], found: Survey) -> str:
     dataset = parts[0].dataset
     spec, array = dataset.spec, dataset.main.first
-    axes = (f"{x.name} as {x.role}" if x.name not in ("", x.role) else x.role for x in array.axes)
+    named = zip(array.names, array.roles, strict=True)
+    axes = (f"{name} as {role}" if name not in ("", role) else role for name, role in named)
     sides = zip(("height", "width"), spec.size, spec.boundary, strict=True)
     grid = ", ".join(f"{role} {length} ({end})" for role, length, end in sides if length > 1)
     varies = (

@@ -1,1 +1,1 @@
-"""The arrays in files of fields: their formats, their axes and their order in time."""
+"""The arrays in files of fields, as xarray has them: their values, axes, grids and times."""

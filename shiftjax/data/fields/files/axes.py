@@ -1,22 +1,25 @@
-"""What each axis of an array is for: by the settings, by its name, or by the usual order."""
+"""What each axis of an array is for: by its coordinates, by the settings, or by the usual order."""
 
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-import numpy as np
+from cf_xarray.criteria import coordinate_criteria
 
-from shiftjax.data.fields.files.arrays import ROLES, Array, Axis, holdings
+from shiftjax.data.fields.files.arrays import FROM_PYTHON, ROLES, SPACE, Array, holdings
 from shiftjax.errors import UsageError, unknown
 
-_LATITUDE, _LONGITUDE = ("lat", "latitude"), ("lon", "long", "longitude")
+_ANGLES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "long", "longitude")}
+LEADS = ("step", "prediction_timedelta", "lead_time", "forecast_period")
 _WORDS = {
     "trajectory": (
         *("trajectory", "trajectories", "traj", "sample", "samples", "batch", "run", "simulation"),
         *("member", "member_id", "ens", "ensemble", "realization", "number"),
     ),
-    "time": ("time", "t", "times", "valid_time", "step", "frame"),
-    "height": ("height", "y", "row", "rows", *_LATITUDE),
-    "width": ("width", "x", "column", "columns", "length", *_LONGITUDE),
+    "time": ("time", "t", "times", "valid_time", "frame", *LEADS),
+    "height": ("height", "y", "row", "rows", *_ANGLES["latitude"]),
+    "width": ("width", "x", "column", "columns", "length", *_ANGLES["longitude"]),
     "channel": (
         *("channel", "channels", "component", "variable", "field", "band"),
         *("level", "lev", "plev", "pressure", "pressure_level", "isobaricinhpa", "depth", "z"),
@@ -24,32 +27,42 @@ _WORDS = {
     ),
 }
 _ROLE_OF = {word: role for role, words in _WORDS.items() for word in words}
-_CF_AXES = {"T": "time", "Y": "height", "X": "width", "Z": "channel"}
+_CF_ROLES = {"latitude": "height", "longitude": "width", "T": "time", "Y": "height", "X": "width"}
 _SMALLEST_SIDE = 8
-# The axes that an array without names may lack beside a larger one, likeliest first.
-_LACKING = [
-    (*leading, *channel)
-    for leading in ((), ("time",), ("trajectory", "time"))
-    for channel in ((), ("channel",))
-]
 
 
-def with_roles(arrays: Sequence[Array], given: Sequence[str] | None) -> list[Array]:
-    """Returns those of a file's arrays whose axes are understood. The largest must be."""
+def is_kind(array: Array, name: Any, kind: str) -> bool:
+    """Tells whether a coordinate is what cf_xarray calls a `latitude`, an `X` and so on."""
+    attrs = array.coords[name].attrs if name in array.coords else {}
+    stated = (
+        str(attrs[key]).lower() in map(str.lower, values)
+        for key, values in coordinate_criteria[kind].items()
+        if key in attrs
+    )
+    return str(name).lower() in _ANGLES.get(kind, ()) or any(stated)
+
+
+def with_roles(
+    arrays: Sequence[Array], given: Sequence[str] | None, wanted: Collection[str]
+) -> list[Array]:
+    """Returns those of a file's arrays whose axes are understood. The largest wanted must be."""
     for word in given or ():
         if word.lower() not in _ROLE_OF:
             raise UsageError(f"{unknown('axis', word, _ROLE_OF, listed=ROLES)} Check `axes`.")
-    by_size = sorted(arrays, key=lambda x: -x.size)
-    # A file knows its axes better than a setting that may have been made for another.
-    main = _as_named(by_size[0]) or (_as_given(by_size, given) if given else _as_usual(by_size[0]))
+
+    def rank(x: Array) -> tuple[bool, bool, int]:
+        is_wanted = any(f"{name}_".startswith(f"{x.name}_") for name in wanted)
+        return not (is_wanted and all(x.names)), x.use == "aside", -x.data.size
+
+    ranked = sorted(arrays, key=rank)
+    main = next(filter(None, itertools.starmap(_assigned, _readings(ranked, given))), None)
     if main is None:
         wrong = f", which are not ({', '.join(given)})" if given else ""
         raise UsageError(
-            f"Cannot tell the axes of {by_size[0].path}{wrong}. {holdings(arrays)} Name them in "
-            f"order with `axes`, from: {', '.join(ROLES)}."
+            f"Cannot tell the axes of {ranked[0].path}{wrong}. {holdings(arrays)} Name them in "
+            f"order with `axes`, from: {', '.join(ROLES)}. {FROM_PYTHON}"
         )
-    fitted = (main if x.place == main.place else _beside(x, main) for x in arrays)
-    return [x for x in fitted if x is not None]
+    return list(filter(None, (main if x.name == main.name else _beside(x, main) for x in arrays)))
 
 
 def oriented(array: Array, space: Sequence[str] | None) -> Array:
@@ -57,115 +70,100 @@ def oriented(array: Array, space: Sequence[str] | None) -> Array:
     if not space or len(set(space)) < 2 or space_of(array) != tuple(reversed(space)):
         return array
     other = {"height": "width", "width": "height"}
-    return array._replace(
-        axes=tuple(x._replace(role=other.get(x.role, x.role)) for x in array.axes)
-    )
+    return dataclasses.replace(array, roles=tuple(other.get(x, x) for x in array.roles))
 
 
 def space_of(array: Array) -> tuple[str, ...]:
     """The names of the height and the width."""
-    return tuple((array.axis(role) or Axis(1)).name for role in ("height", "width"))
+    return tuple(dict(zip(array.roles, array.names, strict=True)).get(x, "") for x in SPACE)
 
 
 def levels_of(array: Array) -> tuple[str, ...]:
     """The levels that a file states for all of its arrays."""
-    vertical = (x for x in array.beside if _role(x) == "channel" or x.name == "height")
-    return tuple(axis.labels[0] for axis in vertical)
+    names = (name for name, x in array.coords.items() if not x.ndim)
+    return tuple(array.labels(x)[0] for x in names if _role(array, x) == "channel" or x == "height")
 
 
-def is_latitude(axis: Axis) -> bool:
-    return _is_angle(axis, _LATITUDE, "degree_n")
+def _role(array: Array, name: Any) -> str:
+    """What an axis is for by its coordinate, and else by its name."""
+    for kind, role in (_CF_ROLES | {"Z": "channel"}).items():
+        if is_kind(array, name, kind):
+            return role
+    is_dated = name in array.coords and " since " in str(array.coords[name].attrs.get("units"))
+    return _ROLE_OF.get(str(name).lower(), "time" * is_dated)
 
 
-def wraps(array: Array, role: str) -> bool | None:
-    """Tells whether an axis of space is circular, if its file or its coordinates say."""
-    if (axis := array.axis(role)) is None or axis.wraps is not None:
-        return None if axis is None else axis.wraps
-    if is_latitude(axis):
-        return False
-    if not _is_angle(axis, _LONGITUDE, "degree_e") or axis.values is None or axis.size < 2:
-        return None
-    circle = 2 * np.pi if "rad" in str(axis.attributes.get("units")) else 360
-    span = np.ptp(np.unwrap(axis.values.astype(float), period=circle))
-    gap = (circle - span) / (span / (axis.size - 1))  # in cells, from the last round to the first
-    if gap < 0.5:
-        raise UsageError(
-            f"{array.path} has a longitude twice: {axis.name} runs from {axis.values[0]:g} to "
-            f"{axis.values[-1]:g}. Save it without the repeated column. {holdings([array])}"
-        )
-    return bool(gap < 1.5)
+def _named(array: Array, known: Mapping[Any, str]) -> list[str]:
+    """The role that the file gives each axis, or none. One of length one is no matter."""
+    roles = {x: known.get(x) or _role(array, x) for x in array.data.dims}
+    sizes, taken = array.data.sizes, list(roles.values())
+    if taken.count("height") > 1 and "height" in roles:  # above the ground
+        roles["height"] = "channel"
+    if "z" in roles and not known and len(set(SPACE).intersection(taken)) == 1:  # a section
+        roles["z"] = "width" if "height" in taken else "height"
+    if sizes.get("expver", 0) > 1:  # ERA5's final and preliminary values
+        roles["expver"] = "version"
+    clocks = [x for x in roles if roles[x] == "time"]
+    if len(clocks) == 2 and any(x in LEADS for x in clocks):  # each start of a forecast is a run
+        roles[min(clocks, key=lambda x: (sizes[x] > 1, x in LEADS))] = "trajectory"
+    return [role or "channel" * (sizes[x] == 1) for x, role in roles.items()]
 
 
-def _is_angle(axis: Axis, names: Sequence[str], units: str) -> bool:
-    stated = str(axis.attributes.get("units")).lower().replace("degrees", "degree")
-    named = {axis.name.lower(), axis.attributes.get("standard_name")} & set(names)
-    return bool(named) or stated.startswith(units)
+def _readings(ranked: Sequence[Array], given: Any) -> Iterator[tuple[Array, Sequence[str]]]:
+    """Roles for a file's main array, the surest first."""
+    main, named = ranked[0], _named(ranked[0], {})
+    # A file knows its axes better than a setting that may have been made for another.
+    yield main, main.data.encoding.get("roles") or named
+    # One state alone, such as a forecast starts from, may lack the trajectory and the time.
+    words = [x.lower() for x in given or ()]
+    state = [x for x in words if _ROLE_OF[x] not in ROLES[:2]]
+    for array, own in [*((x, words) for x in ranked), (main, state)]:
+        if own and len(own) == array.data.ndim:
+            yield from _as_given(array, own)
+            break
+    told = {x: "channel" for x in main.data.dims if is_kind(main, x, "vertical")}
+    for name, x in main.coords.items():
+        for kind in filter(lambda kind: x.ndim and is_kind(main, name, kind), _ANGLES):
+            told |= zip(x.dims[-2:], SPACE if x.ndim > 1 else [_CF_ROLES[kind]], strict=True)
+    yield main, [role or told.get(x, "") for x, role in zip(main.data.dims, named, strict=True)]
+    # Five axes, where their lengths leave no doubt on which side of space the channels are.
+    if not given and main.data.ndim == len(ROLES) and not any(_role(main, x) for x in main.names):
+        first, middle, last = main.data.shape[2:]
+        if first < _SMALLEST_SIDE and min(middle, last) >= 2 * _SMALLEST_SIDE:
+            yield main, ["trajectory", "time", "channel", "height", "width"]
+        if last < min(first, middle) or (first == 1 and last < min(middle, _SMALLEST_SIDE)):
+            yield main, ROLES
 
 
-def _role(axis: Axis) -> str:
-    if is_latitude(axis) or _is_angle(axis, _LONGITUDE, "degree_e"):
-        return "height" if is_latitude(axis) else "width"
-    stated = _CF_AXES.get(str(axis.attributes.get("axis")), "")
-    is_time = " since " in str(axis.attributes.get("units"))
-    return stated or _ROLE_OF.get(axis.name.lower(), "time" if is_time else "")
-
-
-def _as_given(arrays: Sequence[Array], words: Sequence[str]) -> Array | None:
-    """One state alone, such as a forecast starts from, may lack the trajectory and the time."""
-    state = [x for x in words if _ROLE_OF[x.lower()] not in ("trajectory", "time")]
-    for names, array in itertools.product((words, state), arrays):
-        if len(array.axes) == len(names) and (names is words or array is arrays[0]):
-            pairs = [(axis, x.lower()) for axis, x in zip(array.axes, names, strict=True)]
-            if any(_role(axis) not in ("", _ROLE_OF[x]) for axis, x in pairs):
-                return None
-            angles = (*_LATITUDE, *_LONGITUDE)  # they say more than a role does
-            own = (a._replace(name=a.name or x * (x in angles)) for a, x in pairs)
-            return _assigned(array._replace(axes=tuple(own)), [_ROLE_OF[x] for _, x in pairs])
-    return None
-
-
-def _as_named(array: Array) -> Array | None:
-    if all(axis.role for axis in array.axes):
-        return array
-    roles, names = [_role(axis) for axis in array.axes], [x.name.lower() for x in array.axes]
-    if not {"height", "width"} & set(roles):
-        return None
-    if roles.count("height") > 1 and "height" in names:  # above the ground
-        roles[names.index("height")] = "channel"
-    if "z" in names and not {"height", "width"} <= set(roles):  # a vertical section
-        roles[names.index("z")] = "width" if "height" in roles else "height"
-    sizes = (axis.size for axis in array.axes)
-    return _assigned(array, [x or "channel" * (n == 1) for x, n in zip(roles, sizes, strict=True)])
-
-
-def _as_usual(array: Array) -> Array | None:
-    """Five axes, where their lengths leave no doubt on which side of space the channels are."""
-    if len(array.axes) != len(ROLES) or any(map(_role, array.axes)):
-        return None
-    first, middle, last = (axis.size for axis in array.axes[2:])
-    if first < _SMALLEST_SIDE and min(middle, last) >= 2 * _SMALLEST_SIDE:
-        return _assigned(array, ["trajectory", "time", "channel", "height", "width"])
-    is_plain = last < min(first, middle) or (first == 1 and last < min(middle, _SMALLEST_SIDE))
-    return _assigned(array, ROLES) if is_plain else None
+def _as_given(array: Array, words: Sequence[str]) -> Iterator[tuple[Array, Sequence[str]]]:
+    """The setting must not contradict the file, though a time may be where trajectories start."""
+    roles, dims = [_ROLE_OF[x] for x in words], array.data.dims
+    pairs = zip((_role(array, x) for x in dims), roles, strict=True)
+    if all(own in ("", role) or (own, role) == ("time", "trajectory") for own, role in pairs):
+        angles = set(itertools.chain(*_ANGLES.values()))  # they say more than a role does
+        names = zip(dims, array.names, words, strict=True)
+        renamed = array.data.rename({dim: x for dim, name, x in names if x in angles and not name})
+        yield dataclasses.replace(array, data=renamed), roles
 
 
 def _beside(array: Array, main: Array) -> Array | None:
-    """Another array of the same file, which may lack some of the largest one's axes."""
-    if all(axis.role for axis in array.axes):
-        return array
-    if all(axis.name for axis in array.axes):
-        known = {axis.name: axis.role for axis in main.axes}
-        roles = [known.get(x.name) or _role(x) or "channel" * (x.size == 1) for x in array.axes]
+    """Another array of the same file, which may lack some of the main one's axes."""
+    known = dict(zip(main.data.dims, main.roles, strict=True))
+    if all(array.names):
+        roles = array.data.encoding.get("roles") or _named(array, known)
         return _assigned(array, roles, is_whole=False)
-    full = [*main.axes, *[Axis(0, role="channel")] * (main.axis("channel") is None)]
-    for lacking in _LACKING:
-        axes = [axis for axis in full if axis.role not in lacking]
-        pairs = list(zip(axes, array.axes, strict=False))
-        if len(axes) == len(array.axes) and all(
-            a.size == b.size or a.role == "channel" for a, b in pairs
+    for lacking, has_channels in itertools.product(((), ("time",), ROLES[:2]), (True, False)):
+        dims = [x for x in known if known[x] not in (*lacking, "channel" * (not has_channels))]
+        dims += [None] * (has_channels and "channel" not in main.roles)
+        pairs = dict(zip(array.data.dims, dims, strict=False))
+        shared = {x: dim for x, dim in pairs.items() if known.get(dim, "channel") != "channel"}
+        if len(dims) == array.data.ndim and all(
+            array.data.sizes[x] == main.data.sizes[dim] for x, dim in shared.items()
         ):
-            own = (b._replace(role=a.role) if a.role == "channel" else a for a, b in pairs)
-            return array._replace(axes=tuple(own))
+            coords = {x: main.coords[x] for x in shared.values() if x in main.coords}
+            data = array.data.rename(shared).assign_coords(coords)
+            roles = tuple(known.get(x, "channel") for x in dims)
+            return dataclasses.replace(array, data=data, roles=roles)
     return None
 
 
@@ -173,8 +171,6 @@ def _assigned(array: Array, roles: Sequence[str], *, is_whole: bool = True) -> A
     """Returns the array with these roles, unless they are lacking or clash."""
     if is_whole and "width" not in roles:  # a signal of one dimension lies along the width
         roles = ["width" if role == "height" else role for role in roles]
-    single = [role for role in roles if role != "channel"]
-    if not all(roles) or len(set(single)) < len(single) or (is_whole and "width" not in roles):
+    if not all(roles) or max(map(roles.count, ROLES[1:4])) > 1 or is_whole > ("width" in roles):
         return None
-    axes = (axis._replace(role=role) for axis, role in zip(array.axes, roles, strict=True))
-    return array._replace(axes=tuple(axes))
+    return dataclasses.replace(array, roles=tuple(roles))

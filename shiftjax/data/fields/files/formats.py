@@ -1,20 +1,25 @@
-"""What a file of arrays holds, and reading a piece of one array. Nothing is ever unpickled."""
+"""Every format as xarray's arrays, which are read on demand. Nothing is ever unpickled."""
 
-import contextlib
+import collections
 import functools
 import importlib
+import operator
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray, CachingFileManager
+from xarray.core import indexing
 
-from shiftjax.data.fields.files import benchmarks, packing
-from shiftjax.data.fields.files.arrays import Array, Axis
-from shiftjax.errors import UsageError, one_line
+from shiftjax.data.fields.files import benchmarks, times, values
+from shiftjax.data.fields.files.arrays import UNNAMED, Array, reading
+from shiftjax.errors import UsageError
+from shiftjax.tasks.regression import InMemory
 
 FORMATS = {
     ".npy": "npy",
@@ -23,46 +28,20 @@ FORMATS = {
     **dict.fromkeys((".nc", ".nc4", ".cdf", ".netcdf"), "netcdf"),
     ".zarr": "zarr",
 }
+# A file or a folder, or a Dataset from Python.
+Place = Path | InMemory
+# Each Dataset of a file, after the path of its group.
+_Groups = Iterator[tuple[str, xr.Dataset]]
+
+_ATTRIBUTES = {*values.NUMBERS, "_Unsigned", "units", "calendar", "axis", "standard_name"}
+_ATTRIBUTES |= {"long_name", "coordinates", "bounds", "flag_values", "ancillary_variables"}
 _UNPACKED: list[tempfile.TemporaryDirectory[str]] = []  # they last as long as the process
+xr.set_options(file_cache_maxsize=32)  # each open file holds a cache of its chunks
 
 
 def format_of(path: Path) -> str | None:
     is_store = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
     return "zarr" if is_store else FORMATS.get(path.suffix.lower())
-
-
-def arrays_in(path: Path) -> list[Array]:
-    """Lists a file's arrays of real numbers, and reads only their coordinates."""
-    if (kind := format_of(path)) is None:
-        raise UsageError(f"{path} is no file of arrays. Those end in {', '.join(FORMATS)}.")
-    listers: dict[str, Any] = {
-        "npy": _npy,
-        "npz": _npz,
-        "hdf5": _hdf5,
-        "netcdf": _labelled,
-        "zarr": _zarr,
-    }
-    with _reading(str(path)):
-        return list(listers[kind](str(path), kind))
-
-
-class Reader:
-    """Keeps the latest few files open. A copy in a worker process opens its own."""
-
-    def __init__(self) -> None:
-        self._open = functools.lru_cache(32)(_open)
-
-    def __reduce__(self) -> Any:
-        return Reader, ()
-
-    def read(self, array: Array, index: tuple[slice, ...]) -> np.ndarray:
-        """Returns a piece as it is stored."""
-        with _reading(array.path):
-            if array.library == "npy":  # mapped anew, or all that was ever read would stay resident
-                return np.array(np.load(array.place, mmap_mode="r", allow_pickle=False)[index])
-            file = self._open(array.path, array.library)
-            members = getattr(file, "variables", file)
-            return np.asarray((members[array.place] if array.place else file)[index])
 
 
 def library(name: str) -> Any:
@@ -74,137 +53,163 @@ def library(name: str) -> Any:
         ) from error
 
 
-@contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:  # each library has its own for a damaged file
-        raise UsageError(f"Cannot read {path}: {one_line(error)}") from error
+def arrays_in(place: Place, fill: float | None) -> list[Array]:
+    """Lists the arrays of real numbers, and reads only their coordinates."""
+    if isinstance(place, InMemory):
+        return list(_arrays(place.dataset, str(place), "", "", fill))
+    if (kind := format_of(place)) is None:
+        raise UsageError(f"{place} is no file of arrays. Those end in {', '.join(FORMATS)}.")
+    readers = {"npy": _npy, "npz": _npz, "hdf5": _hdf5, "netcdf": _netcdf, "zarr": _zarr}
+    arrays: list[Array] = []
+    with reading(path := str(place)):
+        for prefix, dataset in readers[kind](path):
+            # HDF5's numbered groups are trajectories, each with the same arrays.
+            numbered = re.match(r"(.*\d)/", prefix) if kind == "hdf5" else None
+            group, prefix = (numbered[1], prefix[numbered.end() :]) if numbered else ("", prefix)
+            arrays += _arrays(dataset, path, group, prefix, fill)
+    return arrays
 
 
-def _open(path: str, kind: str) -> Any:
-    if kind == "hdf5":
-        return library("h5py").File(path, "r")
-    if kind == "zarr":
-        return library("zarr").open(path, mode="r")
-    engine = library("netCDF4") and "netcdf4" if kind == "netcdf" else "zarr"
-    # Times stay numbers, so that any calendar and any unit will do.
-    options = {"decode_times": False, "decode_timedelta": False, "cache": False}
-    options["mask_and_scale"] = False
-    options |= {"consolidated": False} if engine == "zarr" else {}
-    return library("xarray").open_dataset(path, engine=engine, **options)
+def _arrays(
+    dataset: xr.Dataset, path: str, group: str, prefix: str, fill: float | None
+) -> Iterator[Array]:
+    def named_by(*keys: str) -> set[str]:
+        texts = (str(x.attrs.get(key, "")) for x in dataset.variables.values() for key in keys)
+        return set(" ".join(texts).replace(":", "").split()) & set(map(str, dataset.variables))
+
+    dataset = times.as_numbers(values.decoded(dataset, path, fill))
+    dataset = dataset.set_coords(named_by("grid_mapping"))
+    aside = {*dataset.coords, *named_by("bounds", "climatology", "ancillary_variables")}
+    for name, x in dataset.variables.items():
+        if x.dtype.kind in "biuf" and (x.ndim or "roles" in x.encoding):
+            is_aside = name in aside or bool({"flag_values", "flag_masks"} & x.attrs.keys())
+            use = x.encoding.get("use", "aside" * is_aside)
+            yield Array(dataset[name], f"{prefix}{name}", path, group, use)
 
 
-def _npy(path: str, _: str, name: str = "", place: str | None = None) -> Iterator[Array]:
-    with Path(place or path).open("rb") as file:
+class _OnDisk(BackendArray):
+    """An array that `read` gives pieces of. A copy in a worker process opens its own file."""
+
+    def __init__(self, read: Callable[[Any], Any], like: Any) -> None:
+        self.read, self.shape, self.dtype = read, like.shape, like.dtype.newbyteorder("=")
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        support = indexing.IndexingSupport.BASIC
+        piece = indexing.explicit_indexing_adapter(key, self.shape, support, self.read)
+        return np.array(piece, self.dtype)
+
+
+def _variable(
+    read: Callable[[Any], Any], like: Any, name: str, dims: Any = None, unwritten: Any = 0
+) -> xr.Variable:
+    """HDF5 and zarr have zeros where nothing was written, unless they were given a fill value."""
+    attrs = ({"_FillValue": unwritten} if unwritten else {}) | _attributes(like)
+    dims = [x or f"{UNNAMED}{name} {i}" for i, x in enumerate(dims or [""] * like.ndim)]
+    lazy = indexing.LazilyIndexedArray(_OnDisk(read, like))
+    return xr.Variable(dims, lazy, attrs, {"dtype": lazy.dtype})
+
+
+def _attributes(stored: Any) -> dict[str, Any]:
+    attrs = {key: stored.attrs[key] for key in getattr(stored, "attrs", ()) if key in _ATTRIBUTES}
+    return {key: x.decode() if isinstance(x, bytes) else x for key, x in attrs.items()}
+
+
+def _npy(path: str, name: str = "") -> _Groups:
+    with Path(path).open("rb") as file:
         start = file.read(256)
-    if not start.startswith(np.lib.format.MAGIC_PREFIX) or b"'|O'" in start:
-        if place is None:
-            raise UsageError(f"{path} holds no array of numbers, and a pickle is never loaded.")
-        return
-    values = np.load(place or path, mmap_mode="r", allow_pickle=False)
-    if _is_real(values):
-        yield Array(path, "npy", place or path, name, tuple(map(Axis, values.shape)))
+    if start.startswith(np.lib.format.MAGIC_PREFIX) and b"'|O'" not in start:
+        x = np.load(path, mmap_mode="r", allow_pickle=False)
+        layout = x.dtype, "r", x.offset, x.shape, "F" if np.isfortran(x) else "C"
+        read = functools.partial(_read_mapped, path, layout)
+        yield "", xr.Dataset({name: _variable(read, x, name)})
 
 
-def _npz(path: str, kind: str) -> Iterator[Array]:
+def _read_mapped(path: str, layout: Any, key: Any) -> np.ndarray:
+    """The file is mapped anew, or all that was ever read would stay resident."""
+    return np.memmap(path, *layout)[key]
+
+
+def _npz(path: str) -> _Groups:
     """An archive cannot be read at random, so its members are unpacked to the disk."""
     _UNPACKED.append(folder := tempfile.TemporaryDirectory(prefix="shiftjax-"))
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
-            place = archive.extract(member, folder.name)
-            yield from _npy(path, kind, member.removesuffix(".npy"), place)
+            yield from _npy(archive.extract(member, folder.name), member.removesuffix(".npy"))
 
 
-def _hdf5(path: str, kind: str) -> Iterator[Array]:
-    with _open(path, kind) as file:
+def _hdf5(path: str) -> _Groups:
+    manager = CachingFileManager(library("h5py").File, path, mode="r")
+
+    def variable(stored: Any, dims: Any) -> xr.Variable:
+        read = functools.partial(_read_hdf5, manager, stored.name)
+        return _variable(read, stored, stored.name, dims, stored.fillvalue)
+
+    with library("h5py").File(path, "r") as file:
         if "t0_fields" in file and "dimensions" in file:
-            yield from benchmarks.the_well(path, file)
+            yield from (("", x) for x in benchmarks.the_well(path, file, variable))
             return
         places: list[str] = []
         file.visit(places.append)
+        groups: dict[str, dict[str, xr.Variable]] = collections.defaultdict(dict)
         for place in places:
-            if _is_real(stored := file[place]):
-                axes = benchmarks.pdebench_axes(stored) or tuple(
-                    map(_scaled, stored.dims, stored.shape)
-                )
-                # Groups that are numbered are trajectories, each with the same arrays.
-                group, name = re.fullmatch(r"(?:(.*\d)/)?(.*)", place).groups("")  # type: ignore[union-attr]
-                yield Array(
-                    path, kind, place, name, axes, _attributes(stored, stored.fillvalue), group
-                )
+            if getattr(stored := file[place], "shape", ()) and stored.dtype.kind in "biuf":
+                prefix = place.removesuffix(name := place.rpartition("/")[2])
+                if (known := benchmarks.pdebench(stored, variable)) is not None:
+                    yield prefix, known
+                    continue
+                dims = [_scaled(x, groups[prefix]) for x in stored.dims]
+                if not stored.is_scale:
+                    groups[prefix][name] = variable(stored, dims)
+        yield from ((prefix, xr.Dataset(x)) for prefix, x in groups.items())
 
 
-def _scaled(dimension: Any, size: int) -> Axis:
-    """An axis of HDF5, with its label or its dimension scale."""
+def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
+    """Returns the name of an axis of HDF5, and adds its dimension scale to the group."""
     for scale in dimension.values():
         name = dimension.label or scale.name.rpartition("/")[2]
-        is_bare = b"not a netCDF variable" in bytes(np.asarray(scale.attrs.get("NAME", b""), "S"))
-        return Axis(size, name, None if is_bare else scale[:], _attributes(scale))
-    return Axis(size, dimension.label)
+        if b"not a netCDF variable" not in bytes(np.asarray(scale.attrs.get("NAME", b""), "S")):
+            group[name] = xr.Variable(name, scale[:], _attributes(scale))
+        return str(name)
+    return str(dimension.label)
 
 
-def _zarr(path: str, kind: str) -> Iterator[Array]:
-    store = _open(path, kind)  # zarr itself refuses an array that is stored as a pickle
-    members = dict(store.members(max_depth=None)) if hasattr(store, "members") else {"": store}
-    stored = {place: x for place, x in members.items() if hasattr(x, "shape")}
-    names = {
-        place: x.attrs.get("_ARRAY_DIMENSIONS") or getattr(x.metadata, "dimension_names", None)
-        for place, x in stored.items()
-    }
-    if all(
-        place and "/" not in place and (names[place] or not x.shape) for place, x in stored.items()
-    ):
-        yield from _labelled(path, "labelled zarr")
-        return
-    for place, x in stored.items():
-        if _is_real(x):
-            axes = tuple(map(Axis, x.shape, names[place] or [""] * len(x.shape)))
-            yield Array(path, kind, place, place, axes, _attributes(x, x.fill_value))
+def _read_hdf5(manager: CachingFileManager, place: str, key: Any) -> Any:
+    return manager.acquire()[place][key]
 
 
-def _labelled(path: str, kind: str) -> Iterator[Array]:
-    with _open(path, kind) as file:
-        _check_whole(path, file)
-        axes = {name: Axis(size, str(name)) for name, size in file.sizes.items()}
-        for name in axes.keys() & file.variables.keys():
-            axes[name] = _coordinate(file[name])
-        # A file of one frame or one level has its coordinate beside the axes.
-        single = tuple(_coordinate(x) for x in file.coords.values() if not x.ndim)
-        for name, x in file.variables.items():
-            if _is_real(x):
-                own = tuple(axes[dimension] for dimension in x.dims)
-                yield Array(path, kind, name, str(name), own, _attributes(x), beside=single)
-
-
-def _coordinate(stored: Any) -> Axis:
-    values = np.atleast_1d(stored.values)
-    if "scale_factor" in stored.attrs:
-        values = packing.unpacked(values, stored.attrs, None)
-    return Axis(len(values), stored.name, values, _attributes(stored))
-
-
-def _check_whole(path: str, dataset: Any) -> None:
-    """netCDF 3 reads the part of a file that has been cut off as zeros."""
-    if Path(path).is_file():
+def _netcdf(path: str) -> _Groups:
+    library("netCDF4")
+    with xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False) as dataset:
         with Path(path).open("rb") as file:
-            is_classic = file.read(3) == b"CDF"
-        sizes = (
-            x.size * np.dtype(x.encoding["dtype"]).itemsize for x in dataset.variables.values()
-        )
-        if is_classic and sum(sizes) > Path(path).stat().st_size:
+            is_classic = file.read(3) == b"CDF"  # which reads what has been cut off as zeros
+        if is_classic and dataset.nbytes > Path(path).stat().st_size:
             raise UsageError(f"{path} is shorter than its arrays, so it has been cut off.")
+        yield "", dataset
 
 
-def _is_real(array: Any) -> bool:
-    return bool(getattr(array, "shape", ())) and array.dtype.kind in "biuf"
-
-
-def _attributes(array: Any, unwritten: Any = 0) -> dict[str, Any]:
-    """HDF5 and zarr have zeros where nothing was written, unless they were given a fill value."""
-    known = (*packing.ATTRIBUTES, "units", "calendar", "axis", "standard_name", "long_name")
-    values = {"_FillValue": unwritten} if unwritten else {}
-    values |= {key: array.attrs[key] for key in known if key in array.attrs}
-    return {key: x.decode() if isinstance(x, bytes) else x for key, x in values.items()}
+def _zarr(path: str) -> _Groups:
+    store = library("zarr").open(path, mode="r")  # it refuses an array that is stored as a pickle
+    members = dict(store.members(max_depth=None)) if hasattr(store, "members") else {"": store}
+    groups = collections.defaultdict(dict)  # type: ignore[var-annotated]
+    for place, x in members.items():
+        if hasattr(x, "shape"):
+            dims = x.attrs.get("_ARRAY_DIMENSIONS") or getattr(x.metadata, "dimension_names", None)
+            name = place.rpartition("/")[2]
+            groups[place.removesuffix(name)][name] = x, dims
+    for prefix, group in groups.items():
+        if all(name and (dims or not x.shape) for name, (x, dims) in group.items()):
+            options: Any = {"group": prefix or None, "consolidated": False, "cache": False}
+            dataset = xr.open_dataset(path, engine="zarr", decode_cf=False, **options)
+            for name, x in dataset.variables.items():
+                # Format 2 cannot tell a declared zero from its default, which packing never keeps.
+                is_plain = (
+                    group[name][0].metadata.zarr_format == 2 and "scale_factor" not in x.attrs
+                )
+                if is_plain and x.attrs.get("_FillValue") == 0:
+                    del x.attrs["_FillValue"]
+            yield prefix, dataset
+            continue
+        for name, (x, dims) in group.items():
+            if x.dtype.kind in "biuf":
+                read = functools.partial(operator.getitem, x)
+                yield prefix, xr.Dataset({name: _variable(read, x, name, dims, x.fill_value)})

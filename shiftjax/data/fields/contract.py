@@ -1,0 +1,114 @@
+"""The one check that fields mean what a model, or the training split, takes them to mean.
+
+Reading has converted what is certain: the order of channels, axes and longitudes.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from shiftjax.data.fields.datasets import Dataset
+from shiftjax.data.fields.files import times
+from shiftjax.data.fields.files.arrays import SPACE, holdings
+from shiftjax.data.fields.files.series import Series
+from shiftjax.data.fields.variables import is_same_unit
+from shiftjax.data.source import spaced
+from shiftjax.errors import UsageError, unknown
+from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
+
+_LONGEST_MONTH = 1.15  # over the shortest
+_PROBED = 8  # trajectories
+_USUAL_FILLS = np.array(
+    [
+        *(-999, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768, -9.99e8, -9.99e33),
+        *(1e20, -1e20, 1e30, -1e30, -1e34, 1e35, 1e36, np.finfo("f").min, np.finfo("f").max),
+    ],
+    np.float32,
+)
+
+
+def check(dataset: Dataset, trained: FieldSpec, accept: Collection[str]) -> list[str]:
+    """Raises for a difference that `accept` does not name, and returns remarks on the others."""
+    if strangers := set(accept) - set(DIFFERENCES):
+        raise UsageError(f"{unknown('difference', min(strangers), DIFFERENCES)} Check `accept`.")
+    spec, array = dataset.spec, dataset.main.first
+    # Without names, another grid with channels to spare points to another order of the axes.
+    is_guess = not any(array.names) and spec.size != trained.size and "grid" not in accept
+    used = {*spec.variables, *spec.constants, *spec.targets}
+    forms = {(x.size[0] == 1, len(x.variables), len(x.constants)) for x in (spec, trained)}
+    if len(forms) > 1 or (is_guess and array.length("channel") > len(used)):
+        raise UsageError(
+            f"{array.path} is read as ({', '.join(array.roles)}) with inputs {spec.shape}, and the "
+            f"model takes {trained.shape}. Check `axes`. {holdings([array])}"
+        )
+    for stored in dataset.main.series if spec.is_forecast else ():
+        times.check_steps(stored)
+    differences = dict(_differences(dataset, trained))
+    for text, kind in differences.items():
+        if kind and kind not in accept:
+            raise UsageError(f"{text} To use it as it is, set `accept` to {kind}.")
+    for i in spaced(len(dataset.lengths), _PROBED):
+        last = range(dataset.lengths[i])[-1:]
+        frame = np.concatenate([dataset.read(x, i, last) for x in dataset.groups], axis=-1)
+        names = [name for group in dataset.groups.values() for x in group for name in x.names]
+        least, greatest = (x.reduce(frame, axis=(0, 1, 2)) for x in (np.fmin, np.fmax))
+        check_fills(dataset.array_of(i).path, names, least, greatest, accept)
+    return list(differences)
+
+
+def has_step(stored: Series, trained: FieldSpec) -> bool:
+    """Tells whether a series has the time step of the training data, as far as both are known."""
+    own, wanted = times.step_of(stored), trained.step
+    if not (own and wanted and own[1] == wanted[1]):
+        return True
+    return bool(max(own[0], wanted[0]) <= _LONGEST_MONTH * min(own[0], wanted[0]))
+
+
+def check_fills(
+    path: str,
+    names: Sequence[str],
+    least: np.ndarray,
+    greatest: np.ndarray,
+    accept: Collection[str],
+) -> None:
+    """Raises if a channel's extreme is a number that usually marks what is missing."""
+    for name, *ends in zip(names, least, greatest, strict=True) if "values" not in accept else ():
+        if ends[0] < ends[1] and (fills := np.intersect1d(ends, _USUAL_FILLS)).size:
+            raise UsageError(
+                f"{name} reaches exactly {fills[0]!s} in {path}. If that marks what is missing, "
+                "give it as `fill_value`. If it is a measurement, set `accept` to values."
+            )
+
+
+def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, str]]:
+    """Yields each as a sentence, with its kind, or with none if it is harmless."""
+    spec, array, units = dataset.spec, dataset.main.first, dict(trained.units)
+    names = ((*x.variables, *x.constants, *x.targets) for x in (spec, trained))
+    own_units = dict(spec.units)
+    for name, known_as in zip(*names, strict=False):  # fine-tuning may rename them
+        if not is_same_unit(own := own_units.get(name, ""), theirs := units.get(known_as, "")):
+            yield f"{name} is in {own} in {array.path}, and in {theirs} in training.", "units"
+    for stored in dataset.main.series if spec.is_forecast else ():
+        if not has_step(stored, trained) and (step := times.step_of(stored)):
+            every = f"{step[0]:g} {step[1]}".rstrip()
+            cause = f"{stored[0].path} has a frame every {every}, and the training data one every"
+            yield f"{cause} {trained.step[0]:g}.", "step"
+            break
+    if spec.size != trained.size:
+        yield "The grid is {}×{}, and {}×{} in training.".format(*spec.size, *trained.size), ""
+    for i, role in enumerate(SPACE):
+        axis, line, like = (
+            f"The {role} of {array.path}",
+            spec.grid[i],
+            (trained.grid or [None] * 2)[i],
+        )
+        if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
+            yield f"{axis} does not wrap, and the model takes it to.", "boundary"
+        if line and like and line[2] == like[2]:
+            moved = math.remainder(line[0] - like[0], 360 if line[2] == "longitude" else math.inf)
+            if not math.isclose(line[1], like[1], rel_tol=0.02):
+                text = f"has a grid spacing of {abs(line[1]):g}, and {abs(like[1]):g} in training."
+                yield f"{axis} {text}", "grid" if line[2] else ""  # a simulation's has no units
+            elif abs(moved) > abs(like[1]) / 100:
+                yield f"{axis} starts at {line[0]:g}, and the training grid at {like[0]:g}.", ""

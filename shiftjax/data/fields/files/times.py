@@ -1,0 +1,120 @@
+"""The times of frames. They are numbers in a file's own units, so any calendar will do."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from shiftjax.data.fields.files.arrays import FROM_PYTHON, Array
+from shiftjax.errors import UsageError
+
+# A missing frame doubles a step.
+LONGEST_STEP = 1.5
+_SECONDS = {"nanosecond": 1e-9, "second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_MONTHS = {"month": 1, "year": 12}
+
+
+def as_numbers(dataset: xr.Dataset) -> xr.Dataset:
+    """Turns dates into CF's numbers: xarray's own, and digits such as 20010131."""
+    changed = {}
+    for name, x in dataset.coords.variables.items():
+        units = str(x.attrs.get("units", ""))
+        if units.startswith("day as %Y%m%d") or (  # from CDO, or the monthly means of ERA5
+            name == "date" and not units and x.dtype.kind in "iu" and (x.values > 10**7).all()
+        ):
+            calendar = x.attrs.get("calendar", "standard")
+            starts = (
+                f"days since {n // 10**4:04.0f}-{n // 100 % 100:.0f}-1" for n in x.values.flat
+            )
+            days = [_offset(start, common := "days since 1970-01-01", calendar) for start in starts]
+            attrs = {"units": common, "calendar": calendar}
+            changed[name] = x.dims, np.reshape(days, x.shape) + x.values % 100 - 1, attrs
+        elif x.dtype.kind in "MmO":
+            coder = xr.coders.CFTimedeltaCoder if x.dtype.kind == "m" else xr.coders.CFDatetimeCoder
+            numbers = coder().encode(xr.Variable(x.dims, x.values, x.attrs))
+            changed[name] = x.dims, numbers.values, numbers.attrs
+    return dataset.assign_coords(changed) if changed else dataset
+
+
+def clock_of(array: Array) -> Any:
+    """The name of the coordinate that has the frames' times. GRIB's `time` is the run's start."""
+    dims = tuple(array.dims("time"))
+    own = {k: x.attrs for k, x in array.coords.items() if x.dims == dims and x.dtype.kind in "iuf"}
+    stated = [name for name in own if own[name].get("standard_name") == "time"]
+    dated = [name for name in own if dims and " since " in str(own[name].get("units"))]
+    return next((x for x in (*dims, *stated, "valid_time", "time", "t", *dated) if x in own), None)
+
+
+def unit_of(coordinate: xr.Variable) -> tuple[float, str]:
+    """What a coordinate counts in, as a multiple of a unit, which is a second if it can be."""
+    word = _word(coordinate.attrs.get("units", ""))
+    return (_SECONDS[word], "second") if word in _SECONDS else (1, word)
+
+
+def times(series: Sequence[Array]) -> np.ndarray | None:
+    """The time of each frame, in the units of the first file."""
+    if None in (names := [clock_of(x) for x in series]):
+        return None
+    clocks = [x.coords[name] for x, name in zip(series, names, strict=True)]
+    parts, common = [], clocks[0].attrs.get("units")
+    for array, clock in zip(series, clocks, strict=True):
+        values = np.ravel(clock.values).astype(float)
+        if (units := clock.attrs.get("units")) != common:
+            try:
+                sizes = _MONTHS if _word(common) in _MONTHS else _SECONDS
+                values *= sizes[_word(units)] / sizes[_word(common)]
+                values += _offset(units, common, clock.attrs.get("calendar", "standard"))
+            except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+                raise UsageError(
+                    f"{array.path} counts time in {units}, and {series[0].path} in {common}. "
+                    f"{FROM_PYTHON}"
+                ) from error
+        parts.append(values)
+    return np.concatenate(parts)
+
+
+def step_of(series: Sequence[Array]) -> tuple[float, str] | None:
+    """The mean time from one frame to the next, and its unit."""
+    if (moments := times(series)) is None or len(moments) < 2:
+        return None
+    size, unit = unit_of(series[0].coords[clock_of(series[0])])
+    return float(size * np.ptp(moments) / (len(moments) - 1)), unit
+
+
+def check_steps(series: Sequence[Array]) -> None:
+    """Raises unless each frame follows the one before it by about the same time."""
+    if (moments := times(series)) is None or len(moments) < 2:
+        return
+    usual = np.median(steps := np.diff(moments))
+    odd = (steps <= 0) | (steps > LONGEST_STEP * usual) | (steps * LONGEST_STEP < usual)
+    if odd.any():
+        i = int(np.argmax(odd))
+        raise UsageError(
+            f"A forecast needs time to rise in even steps, but in {series[0].path} frame {i} is at "
+            f"{moments[i]:g} and the next at {moments[i + 1]:g}, where the usual step is "
+            f"{usual:g}. Sort the frames, or save each even stretch in a file of its own, or drop "
+            "a time coordinate that only labels them."
+        )
+
+
+def _word(units: Any) -> str:
+    return str(units).partition(" since ")[0].lower().removesuffix("s")
+
+
+@functools.cache
+def _offset(units: str, common: str, calendar: str) -> float:
+    """When the count of `units` starts, in the `common` units."""
+    if "since" not in units + common:
+        return 0
+    if _word(common) in _MONTHS:  # xarray decodes no months, which differ in length
+        (a, b), (c, d) = (map(int, re.findall(r"\d+", x)[:2]) for x in (units, common))
+        return (12 * (a - c) + b - d) / _MONTHS[_word(common)]
+    coder = xr.coders.CFDatetimeCoder(use_cftime=True)
+    own, theirs = (
+        coder.decode(xr.Variable((), 0, {"units": x, "calendar": calendar})).values.item()
+        for x in (units, common)
+    )
+    return float((own - theirs).total_seconds() / _SECONDS[_word(common)])

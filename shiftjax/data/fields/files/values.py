@@ -1,0 +1,82 @@
+"""From stored numbers to measurements. xarray decodes them, and this adds what it omits."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from shiftjax.errors import UsageError
+
+_RANGE = ("valid_range", "valid_min", "valid_max")
+NUMBERS = ("scale_factor", "add_offset", "_FillValue", "missing_value", *_RANGE)
+# What netCDF has where nothing was written, without declaring it.
+_UNWRITTEN = {"f": 9.969209968386869e36, "int16": -32767, "int32": -2147483647, "uint16": 65535}
+
+
+def decoded(dataset: xr.Dataset, path: str, fill: float | None) -> xr.Dataset:
+    """Unpacks on demand. `fill` is one more mark for what is missing. Times stay numbers."""
+    dataset = dataset.copy()
+    for name, x in dataset.variables.items():
+        if x.dtype.kind in "iuf":
+            x.attrs |= {k: _numbers(x.attrs[k], k, path) for k in NUMBERS if k in x.attrs}
+            if "dtype" in x.encoding:  # or it has been computed, and a range may be out of date
+                _limit(x)
+            _mark(x, fill, is_axis=name in x.dims)
+    with warnings.catch_warnings(action="ignore"):  # of several marks, and of absent coordinates
+        return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
+
+
+def _numbers(value: Any, key: str, path: str) -> np.ndarray:
+    if not isinstance(value, str):
+        return np.ravel(value)
+    try:
+        words = re.findall(r"[^\s,\[\]]+", value) or [value]
+        return np.array([int(x) if x.lstrip("-").isdigit() else float(x) for x in words])
+    except ValueError:
+        raise UsageError(f"{path} has the {key} {value!r}, which is no number.") from None
+
+
+def _as_meant(numbers: np.ndarray, x: xr.Variable) -> np.ndarray:
+    """An unsigned variable's attributes are stored with a sign, as its values are."""
+    stored = np.dtype(x.encoding.get("dtype", x.dtype))
+    if str((x.encoding | x.attrs).get("_Unsigned")).lower() == "true" and stored.kind == "i":
+        return np.where(numbers < 0, numbers + 2.0 ** (8 * stored.itemsize), numbers)
+    return numbers
+
+
+def _limit(x: xr.Variable) -> None:
+    """Puts the valid range into the encoding, as measurements."""
+    if not (given := [x.attrs[key] for key in _RANGE if key in x.attrs]):
+        return
+    known, stored = x.encoding | x.attrs, np.dtype(x.encoding["dtype"])
+    ends = known.get("valid_min", [-np.inf]), known.get("valid_max", [np.inf])
+    limits = np.array(known.get("valid_range", np.concatenate(ends)), float)
+    # It should be in stored numbers, but some archives give measurements.
+    is_stored = given[0].dtype.kind != "f" or not {"scale_factor", "add_offset"} & known.keys()
+    if is_stored and x.dtype == np.int8 and (127 < limits[1] < 256 or limits[1] < 0 <= limits[0]):
+        x.attrs["_Unsigned"] = str(not -np.inf < limits[0] < 0)  # classic netCDF has no such byte
+    if is_stored:
+        limits = _as_meant(limits, x) + np.array([-0.5, 0.5]) * (stored.kind != "f")
+        limits = np.sort(limits * known.get("scale_factor", 1) + known.get("add_offset", 0))
+    x.encoding["limits"] = tuple(limits)
+
+
+def _mark(x: xr.Variable, fill: float | None, *, is_axis: bool) -> None:
+    """Gathers every mark in one attribute, and has values unpacked in double precision."""
+    attrs, is_float = x.attrs, x.dtype.kind == "f"
+    marks = [*attrs.pop("missing_value", ()), *[fill] * (fill is not None)]
+    if "_FillValue" in attrs:
+        marks += [*attrs.pop("_FillValue")]
+    elif is_float or "scale_factor" in attrs:
+        marks.append(_UNWRITTEN.get("f" if is_float else x.dtype.name, np.nan))
+    if "_Unsigned" in attrs:
+        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
+    if marks and not is_axis:
+        x.encoding.pop("missing_value", None)
+        with np.errstate(over="ignore"):
+            attrs["missing_value"] = _as_meant(np.array(marks, x.dtype if is_float else float), x)
+    if {"scale_factor", "add_offset"} & attrs.keys():
+        for key, neutral in {"scale_factor": 1, "add_offset": 0}.items():
+            attrs[key] = np.float64(attrs.get(key, [neutral])[0])
