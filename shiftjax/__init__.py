@@ -29,4 +29,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "nnx":  # only its users wait for Flax's NNX to be imported
         return importlib.import_module("shiftjax.nnx")
+    if name == "predict":  # and for xarray
+        return importlib.import_module("shiftjax.inference.fields.forecasts").predict
     raise AttributeError(f"module 'shiftjax' has no attribute {name!r}")

@@ -14,6 +14,7 @@ from shiftjax.models import create_model, list_models
 from shiftjax.models.registry import option_names
 from shiftjax.tasks import TASKS, task_of
 from shiftjax.tasks import config_types as kinds
+from shiftjax.tasks.regression import InMemory
 
 # Every key with its default and its kind. `model` also takes any option of `create_model`, or of
 # `load` if its name is a source.
@@ -70,7 +71,7 @@ SPELLINGS = {
         for x in ("axes", "variables", "constants", "targets", "boundary", "fill_value")
     },
     **{x: f"data.{x}" for x in ("images", "masks", "first_label", "mask_orientation")},
-    **{x: f"data.{x}" for x in ("name", "label_column", "pixels", "latitude_weights")},
+    **{x: f"data.{x}" for x in ("name", "label_column", "pixels", "latitude_weights", "accept")},
     "history": "model.history",
     "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",
@@ -200,7 +201,7 @@ def _plain(value: Any) -> Any:
         return tuple(map(_plain, value))
     if isinstance(value, np.generic | np.ndarray):
         return _plain(value.tolist())
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return os.fspath(value) if isinstance(value, os.PathLike) else InMemory.of(value)
 
 
 def _nest(values: Mapping[str, Any]) -> ConfigDict:
