@@ -14,6 +14,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 import shiftjax
 from scripts.record_runs import RUNS, inputs_of, outputs_of
@@ -89,12 +90,9 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
     results = train(load_config(*RUNS[name]), name)
 
     assert results.keys() == expected.keys() | (set() if name in WITH_OUTPUTS else BY_CLASS)
-    for key, value in expected.items():
-        # Another processor may round a few of a segmenter's pixels to another class.
-        slack = {
-            "abs": 0.05 if name == "segmenter" else 0,
-            "rel": 1e-4 * (RUNS[name][0] == "fields"),
-        }
-        is_table = key in BY_CLASS
-        assert results[key] == (value if is_table else pytest.approx(value, **slack)), key
+    # Another processor may round a few of a segmenter's pixels to another class.
+    slack = {"abs": 0.05 * (name == "segmenter"), "rel": 1e-4 * (RUNS[name][0] == "fields")}
+    found = flatten_dict(results)
+    for key, value in flatten_dict(expected).items():
+        assert found[key] == pytest.approx(value, **slack), key
     assert_same_weights(shiftjax.load(name)[1], weights)
