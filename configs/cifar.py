@@ -33,7 +33,6 @@ def get_config(
     config.total_epochs = 100
     config.model.dtype = "float32"
     config.data.eval_split = "test"
-    config.data.workers = 4
     config.data.crop_fraction = 1.0
     size = config.data.image_size if data_image_size is None else data_image_size
     check_integer("config.data.image_size", size)

@@ -27,7 +27,6 @@ def get_config(model_name: str = "google/vit-base-patch16-224") -> ConfigDict:
     config.model.name = model_name
     config.model.adaptive = True
     config.data.name = "./GIVE_A_FOLDER_AS_config.data.name"
-    config.data.workers = 2
     config.total_steps = None
     config.total_epochs = 10
     config.batch_size = 16

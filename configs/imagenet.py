@@ -79,7 +79,6 @@ def get_config(
 
     config.data.name = data_name
     config.data.eval_split = "validation"
-    config.data.workers = 16
     config.data.image_size = recipe.image_size
     config.data.enlarge = True
     config.data.crop_fraction = 224 / 256

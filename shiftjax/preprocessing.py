@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +18,29 @@ from shiftjax.ops.crops import view_side
 
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"down": int, "even": round}
 _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
+
+
+class Part(NamedTuple):
+    """The part of an image that a model sees. All pairs are rows first.
+
+    Attributes:
+        scaled: The size that the whole image is scaled to.
+        start: Where the part starts in the scaled image.
+        size: The part's size.
+        corner: Where the model's input starts in the part. Beyond the part lies the background.
+    """
+
+    scaled: Pair
+    start: Pair
+    size: Pair
+    corner: Pair
+
+    def of(self, image: Decoded, resampling: Image.Resampling) -> Decoded:
+        if self.scaled != image.size[::-1]:
+            image = image.resize(self.scaled[::-1], resampling)
+        (top, left), (height, width) = self.start, self.size
+        is_whole = self.size == self.scaled
+        return image if is_whole else image.crop((left, top, left + width, top + height))
 
 
 class _Pixels:
@@ -168,15 +191,25 @@ class Preprocessing(_Pixels):
         left out, and the background beyond the image's edges.
         """
         check_integer("margin", margin, minimum=0, maximum=limits.SIDE)
-        return self._window(*self._scaled(image), margin)
+        image = self.decoded(image)
+        part = self.part(image.size[::-1], margin)
+        pixels = normalised(np.asarray(part.of(image, self.resampling)), self)
+        size = self.size[0] + 2 * margin, self.size[1] + 2 * margin
+        return pixels if part.size == size else cut(pixels, np.array(part.corner), size)
 
-    def fitted(self, image: Any) -> Decoded:
-        """The first half of a call: scales and crops."""
-        return _overlap(*self._scaled(image), self.size)
-
-    def centred(self, fitted: Decoded, margin: int = 0) -> np.ndarray:
-        """The second half of a call: normalises, and pads with the background."""
-        return self._window(fitted, self._corner_around(fitted.size[::-1]), margin)
+    def part(self, size: Pair, margin: int = 0) -> Part:
+        """What a call shows of an image of this height and width."""
+        scaled = self._scaled_size(size)
+        start, stop = np.zeros(2, int), np.array(scaled or size)
+        if scaled and self._kept != self.size:  # the rest of the image is cut off for good
+            centre = self._central_corner(scaled)
+            start, stop = np.maximum(centre, 0), np.minimum(centre + self._kept, stop)
+        corner = start + self._corner_around(stop - start) - margin
+        if scaled and self._kept == self.size:
+            corner = self._central_corner(scaled) - margin
+        start, stop = np.maximum(start, corner), np.minimum(stop, corner + self.size + 2 * margin)
+        pairs = (tuple(x.tolist()) for x in (start, stop - start, corner - start))
+        return Part(scaled or size, *pairs)
 
     def box(self, size: Pair) -> tuple[np.ndarray, np.ndarray]:
         """The corner and the size of what a call keeps, in the pixels of an image of this size.
@@ -217,28 +250,13 @@ class Preprocessing(_Pixels):
             height, width = (round(n / min(np.divide(size, side))) for n in size)
         return height, width
 
-    def _scaled(self, image: Any) -> tuple[Decoded, np.ndarray]:
-        """Returns the scaled image, and the row and column in it at which the result starts."""
-        image = self.decoded(image)
-        if (size := self._scaled_size(image.size[::-1])) is not None:
-            image = image.resize(size[::-1], self.resampling)
-            if self._kept == self.size:
-                return image, self._central_corner(size)
-            image = _overlap(image, self._central_corner(size), self._kept)
-        return image, self._corner_around(image.size[::-1])
-
     def _central_corner(self, size: Pair) -> np.ndarray:
         return np.array(
             [_ROUNDINGS[self.crop_rounding](n / 2) for n in np.subtract(size, self._kept)]
         )
 
-    def _corner_around(self, size: Pair) -> np.ndarray:
+    def _corner_around(self, size: Any) -> np.ndarray:
         return -(np.subtract(self.size, size) // 2)
-
-    def _window(self, image: Decoded, corner: np.ndarray, margin: int) -> np.ndarray:
-        corner, size = corner - margin, (self.size[0] + 2 * margin, self.size[1] + 2 * margin)
-        pixels = normalised(np.asarray(_overlap(image, corner, size)), self)
-        return pixels if pixels.shape[:2] == size else cut(pixels, np.minimum(corner, 0), size)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -304,14 +322,6 @@ def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing)
     """Takes the pixels of a decoded image to a model's scale."""
     pixels = np.atleast_3d(pixels.astype(np.float32)) / (1 if settings.raw else 255)
     return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
-
-
-def _overlap(image: Decoded, corner: np.ndarray, size: Pair) -> Decoded:
-    """The part of an image that lies within a box."""
-    top, left = corner.tolist()
-    right, bottom = min(left + size[1], image.width), min(top + size[0], image.height)
-    box = max(left, 0), max(top, 0), right, bottom
-    return image if box == (0, 0, *image.size) else image.crop(box)
 
 
 def _is_finite(value: Any) -> bool:

@@ -18,6 +18,7 @@ from shiftjax.images import Encoded, UnreadableImage, read_bands, read_image
 from shiftjax.images.bands import bands_in
 from shiftjax.images.files import opened
 from shiftjax.images.inspection import is_scientific
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
 
@@ -74,6 +75,26 @@ def statistics(
     return first, second
 
 
+def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing) -> np.dtype:
+    """The type in which a split's images go to the devices.
+
+    Raw images keep their own, unless that is wider than float32 or has no place for the mean that
+    a missing pixel is given.
+    """
+    if not (kind := preprocessing.raw):
+        return np.dtype(np.uint8)
+
+    def look(image: Encoded) -> np.dtype:
+        with opened(image) as file:
+            bands = bands_in(file)
+            is_whole = not np.isnan(bands.values(len(preprocessing.mean), kind)).any()
+        return bands.pixels.dtype if is_whole else np.dtype(np.float32)
+
+    found = set(_each(look, source, _MEASURED_IN_A_BUCKET, skip_unreadable=True))
+    common = np.result_type(*found or [np.float32])
+    return common if common.kind in "iu" and common.itemsize < 4 else np.dtype(np.float32)
+
+
 def check_format(source: Source, form: Format) -> None:
     """Raises if an image of a split has other bands. A large split is only sampled."""
     list(_each(lambda x: _values(x, form).size, source, _most(source), skip_unreadable=False))
@@ -105,6 +126,6 @@ def _each(
     images = [x.get("image") if isinstance(x, dict) else x.path for x in records]
     with ThreadPoolExecutor(4) as pool:
         results = [pool.submit(function, image) for image in images if image]
-        for result in tqdm(results, "Measuring", leave=False, delay=3):
+        for result in tqdm(results, "Measuring", leave=False, delay=3, disable=None):
             with contextlib.suppress(*[UnreadableImage] * skip_unreadable):
                 yield result.result()

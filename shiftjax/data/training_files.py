@@ -111,7 +111,7 @@ def say(remarks: Iterable[str]) -> None:
 def _digests(source: Source) -> list[str | None]:
     if len(source.records) > _MOST_DIGESTED or listing.is_remote(source.root):
         return []
-    files = tqdm(source.files, "Comparing", len(source.records), leave=False, delay=3)
+    files = tqdm(source.files, "Comparing", len(source.records), leave=False, delay=3, disable=None)
     return [_digest(path) for path in files]
 
 

@@ -2,21 +2,23 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
+from shiftjax.data.augment import geometry
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
-from shiftjax.evaluation.shifts import draw_shifts, shifted
+from shiftjax.evaluation.shifts import draw_shifts, roll
 from shiftjax.evaluation.sides import Bind, Side
-from shiftjax.inference.batches import batched, each_output, finite
+from shiftjax.inference.batches import batched, finite
 from shiftjax.inference.pictures import as_pixels
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
@@ -35,6 +37,7 @@ class ClassifierMeasure:
         unanchored: The classifier without its anchor, for a second circular figure.
         colours: How the images were normalised, which the harder shifts need to know.
         crop: For a classifier in the crop frame, the size of its crop.
+        is_ours: Whether the functions take arrays on the devices. A user's gets NumPy's.
     """
 
     classify: Function
@@ -44,6 +47,7 @@ class ClassifierMeasure:
     unanchored: Function | None = None
     colours: Preprocessing | None = None
     crop: int | Pair | None = None
+    is_ours: bool = False
     note: ClassVar[str] = "Each pair is the two real shifts between which most probability moves."
 
     @staticmethod
@@ -53,38 +57,46 @@ class ClassifierMeasure:
         (classify, bare), margin = side.functions(bind), margin_for(preprocess, settings)
         crop = preprocess.image_size if side.frame == "crop" else None
         kind = ClassifierMeasure if names else EmbeddingMeasure
-        return kind(classify, settings, names, margin, bare, preprocess, crop)
+        return kind(classify, settings, names, margin, bare, preprocess, crop, is_ours=True)
 
-    def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
-        """Yields only `top1`, at one pass, for examples without a margin."""
-        for batch in batched(examples, self.settings.batch_size):
-            logits = self._logits(self.classify, np.stack([x.image for x in batch]), batch)
-            yield from ({"top1": x} for x in _is_right(logits[None], batch)[0])
+    def accuracies(self, images: Any, batch: Sequence[Example]) -> Iterator[Outcomes]:
+        """Yields only `top1`, at one pass, for a batch's images without a margin."""
+        logits = self._logits(self.classify, images, batch)
+        yield from ({"top1": x} for x in _is_right(logits[None], batch)[0])
 
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
-        for batch in batched(examples, self.settings.batch_size):
-            yield from self._measure(batch)
+        size = self.settings.batch_size
+        for batch in batched(examples, size):
+            full = batch + batch[-1:] * (size - len(batch))  # all batches have one shape
+            images = jnp.asarray(np.stack([example.image for example in full]))
+            yield from itertools.islice(self.of_batch(images, full), len(batch))
 
-    def _measure(self, batch: Sequence[Example]) -> Iterator[Finding]:
+    def of_batch(self, images: Any, batch: Sequence[Example]) -> Iterator[Finding]:
+        """Measures examples whose images are on the devices, where their views are cut too."""
         settings, camera = self.settings, Camera(self.settings, self.colours)
-        cuts, middle = self._all_cuts(batch), settings.steps_per_pixel * settings.reach
+        middle = settings.steps_per_pixel * self.margin
+        size = images.shape[1] - 2 * middle, images.shape[2] - 2 * middle
         indices = np.array([example.index for example in batch])
         pairs = draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)
         grid = np.repeat(settings.worst_offsets[:, None], len(batch), axis=1)
         offsets = np.concatenate([pairs, grid])
-        unshifted = camera.reduced(cuts[:, middle, middle])
 
-        def view(i: int, number: int) -> np.ndarray:
-            down, across = offset = offsets[number, i].tolist()
-            return camera.take(cuts[i, middle + down, middle + across], indices[i], number, offset)
+        def moved(offset: np.ndarray) -> Any:
+            return geometry.cut(images, middle + offset, size, fill=np.array(settings.background))
+
+        def view(number: int) -> Any:
+            if settings.shifts == "whole":
+                return moved(offsets[number])
+            parts = zip(np.asarray(moved(offsets[number])), indices, offsets[number], strict=True)
+            return np.stack([camera.take(x, index, number, offset) for x, index, offset in parts])
+
+        unshifted = camera.reduced(moved(0 * pairs[0]))
 
         def circular(classify: Function) -> np.ndarray:
-            rolled = (shifted(unshifted, offset, "circular") for offset in pairs)
-            return np.stack([self._logits(classify, x, batch) for x in rolled])
+            return np.stack([self._logits(classify, roll(unshifted, x), batch) for x in pairs])
 
-        views = (np.stack([view(i, n) for i in range(len(batch))]) for n in range(len(offsets)))
         round_about, bare = circular(self.classify), None
-        real = np.stack([self._logits(self.classify, x, batch) for x in views])
+        real = np.stack([self._logits(self.classify, view(n), batch) for n in range(len(offsets))])
         if self.unanchored is not None:
             bare = round_about if self.unanchored is self.classify else circular(self.unanchored)
         outcomes = self._outcomes(batch, real, round_about, bare)
@@ -94,7 +106,7 @@ class ClassifierMeasure:
         def case(i: int, instability: float, ends: Sequence[int]) -> Case:
             example, steps = batch[i], settings.steps_per_pixel
             shifts = (-offsets[ends, i] / steps if steps > 1 else -offsets[ends, i]).tolist()
-            shown = [as_pixels(view(i, end), scale=example.image) for end in ends]
+            shown = [as_pixels(np.asarray(view(end))[i], scale=example.image) for end in ends]
             seen = [{"shift": shift} for shift in shifts]
             plain = Case(example.index, example.name, instability, None, seen, shown, self.note)
             return self._with_labels(plain, example, real[:, i], ends)
@@ -104,23 +116,11 @@ class ClassifierMeasure:
             ends = ends if instability else [0, 1]  # where all views agree, show the random pair
             own = {key: x[i] for key, x in outcomes.items()}
             finding = Finding(own, instability, functools.partial(case, i, instability, ends))
-            yield finding.certified(unshifted[i], self.crop) if self.crop else finding
+            yield finding.certified(np.asarray(unshifted)[i], self.crop) if self.crop else finding
 
-    def _all_cuts(self, batch: Sequence[Example]) -> np.ndarray:
-        """Every real shift of every image, `(batch, down, across, height, width, channels)`."""
-        images = np.stack([example.image for example in batch])
-        reach = self.settings.steps_per_pixel * self.settings.reach
-        if not self.margin:
-            padded = np.empty(np.add(images.shape, (0, 2 * reach, 2 * reach, 0)), images.dtype)
-            padded[:] = self.settings.background
-            padded[:, reach:-reach, reach:-reach] = images
-            images = padded
-        size = images.shape[1] - 2 * reach, images.shape[2] - 2 * reach
-        return np.moveaxis(sliding_window_view(images, size, axis=(1, 2)), 3, -1)  # type: ignore[call-overload]
-
-    def _logits(self, classify: Function, images: np.ndarray, batch: Sequence[Example]) -> Any:
-        outputs = zip(each_output(classify, images, self.settings.batch_size), batch, strict=True)
-        return np.stack([finite(np.asarray(x, np.float32), example.name) for x, example in outputs])
+    def _logits(self, classify: Function, images: Any, batch: Sequence[Example]) -> Any:
+        outputs = np.asarray(classify(images if self.is_ours else np.array(images)), np.float32)
+        return np.stack([finite(x, own.name) for x, own in zip(outputs, batch, strict=True)])
 
     def _outcomes(
         self, batch: Sequence[Example], real: np.ndarray, circular: np.ndarray, bare: Any

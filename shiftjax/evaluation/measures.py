@@ -78,11 +78,14 @@ class Settings:
 
 
 class Example(NamedTuple):
-    """One image as the model takes it. `label` is a class, a mask, or None if it is not known."""
+    """One image as the model takes it. `label` is a class, a mask, or None if it is not known.
+
+    `image` is None where a batch's images are given apart, on the devices.
+    """
 
     index: int  # type: ignore[assignment]
     name: str
-    image: np.ndarray
+    image: Any
     label: Any
 
 

@@ -38,7 +38,7 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
     "data.train_split": ("train", kinds.TEXT),
     "data.eval_split": ("test", kinds.TEXT),
     "data.validation_split": (None, kinds.optional(kinds.TEXT)),
-    "data.workers": (0, kinds.count_up_to(limits.WORKERS, least=0)),
+    "data.workers": (None, kinds.optional(kinds.count_up_to(limits.WORKERS, least=0))),
     "augment.flip": (True, kinds.FLAG),
     "optimizer.name": ("adamw", kinds.one_of("adamw", "muon")),
     "optimizer.learning_rate": (1e-3, kinds.POSITIVE),

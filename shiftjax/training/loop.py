@@ -25,9 +25,12 @@ from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.preemption import Preemption
 from shiftjax.training.experiment import Experiment, create_experiment
 from shiftjax.training.optimizer import learning_rate_schedule
+from shiftjax.training.pace import Lap, Pace
 from shiftjax.training.program import Program
 from shiftjax.training.reporting import Profile, Reporter
 from shiftjax.weights import runs
+
+_RESULTS = "results.json"
 
 
 @settings_spelled(SPELLINGS)
@@ -37,7 +40,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     After `jax.distributed.initialize`, every process must call it alike.
 
     Returns:
-        The final evaluation, which is also written to `results.json` in `workdir`.
+        The final evaluation and the run's speed, which are also written to `results.json`.
 
     Raises:
         Preempted: After SIGTERM, once the run is saved.
@@ -57,12 +60,12 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
             run = _Run(experiment, folder, lock, writers)
             with preemption.deferred():
                 run.take_steps(preemption)
-            outcome = run.evaluate()
+            outcome = run.evaluate() | run.speed(folder / _RESULTS)
 
         lock.check()
         if hosts.is_primary():
             (partial := folder / ".results.json").write_text(json.dumps(outcome, indent=2) + "\n")
-            partial.replace(folder / "results.json")
+            partial.replace(folder / _RESULTS)
     hosts.wait_for_all()
     return outcome
 
@@ -114,6 +117,7 @@ class _Run:
             self.reporter = opened(
                 Reporter(logs, config.model.name, self.steps, config.batch_size, experiment.unit)
             )
+        self.pace: Pace = opened(Pace())
         self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
 
     def take_steps(self, preemption: Preemption) -> None:
@@ -124,9 +128,10 @@ class _Run:
         unreported = []
         batches = prefetched(experiment.training_batches(steps), experiment.layout.place)
         with contextlib.closing(batches):
-            for step, batch in enumerate(batches, steps.start + 1):
+            for step, batch in enumerate(self.pace.timed(batches), steps.start + 1):
                 self.profile.before(step, self.state)
                 self.state, metrics = take_step(self.state, batch, key, step)
+                self.pace.watch(metrics)
                 unreported.append(metrics)
 
                 stops = preemption.stops_after(step - steps.start)
@@ -145,8 +150,20 @@ class _Run:
                 self._validate_if_due(step)
         self.profile.close()
         self.checkpoints.wait()
+        # The host that waited longest held up the others.
+        steps_taken, seconds, waited = hosts.gather(np.array(self.pace.total, float)).max(axis=0)
+        self.total = Lap(int(steps_taken), float(seconds), float(waited))
         if self.reporter:
-            self.reporter.end_bar()
+            self.reporter.end(self.total)
+
+    def speed(self, results: epath.Path) -> dict[str, Any]:
+        """The figures of these steps or, if there were none, those that the run had before."""
+        figures = self.total.figures(self.config.batch_size, self.experiment.unit)
+        if not self.steps:
+            with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+                before = json.loads(results.read_text())
+                return {key: before.get(key) for key in figures}
+        return figures
 
     def evaluate(self) -> dict[str, Any]:
         metrics = self._measure(self.steps.stop, self.experiment.eval_source, shifts=True)
@@ -169,9 +186,10 @@ class _Run:
         if not np.isfinite(list(averages.values())).all():
             raise not_finite("The loss or its gradient", step)
         self.checkpoints.check()
+        lap = self.pace.lap()
         if self.reporter:
             rate = float(learning_rate_schedule(self.config)(step - 1))
-            self.reporter.progress(step, {**averages, "learning_rate": rate})
+            self.reporter.progress(step, {**averages, "learning_rate": rate}, lap, self.pace.total)
 
     def _validate_if_due(self, step: int) -> None:
         experiment, every = self.experiment, self.config.eval_every
@@ -179,4 +197,5 @@ class _Run:
         if step == self.steps.stop:  # the final evaluation serves, if it has the same images
             is_due = experiment.validation_source is not experiment.eval_source
         if is_due:
-            self._measure(step, experiment.validation_source, shifts=False)
+            with self.pace.paused():
+                self._measure(step, experiment.validation_source, shifts=False)

@@ -1,4 +1,4 @@
-"""The progress bar, the TensorBoard log and the profiler's trace."""
+"""The progress bar or its lines, the TensorBoard log and the profiler's trace."""
 
 import contextlib
 import functools
@@ -15,9 +15,15 @@ from tensorboardX.summary import scalar
 from tqdm.auto import tqdm
 
 from shiftjax.errors import one_line
+from shiftjax.training.pace import Lap
 
 # In a bucket, each flush uploads the whole log.
 _FLUSH_SECONDS = 30
+# Between two lines of progress, where there is no bar.
+_LINE_SECONDS = 10
+# A wait is worth a remark from this share on. A first epoch may be slower than the rest, so until
+# the end the wait must also have lasted the longer of these seconds.
+_LARGE_WAIT, _LEAST_WAIT, _LONG_WAIT = 0.1, 2, 30
 
 
 class Reporter:
@@ -42,26 +48,57 @@ class Reporter:
             desc=name,
             total=steps.stop,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]",
-            mininterval=0.1 if sys.stderr.isatty() else 10,
+            disable=None,
             dynamic_ncols=True,
         )
-        self._batch_size, self._unit = batch_size, unit
-        self._step, self._time = steps.start, time.perf_counter()
-        self._flushed = self._time
+        self._name, self._steps, self._batch_size, self._unit = name, steps, batch_size, unit
+        self._flushed = self._printed = time.perf_counter()
+        self._has_advised = False
 
-    def progress(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Reports the training steps since the last call."""
-        steps, now = step - self._step, time.perf_counter()
-        throughput = steps * self._batch_size / (now - self._time)
-        self._step, self._time = step, now
+    def progress(self, step: int, metrics: Mapping[str, float], lap: Lap, total: Lap) -> None:
+        """Reports the training steps since the last call, which are `lap`."""
         self.scalars(step, "train", metrics)
         if self._bar is None:
             self._bar = self._new_bar(initial=step)
+        if not lap.steps:
             return
-        self.scalars(step, "train", {f"{self._unit}_per_second": throughput})
-        status = f"{throughput:.0f} {self._unit}/s, loss {metrics['loss']:.3f}"
-        self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(steps)
+        self.scalars(step, "train", lap.figures(self._batch_size, self._unit))
+        status = f"{self._pace(lap)}, loss {metrics['loss']:.3f}"
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(lap.steps)
+        elif time.perf_counter() - self._printed > _LINE_SECONDS:
+            left = tqdm.format_interval((self._steps.stop - step) * total.seconds / total.steps)
+            self._say(f"{self._name}: step {step}/{self._steps.stop}, {left} left, {status}")
+        if total.waited > _LONG_WAIT:
+            self._advise(total)
+
+    def end(self, total: Lap) -> None:
+        """Reports the pace of the whole run."""
+        self._end_bar()
+        if total.steps:
+            self._say(f"{self._name}: trained to step {self._steps.stop} at {self._pace(total)}")
+        if total.waited > _LEAST_WAIT:
+            self._advise(total)
+
+    def _pace(self, lap: Lap) -> str:
+        rate, share = lap.figures(self._batch_size, self._unit).values()
+        return f"{rate:.{int(rate < 100)}f} {self._unit}/s, {share:.0%} waiting for data"
+
+    def _advise(self, total: Lap) -> None:
+        if (share := total.waited / total.seconds) > _LARGE_WAIT and not self._has_advised:
+            self._has_advised = True
+            self._say(
+                f"The devices have waited for data {share:.0%} of the time. Give the run more "
+                "cores, or set config.data.workers to the number that it has. If those are all "
+                "busy, store the data nearer to the model's size. If they are idle, copy it to a "
+                "local disk."
+            )
+
+    def _say(self, line: str) -> None:
+        tqdm.write(line, file=sys.stderr)
+        sys.stderr.flush()
+        self._printed = time.perf_counter()
 
     def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:
         with self._writing():
@@ -73,12 +110,12 @@ class Reporter:
                 self._writer.flush()
                 self._flushed = time.perf_counter()
 
-    def end_bar(self) -> None:
+    def _end_bar(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
     def close(self) -> None:
-        self.end_bar()
+        self._end_bar()
         with self._writing():
             self._writer.close()
 

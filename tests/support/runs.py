@@ -107,5 +107,10 @@ def read_results(workdir):
     return json.loads((workdir / "results.json").read_text())
 
 
+def without_speed(results):
+    """All that two runs of one config have in common."""
+    return {k: x for k, x in results.items() if not k.endswith(("_per_second", "input_wait"))}
+
+
 def saved_steps(workdir):
     return sorted(int(x.name) for x in (workdir / "steps").glob("*") if x.name.isdecimal())

@@ -1,1 +1,1 @@
-"""Random changes to training images, on the host and on the devices."""
+"""What happens to images on the devices, and the little that the host draws and cuts for it."""

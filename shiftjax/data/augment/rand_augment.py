@@ -1,105 +1,106 @@
-"""RandAugment (Cubuk et al., 2020) with the settings of timm's `rand-mM-mstd0.5-inc1`."""
+"""RandAugment (Cubuk et al., 2020) with the settings of timm's `rand-mM-mstd0.5-inc1`.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+The host draws two operations for each photo, and the devices apply them to the batch. Every photo
+takes the same path, so the operations are sorted into three kinds that each cost one pass: a table
+of levels, a blend with a plain version of the photo, and an affine map.
+"""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+
+from shiftjax.data.augment import colours, geometry
+from shiftjax.data.augment.colours import LEVELS
 
 _LAYERS, _PROBABILITY, _DEVIATION, _MAX_MAGNITUDE = 2, 0.5, 0.5, 10
+NOTHING = -1
 
 
-class Setting(NamedTuple):
-    """How one operation is applied.
-
-    Attributes:
-        level: Its strength, from -1 to 1. Operations that have no direction ignore the sign.
-        fill: The colour of pixels that come from outside the image.
-        interpolation: The filter for rotating and shearing.
-    """
-
-    level: float
-    fill: tuple[int, ...]
-    interpolation: Image.Resampling
+def _rotate(level: jax.Array, height: jax.Array, width: jax.Array) -> tuple[Any, ...]:
+    cos, sin, x, y = jnp.cos(np.pi / 6 * level), jnp.sin(np.pi / 6 * level), width / 2, height / 2
+    return cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y
 
 
-Operation = Callable[[Image.Image, Setting], Image.Image]
+# From the histograms and a strength of 0 to 1.
+_TABLES: dict[str, Callable[[jax.Array, jax.Array], Any]] = {
+    "auto_contrast": lambda counts, _: colours.auto_contrast(counts),
+    "equalize": lambda counts, _: colours.equalize(counts),
+    "invert": lambda *_: 255 - LEVELS,
+    "posterize": lambda _, s: LEVELS - LEVELS % (16 << (4 * s).astype(int)),
+    "solarize": lambda _, s: jnp.where(256 - (256 * s).astype(int) > LEVELS, LEVELS, 255 - LEVELS),
+    "solarize_add": lambda _, s: jnp.where(LEVELS < 128, LEVELS + (110 * s).astype(int), LEVELS),
+}
+_BLENDS: dict[str, colours.Plain] = {
+    "color": colours.grey,
+    "contrast": colours.mean_grey,
+    "brightness": colours.black,
+    "sharpness": colours.smoothed,
+}
+# From a level of -1 to 1, a height and a width. Translations are by whole pixels.
+_MAPS: dict[str, Callable[[jax.Array, jax.Array, jax.Array], tuple[Any, ...]]] = {
+    "rotate": _rotate,
+    "shear_x": lambda level, *_: (1, 0.3 * level, 0, 0, 1, 0),
+    "shear_y": lambda level, *_: (1, 0, 0, 0.3 * level, 1, 0),
+    "translate_x": lambda level, _, width: (1, 0, jnp.round(0.45 * level * width), 0, 1, 0),
+    "translate_y": lambda level, height, _: (1, 0, 0, 0, 1, jnp.round(0.45 * level * height)),
+}
+OPERATIONS = (*_TABLES, *_BLENDS, *_MAPS)
 
 
-def rand_augment(
-    image: Image.Image,
-    rng: np.random.Generator,
+def draw(rng: np.random.Generator, magnitude: float) -> dict[str, np.ndarray]:
+    """Draws two of `OPERATIONS`, each `NOTHING` half of the time, and their levels from -1 to 1."""
+    operations, levels = np.full(_LAYERS, NOTHING, np.int8), np.zeros(_LAYERS, np.float32)
+    for layer in range(_LAYERS):
+        if rng.random() < _PROBABILITY:
+            operations[layer] = rng.integers(len(OPERATIONS))
+            strength = min(max(rng.normal(magnitude, _DEVIATION) / _MAX_MAGNITUDE, 0), 1)
+            levels[layer] = -strength if rng.random() < 0.5 else strength
+    return {"operations": operations, "levels": levels}
+
+
+def apply(
+    photos: jax.Array,
+    draws: Mapping[str, jax.Array],
+    extents: jax.Array,
     *,
-    magnitude: float,
     fill: tuple[int, ...],
     interpolation: str,
-) -> Image.Image:
-    """Draws two operations for a grey or RGB image, and applies each with probability one half."""
-    # Pillow's affine maps know only the first three of its filters.
-    name = interpolation if interpolation in ("nearest", "bilinear") else "bicubic"
-    for _ in range(_LAYERS):
-        if rng.random() < _PROBABILITY:
-            operation = list(OPERATIONS.values())[rng.integers(len(OPERATIONS))]
-            level = min(max(rng.normal(magnitude, _DEVIATION) / _MAX_MAGNITUDE, 0), 1)
-            level *= -1 if rng.random() < 0.5 else 1
-            image = operation(image, Setting(level, fill, Image.Resampling[name.upper()]))
-    return image
+) -> jax.Array:
+    """Applies a batch of draws to uint8 photos. What enters from beyond an edge has `fill`."""
+    first, second = zip(draws["operations"].T, draws["levels"].T, strict=True)
+    # Whatever a photo drew, its maps come after a first change of colour and before a second.
+    photos = _recoloured(photos, *first, extents)
+    maps = jnp.stack([_map(*layer, extents) for layer in (first, second)])
+    interpolation = interpolation if interpolation in geometry.TAPS else "bicubic"
+    return _recoloured(geometry.warp(photos, maps, extents, fill, interpolation), *second, extents)
 
 
-def _lookup(table: Callable[[np.ndarray, float], np.ndarray]) -> Operation:
-    def apply(image: Image.Image, s: Setting) -> Image.Image:
-        return image.point(table(np.arange(256), abs(s.level)).tolist() * len(image.getbands()))
-
-    return apply
-
-
-def _enhance(enhancer: Any) -> Operation:
-    return lambda image, s: enhancer(image).enhance(max(1 + 0.9 * s.level, 0.1))
-
-
-def _rotate(image: Image.Image, s: Setting) -> Image.Image:
-    return image.rotate(30 * s.level, s.interpolation, fillcolor=s.fill)
+def _recoloured(
+    photos: jax.Array, operations: jax.Array, levels: jax.Array, extents: jax.Array
+) -> jax.Array:
+    counts, strengths = colours.histograms(photos, extents), jnp.abs(levels)[:, None, None]
+    tables = _chosen(operations, {k: f(counts, strengths) for k, f in _TABLES.items()}, LEVELS)
+    tables = jnp.broadcast_to(jnp.clip(tables, 0, 255).astype(jnp.uint8), counts.shape)
+    plain = _chosen(operations, {k: f(photos, extents) for k, f in _BLENDS.items()}, photos)
+    factors = _chosen(operations, dict.fromkeys(_BLENDS, jnp.maximum(1 + 0.9 * levels, 0.1)), 1.0)
+    blended = colours.enhance(photos, plain, factors)
+    return jax.lax.optimization_barrier(colours.look_up(blended, tables))
 
 
-def _shear(x: int, y: int) -> Operation:
-    def apply(image: Image.Image, s: Setting) -> Image.Image:
-        matrix = (1, 0.3 * s.level * x, 0, 0.3 * s.level * y, 1, 0)
-        affine = Image.Transform.AFFINE
-        return image.transform(image.size, affine, matrix, s.interpolation, fillcolor=s.fill)
+def _map(operations: jax.Array, levels: jax.Array, extents: jax.Array) -> jax.Array:
+    def matrices(entries: tuple[Any, ...]) -> jax.Array:
+        return jnp.stack([x * jnp.ones_like(levels) for x in entries], axis=1).reshape(-1, 2, 3)
 
-    return apply
-
-
-def _translate(x: int, y: int) -> Operation:
-    # By whole pixels, where timm interpolates: that would cost as much as decoding the photo.
-    def apply(image: Image.Image, s: Setting) -> Image.Image:
-        left, top = (round(0.45 * s.level * n) for n in (x * image.width, y * image.height))
-        return translated(image, top, left, s.fill)
-
-    return apply
+    maps = {name: matrices(f(levels, *extents.T)) for name, f in _MAPS.items()}
+    return _chosen(operations, maps, matrices((1, 0, 0, 0, 1, 0)))
 
 
-def translated(image: Image.Image, top: int, left: int, fill: tuple[int, ...]) -> Image.Image:
-    """Moves the pixel at this row and column to the corner."""
-    moved = Image.new(image.mode, image.size, fill)
-    moved.paste(image, (-left, -top))
-    return moved
-
-
-OPERATIONS: dict[str, Operation] = {
-    "auto_contrast": lambda image, _: ImageOps.autocontrast(image),
-    "equalize": lambda image, _: ImageOps.equalize(image),
-    "invert": lambda image, _: ImageOps.invert(image),
-    "posterize": _lookup(lambda x, level: x - x % 2 ** (4 + int(4 * level))),
-    "solarize": _lookup(lambda x, level: np.where(x < 256 - int(256 * level), x, 255 - x)),
-    "solarize_add": _lookup(lambda x, level: np.where(x < 128, x + int(110 * level), x)),
-    "color": _enhance(ImageEnhance.Color),
-    "contrast": _enhance(ImageEnhance.Contrast),
-    "brightness": _enhance(ImageEnhance.Brightness),
-    "sharpness": _enhance(ImageEnhance.Sharpness),
-    "rotate": _rotate,
-    "shear_x": _shear(1, 0),
-    "shear_y": _shear(0, 1),
-    "translate_x": _translate(1, 0),
-    "translate_y": _translate(0, 1),
-}
+def _chosen(operations: jax.Array, results: Mapping[str, Any], otherwise: Any) -> jax.Array:
+    """Gives each photo the result of the operation that it drew."""
+    for name, x in results.items():
+        is_drawn = (operations == OPERATIONS.index(name)).reshape(-1, *[1] * (x.ndim - 1))
+        otherwise = jnp.where(is_drawn, x, otherwise)
+    return jnp.asarray(otherwise)

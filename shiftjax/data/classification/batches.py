@@ -1,172 +1,244 @@
-"""From a classification source's records to batches, and what to do about unreadable images."""
+"""A classifier's batches: the host decodes, crops and draws, and the devices do the rest."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Any
 
+import jax
 import numpy as np
 
-from shiftjax.data.augment.on_host import Augmentation
-from shiftjax.data.augment.random_crop import RandomCrop
+from shiftjax.data import pixels
+from shiftjax.data.augment import colours, geometry, rand_augment, random_crop
+from shiftjax.data.augment.canvas import Canvas, Sent
+from shiftjax.data.classification.reader import SKIPPED, Reader
 from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline.cache import Cache
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
 from shiftjax.data.source import Row, Source
-from shiftjax.errors import UsageError, check_integer
-from shiftjax.images import Decoded, UnreadableImage
-from shiftjax.preprocessing import Preprocessing
-
-Labelled = tuple[Decoded, np.int32]
-
-# The key under which the news of a skipped image travels from a worker to the main process.
-SKIPPED = "skipped"
-# A set that fits in this is decoded once. Beside a small model, decoding is a real share of a step.
-_CACHE_BYTES = 256 * 2**20
-_IMAGE_OVERHEAD = 2**10
+from shiftjax.errors import check_integer
+from shiftjax.images import Decoded
+from shiftjax.ops.arrays import Pair
+from shiftjax.preprocessing import Part, Preprocessing
 
 
-def augmented_batches(
-    source: Source,
-    preprocessing: Preprocessing,
-    augmentation: Augmentation,
-    *,
-    batch_size: int,
-    seed: int,
-    steps: range,
-    host: Host = ONLY_HOST,
-    workers: int = 0,
-    skip_unreadable: bool = False,
-) -> Batches:
-    """Returns `training_batches` of a classification source.
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The random changes that are drawn for each training image.
 
-    Randomly cropped photos stay uint8, for `on_device.normalise`. The others are normalised. With
-    `skip_unreadable`, another example stands in for one that cannot be decoded.
+    Attributes:
+        max_shift: How many pixels the image may move over its background, each way.
+        flip: Whether half of the images are mirrored.
+        crop_area: The least and the greatest share of the area that a random resized crop keeps.
+            None fits the image as evaluation does.
+        rand_augment: RandAugment's magnitude, from 0 to 10. None turns it off.
+        margin: The pixels round the image that are left for later shifts.
     """
-    reader = Reader(source, preprocessing, skip_unreadable, copies=max(workers, 1))
 
-    def example_at(index: int, rng: np.random.Generator) -> Row:
-        if augmentation.crop_area:
-            image, label = reader.cropped(index, rng, augmentation.crop_area, augmentation.margin)
-        else:
-            image, label = reader.fitted(index)
-        return {"image": augmentation(image, rng, preprocessing), "label": label}
-
-    batches = loader.training_batches(
-        range(len(source.records)),
-        functools.partial(reader.first_readable, example_at),
-        batch_size=batch_size,
-        seed=seed,
-        steps=steps,
-        host=host,
-        workers=workers,
-    )
-    return _warning_of_skipped(batches)
+    max_shift: int = 0
+    flip: bool = False
+    crop_area: tuple[float, float] | None = None
+    rand_augment: float | None = None
+    margin: int = 0
 
 
-def evaluation_batches(
-    source: Source,
-    preprocessing: Preprocessing,
-    *,
-    batch_size: int,
-    host: Host = ONLY_HOST,
-    workers: int = 0,
-    skip_unreadable: bool = False,
-    margin: int = 0,
-) -> Batches:
-    """Returns a host's rows of batches that hold every example once, in order, with its `index`.
+class TrainingImages:
+    """A source's images for training: `batches` on the host, and `finish` on the devices.
 
-    `counts` is false for the examples that fill up the last batch, and for those that stand in for
-    an unreadable one. Here `workers` are threads: they start at once, and most of their time is
-    spent in Pillow, outside the interpreter's lock.
+    With `skip_unreadable`, another example stands in for one that cannot be decoded.
     """
-    check_integer("workers", workers, minimum=0)
-    check_integer("batch_size", batch_size)
-    loader.check_not_empty(source.records)
-    reader, size = Reader(source, preprocessing, skip_unreadable), len(source.records)
-
-    def whole(index: int, _: np.random.Generator) -> Row:
-        return reader.whole(index, margin)
-
-    def example_at(index: int) -> Row:
-        example = reader.first_readable(whole, index % size, np.random.default_rng(index))
-        counts = index < size and not example[SKIPPED]
-        return {**example, "index": index, "counts": counts}
-
-    rows = loader.host_rows(host, batch_size, range(-(-size // batch_size)))
-    return _warning_of_skipped(loader.stacked(example_at, *rows, threads=max(workers, 1)))
-
-
-class Reader:
-    """Decodes the records of one source. `copies` of it, one in each worker, share the memory."""
 
     def __init__(
         self,
         source: Source,
         preprocessing: Preprocessing,
+        augmentation: Augmentation,
         skip_unreadable: bool = False,
-        copies: int = 1,
     ) -> None:
-        self._records, self._split = source.records, source.split
-        self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
-        # Pillow keeps up to four bytes a pixel, and a scientific image four a value.
-        values = math.prod(preprocessing.shape if preprocessing.raw else preprocessing.size)
-        needed = (4 * values + _IMAGE_OVERHEAD) * len(source.records) * copies
-        self._is_small = needed <= _CACHE_BYTES
-        self._cache: dict[int, Labelled] = {}
+        self._preprocessing, self._augmentation = preprocessing, augmentation
+        self._reader = Reader(source, preprocessing, skip_unreadable)
+        self._size = _with_margin(preprocessing.size, augmentation.margin)
+        self._decode_side = preprocessing.decode_side
+        if area := augmentation.crop_area:
+            self._decode_side = random_crop.decode_side(area, max(self._size))
+        self._stored = self._reader.stored(self._decode_side, self._size)
+        dtype = pixels.sent_type(source, preprocessing)
+        enlarges = bool(area or preprocessing.enlarge)
+        self._canvas = Canvas.of(self._stored.size, self._size, dtype, preprocessing, enlarges)
 
-    def whole(self, index: int, margin: int) -> Row:
-        """An example as evaluation sees it."""
-        image, label = self._read(index, self._preprocessing.decode_side)
-        return {"image": self._preprocessing(image, margin), "label": label}
-
-    def fitted(self, index: int) -> Labelled:
-        """An image scaled and cropped as for evaluation, and its label."""
-        if index in self._cache:
-            return self._cache[index]
-        image, label = self._read(index, self._preprocessing.decode_side)
-        image = self._preprocessing.fitted(image)
-        if self._is_small:
-            self._cache[index] = image.copy(), label  # the copy lets go of the file's bytes
-        return image, label
-
-    def cropped(
-        self, index: int, rng: np.random.Generator, area: tuple[float, float], margin: int = 0
-    ) -> Labelled:
-        """A random part of an image at the model's size, and its label."""
-        crop, preprocessing = RandomCrop.draw(rng, area), self._preprocessing
-        height, width = (n + 2 * margin for n in preprocessing.size)
-        image, label = self._read(index, crop.decode_side(max(height, width)))
-        image = image.resize((width, height), preprocessing.resampling, crop.box(*image.size))
-        return preprocessing.decoded(image), label
-
-    def first_readable(
+    def batches(
         self,
-        example_at: Callable[[int, np.random.Generator], Row],
-        index: int,
-        rng: np.random.Generator,
-    ) -> Row:
-        """Returns the example at `index`, or else another with the reason under `SKIPPED`."""
-        try:
-            return {**example_at(index, rng), SKIPPED: ""}
-        except UnreadableImage as error:
-            reason = str(error)
-        if not self._skip_unreadable:
-            raise UnreadableImage(f"{reason} To go on without such images, pass `skip_unreadable`.")
-        size = len(self._records)
-        start = int(rng.integers(size))  # a neighbour would stand in for a whole damaged folder
-        for other in range(start, start + size):
-            with contextlib.suppress(UnreadableImage):
-                return {**example_at(other % size, rng), SKIPPED: reason}
-        raise UsageError(f"None of the {size} images can be read. {reason}")
+        *,
+        batch_size: int,
+        seed: int,
+        steps: range,
+        host: Host = ONLY_HOST,
+        workers: int | None = None,
+    ) -> Batches:
+        """Returns `loader.training_batches` of the images with their draws."""
+        expected = self._stored.bytes
+        if not self._augmentation.crop_area:  # only what is sent is kept
+            expected = min(expected, _bytes_of(self._canvas))
+        cache: Cache[Any] = Cache(len(self._reader), expected, max(workers or 1, 1))
+        example_at = functools.partial(self._example_at, cache)
+        batches = loader.training_batches(
+            range(len(self._reader)),
+            functools.partial(self._reader.first_readable, example_at),
+            batch_size=batch_size,
+            seed=seed,
+            steps=steps,
+            host=host,
+            workers=workers,
+            is_kept=cache.keeps,
+        )
+        return _warning_of_skipped(batches)
 
-    def _read(self, index: int, at_least: int) -> Labelled:
-        record = self._records[index]
-        name = None
-        if isinstance(record["image"], bytes):
-            name = f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
-        image = self._preprocessing.read(record["image"], name=name, at_least=at_least)
-        return image, np.int32(record["label"])
+    def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
+        """The shape and the type of each array of an example."""
+        shapes = {"place": ((2, 2), np.int32), "flip": ((), np.bool), "label": ((), np.int32)}
+        if self._augmentation.rand_augment is not None:
+            shapes |= {"operations": ((2,), np.int8), "levels": ((2,), np.float32)}
+        return self._canvas.shapes() | shapes
+
+    def finish(self, batch: Mapping[str, jax.Array]) -> jax.Array:
+        """Enlarges a batch's images, distorts, normalises, shifts and flips them."""
+        preprocessing, (corners, extents) = self._preprocessing, batch["place"].swapaxes(0, 1)
+        images = self._canvas.enlarged(batch["image"], self._canvas.taps(batch, self._size))
+        if self._augmentation.rand_augment is not None:
+            fill, method = preprocessing.background, preprocessing.interpolation
+            images = rand_augment.apply(images, batch, extents, fill=fill, interpolation=method)
+        images = colours.normalise(images, preprocessing)
+        return geometry.cut(images, corners, self._size, extents=extents, flips=batch["flip"])
+
+    def _example_at(self, cache: Cache[Any], index: int, rng: np.random.Generator) -> Row:
+        augmentation, canvas = self._augmentation, self._canvas
+        if augmentation.crop_area:
+            crop = random_crop.RandomCrop.draw(rng, augmentation.crop_area)
+            image, label = cache.get(index, self._kept if cache.keeps else self._decoded)
+            sent = canvas.reduced(image.crop(crop.box(*image.size)), self._size)
+            top, left, size = 0, 0, self._size
+        else:
+            sent, part, label = cache.get(index, self._fitted)
+            (top, left), size = (n - augmentation.margin for n in part.corner), part.size
+        row = canvas.row(sent)
+        if augmentation.rand_augment is not None:
+            row |= rand_augment.draw(rng, augmentation.rand_augment)
+        if reach := augmentation.max_shift:
+            down, across = rng.integers(2 * reach + 1, size=2).tolist()
+            top, left = top + down - reach, left + across - reach
+        flip = augmentation.flip and rng.random() < 0.5
+        return {
+            **row,
+            "place": np.array([(top, left), size], np.int32),
+            "flip": flip,
+            "label": label,
+        }
+
+    def _decoded(self, index: int) -> tuple[Decoded, np.int32]:
+        image, label = self._reader.read(index, self._decode_side)
+        return self._canvas.checked(image, self._reader.name(index)), label
+
+    def _kept(self, index: int) -> tuple[Decoded, np.int32]:
+        image, label = self._decoded(index)
+        return image.copy(), label  # the copy lets go of the file's bytes
+
+    def _fitted(self, index: int) -> tuple[Sent, Part, np.int32]:
+        image, label = self._decoded(index)
+        part = self._preprocessing.part(image.size[::-1])
+        return _sent(self._canvas, image, part), part, label
+
+
+class EvaluationImages:
+    """A source's images as `preprocessing(image, margin)` gives them, bit for bit.
+
+    `is_repeated` keeps what is decoded for the next pass, if it fits in memory.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        preprocessing: Preprocessing,
+        *,
+        margin: int = 0,
+        skip_unreadable: bool = False,
+        is_repeated: bool = False,
+    ) -> None:
+        loader.check_not_empty(source.records)
+        self._preprocessing, self._margin = preprocessing, margin
+        self._reader = Reader(source, preprocessing, skip_unreadable)
+        self._size = _with_margin(preprocessing.size, margin)
+        # Only 8-bit photos are enlarged to the same bits on every device.
+        dtype, enlarges = (np.float32, False) if preprocessing.raw else (np.uint8, True)
+        enlarges &= preprocessing.enlarge
+        self._canvas = Canvas.of(None, self._size, dtype, preprocessing, enlarges)
+        expected = _bytes_of(self._canvas) if is_repeated else math.inf
+        self._cache: Cache[Any] = Cache(len(self._reader), expected)
+
+    def batches(
+        self, *, batch_size: int, host: Host = ONLY_HOST, workers: int | None = None
+    ) -> Batches:
+        """Returns a host's rows of batches that hold every example once, in order, by `index`.
+
+        `counts` is false for the examples that fill up the last batch, and for those that stand in
+        for an unreadable one. Here `workers` are threads, which start at once.
+        """
+        threads = loader.usual_threads() if workers is None else workers
+        check_integer("workers", threads, minimum=0)
+        check_integer("batch_size", batch_size)
+        rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
+        batches = loader.stacked(self._example_at, *rows, threads=max(threads, 1))
+        return _warning_of_skipped(batches)
+
+    def finished(self, batch: Mapping[str, np.ndarray], sharding: Any = None) -> dict[str, Any]:
+        """Sends a batch's images to the devices, which enlarge and normalise them."""
+        images, canvas = batch["image"], self._canvas
+        if canvas.enlarges:  # the empty part stays here, in few sizes, since each is compiled for
+            height, width = 2 ** np.ceil(np.log2(batch["window"][:, 3].max(axis=0))).astype(int)
+            images = images[:, :height, :width]
+        images, place = jax.device_put((images, batch["place"]), sharding)
+        images = _finish(images, place, canvas.taps(batch, self._size), canvas)
+        return {"image": images, **{key: batch[key] for key in ("label", "index", "counts")}}
+
+    def _example_at(self, index: int) -> Row:
+        size = len(self._reader)
+        row = self._reader.first_readable(self._row, index % size, np.random.default_rng(index))
+        return {**row, "index": index, "counts": index < size and not row[SKIPPED]}
+
+    def _row(self, index: int, _: np.random.Generator) -> Row:
+        sent, part, label = self._cache.get(index, self._fitted)
+        place = np.array([part.corner, part.size], np.int32)
+        return {**self._canvas.row(sent), "place": place, "label": label}
+
+    def _fitted(self, index: int) -> tuple[Sent, Part, np.int32]:
+        image, label = self._reader.read(index, self._preprocessing.decode_side)
+        part = self._preprocessing.part(image.size[::-1], self._margin)
+        return _sent(self._canvas, image, part), part, label
+
+
+@functools.partial(jax.jit, static_argnames="canvas")
+def _finish(images: jax.Array, place: jax.Array, taps: Any, canvas: Canvas) -> jax.Array:
+    images = colours.normalise(canvas.enlarged(images, taps), canvas.preprocessing)
+    return geometry.cut(images, place[:, 0], canvas.size, extents=place[:, 1])
+
+
+def _sent(canvas: Canvas, image: Decoded, part: Part) -> Sent:
+    """An image that is to be enlarged is sent whole, and any other as the part that is seen."""
+    size = image.size[::-1]
+    if canvas.holds(size) and size[0] <= part.scaled[0] and size[1] <= part.scaled[1]:
+        return Sent.of(image, size, part.scaled, np.multiply(part.start, size))
+    return canvas.reduced(part.of(image, canvas.preprocessing.resampling), part.size)
+
+
+def _with_margin(size: Pair, margin: int) -> Pair:
+    return size[0] + 2 * margin, size[1] + 2 * margin
+
+
+def _bytes_of(canvas: Canvas) -> int:
+    """What a full one takes in a cache, where raw images are floats."""
+    return math.prod(canvas.shapes()["image"][0]) * (4 if canvas.preprocessing.raw else 1)
 
 
 def _warning_of_skipped(batches: Batches) -> Batches:

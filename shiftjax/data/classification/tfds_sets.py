@@ -1,8 +1,6 @@
 """Prepared TFDS sets, read without TensorFlow and without the network."""
 
-import contextlib
 import itertools
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +11,7 @@ from tensorflow_datasets.core import read_only_builder
 from shiftjax.data import listing, splits
 from shiftjax.data.classification import tfrecord_index
 from shiftjax.data.classification.tf_example import ExampleRecords
+from shiftjax.data.pipeline import machine
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError, one_line, unknown
 
@@ -127,7 +126,9 @@ def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shar
     """The serialised examples. TFDS's own decoder is slow, and returns four channels for CMYK."""
     parts = builder.info.splits[split].file_instructions
     if index is None:
-        _allow_open_files(len(_file_names(builder)))
+        # ArrayRecord keeps every shard open, and one in a bucket takes several descriptors.
+        # ImageNet has 1,024 shards, which is also the usual limit.
+        machine.allow_open_files(8 * len(_file_names(builder)) + 256)
         return builder.as_data_source(split, file_format="array_record").data_source
     shards = {x.basename(): index[x.basename()] for x in parts}
     counts = {name: len(shard.starts) - 1 for name, shard in shards.items()}
@@ -136,21 +137,6 @@ def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shar
     first = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
     indices = np.concatenate([first[x.basename()] + x.skip + np.arange(x.take) for x in parts])
     return tfrecord_index.Reader(_folder(builder), shards, indices)
-
-
-def _allow_open_files(count: int) -> None:
-    """ArrayRecord keeps every shard open. ImageNet has 1,024, which is also the usual limit.
-
-    A shard in a bucket takes several descriptors, so this takes all that the system allows.
-    """
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < (needed := 8 * count + 256):
-            with contextlib.suppress(ValueError, OSError):
-                limit = needed if hard == resource.RLIM_INFINITY else hard
-                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
 
 
 def _overlap(info: tfds.core.DatasetInfo, first: str, second: str) -> bool:

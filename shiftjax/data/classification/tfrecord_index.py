@@ -73,7 +73,7 @@ def read_index(
         )
     with ThreadPoolExecutor(8) as pool:
         shards = pool.map(lambda name: _scan(f"{folder}/{name}", sizes[name], labelled), names)
-        progress = tqdm(shards, "Indexing", len(names), leave=False, delay=3)
+        progress = tqdm(shards, "Indexing", len(names), leave=False, delay=3, disable=None)
         index = dict(zip(names, progress, strict=True))
     if build:
         _save(folder, index)

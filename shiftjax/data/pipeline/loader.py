@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import grain
 import numpy as np
 
+from shiftjax.data.pipeline import machine
 from shiftjax.data.pipeline.prefetch import closed_at_exit
-from shiftjax.data.pipeline.workers import in_processes
+from shiftjax.data.pipeline.workers import in_processes, within_limits
 from shiftjax.data.source import Row
 from shiftjax.errors import UsageError, check_integer
 
@@ -19,6 +20,9 @@ Batches = Generator[Batch, None, None]
 # All workers share each batch, in pieces of this many rows. If each had whole batches in hand,
 # memory would grow with their number, and the first batch and a stop would be slow to come.
 _PIECE = 16
+# Threads gain only while Pillow works, outside the interpreter's lock. On pieces smaller than
+# this it hardly does, and they would only wait for each other.
+_MOST_THREADS, _SMALL_PIECE = 8, 2**19
 
 
 class Host(NamedTuple):
@@ -39,17 +43,27 @@ def training_batches(
     seed: int,
     steps: range,
     host: Host = ONLY_HOST,
-    workers: int = 0,
+    workers: int | None = None,
+    is_kept: bool = False,
 ) -> Batches:
     """Returns a host's rows of the batches for `steps`, from anything with a length and an index.
 
     The global batch, of `batch_size` examples, depends only on the seed and its step. `workers` is
-    a number of processes, which a script may start only under `if __name__ == "__main__":`.
+    a number of processes. None takes what the machine can spare: processes or, if `augment` keeps
+    what it decodes (`is_kept`), threads, which share that.
     """
-    check_integer("workers", workers, minimum=0)
     check_not_empty(examples)
+    threads, processes = 1, workers
+    if workers is None:
+        threads, processes = (usual_threads(), 0) if is_kept else (1, machine.usual_workers())
+    check_integer("workers", processes, minimum=0)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
-    return stacked(stream.__getitem__, *host_rows(host, batch_size, steps), processes=workers)
+    rows = host_rows(host, batch_size, steps)
+    return stacked(stream.__getitem__, *rows, threads=threads, processes=processes)
+
+
+def usual_threads() -> int:
+    return min(max(machine.cores(), 1), _MOST_THREADS)
 
 
 def host_rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
@@ -87,12 +101,15 @@ def stacked(
         batch, part = divmod(number, per_batch)
         positions = range(starts[batch], starts[batch] + rows)[part * _PIECE :][:_PIECE]
         examples = [example_at(position) for position in positions]
-        return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+        return {key: np.array([example[key] for example in examples]) for key in examples[0]}
 
     wanted = grain.MapDataset.range(len(starts) * per_batch).map(piece_at)
-    if processes:
-        pieces = in_processes(wanted, processes, ahead=per_batch)
+    size = sum(x.nbytes for x in wanted[0].values()) if processes or threads > 1 else 0
+    count, ahead = within_limits(processes, per_batch, size)
+    if count:
+        pieces = in_processes(wanted, count, ahead)
     else:  # by default Grain would buffer 500, and its 16 threads would compete with XLA's
+        threads = max(threads, min(processes, _MOST_THREADS)) if size > _SMALL_PIECE else 1
         pieces = iter(wanted.to_iter_dataset(grain.ReadOptions(threads, 2 * per_batch + threads)))
     with contextlib.closing(pieces):
         for _ in starts:
@@ -100,5 +117,4 @@ def stacked(
 
 
 def _joined(pieces: list[Batch]) -> Batch:
-    # Always a copy, so that no batch holds on to a worker's shared memory.
-    return {key: np.concatenate([np.asarray(piece[key]) for piece in pieces]) for key in pieces[0]}
+    return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}

@@ -1,21 +1,19 @@
-"""Keeps a few batches ready ahead of the step that needs them."""
+"""Keeps a few batches ready on the devices, ahead of the step that needs them."""
 
 import atexit
-import collections
+import contextlib
 import functools
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator
 from typing import Any, ParamSpec, TypeVar
 
-from shiftjax.errors import check_integer
+import grain
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Placed = TypeVar("Placed")
 
-_END: Any = object()
 _OPEN: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -32,35 +30,27 @@ def closed_at_exit(function: Callable[P, T]) -> Callable[P, T]:
 
 @atexit.register
 def _close_all() -> None:
-    for generator in list(_OPEN):
+    # A prefetching thread must stop before the generator that it reads is closed.
+    for generator in sorted(_OPEN, key=lambda x: x.__name__ != prefetched.__name__):
         if generator.gi_suspended:
             generator.close()
             time.sleep(0.1)  # Grain frees shared memory in a thread that nothing waits for
 
 
+class _Stateless(map):  # type: ignore[type-arg]
+    """Grain prefetches only from iterators that have a state. Ours start again from a step."""
+
+    get_state = dict
+
+
 @closed_at_exit
 def prefetched(
-    batches: Iterable[T], place: Callable[[T], Placed], depth: int = 2
+    batches: Generator[T, None, None], place: Callable[[T], Placed], depth: int = 2
 ) -> Generator[Placed, None, None]:
-    """Yields `place` of each batch, which a thread works out up to `depth` batches ahead.
+    """Yields `place` of each batch, which a thread works out while `depth` others wait.
 
     An error is raised in its batch's turn. However this generator ends, it closes `batches`.
     """
-    # Grain's own prefetching takes only iterators that can save their state.
-    check_integer("depth", depth)
-    iterator = iter(batches)
-
-    def fetch() -> Any:
-        batch = next(iterator, _END)
-        return _END if batch is _END else place(batch)
-
-    thread = ThreadPoolExecutor(1, thread_name_prefix="prefetch")
-    try:
-        pending = collections.deque(thread.submit(fetch) for _ in range(depth))
-        while (placed := pending.popleft().result()) is not _END:
-            pending.append(thread.submit(fetch))
-            yield placed
-    finally:
-        thread.shutdown(cancel_futures=True)
-        if hasattr(iterator, "close"):
-            iterator.close()
+    ahead = grain.experimental.ThreadPrefetchDatasetIterator(_Stateless(place, batches), depth)
+    with contextlib.closing(batches), contextlib.closing(ahead):
+        yield from ahead

@@ -51,7 +51,7 @@ Survey = Mapping[tuple[Path, Path], Findings]
 def survey(pairs: Pairs, labelling: Labelling) -> Survey:
     with ThreadPoolExecutor() as pool:
         results = pool.map(functools.partial(_examine, labelling=labelling), pairs)
-        progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3)
+        progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3, disable=None)
         found = dict(zip(pairs, progress, strict=True))
     shared = masks.shared_manner(
         {mask: x.mask for (_, mask), x in found.items()},

@@ -61,7 +61,7 @@ def tallied(
 ) -> list[Tally]:
     """Takes each example's findings for one or more models, and returns each model's tally."""
     tallies: list[Tally] = []
-    for group in tqdm(findings, "Shifting", total, leave=False, delay=3):
+    for group in tqdm(findings, "Shifting", total, leave=False, delay=3, disable=None):
         tallies = tallies or [Tally(settings, class_names) for _ in group]
         for tally, finding in zip(tallies, group, strict=True):
             tally.add(finding)

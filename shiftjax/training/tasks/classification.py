@@ -1,8 +1,10 @@
 """One label for each image."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -12,16 +14,17 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data.augment import on_device, on_host
+from shiftjax.data.augment import geometry, mixing
 from shiftjax.data.classification import datasets
-from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
+from shiftjax.data.classification.batches import Augmentation, EvaluationImages, TrainingImages
 from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import FileRecords, Source, spaced
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.confusion import Confusion
-from shiftjax.evaluation.measures import Example
+from shiftjax.evaluation.measures import Example, Outcomes
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
@@ -65,52 +68,49 @@ class Classification(ImageExperiment):
             )
         return description, pretrained
 
-    def training_batches(self, steps: range) -> loader.Batches:
-        config, augment, margin = self.config, self.config.augment, self.pairs.margin
-        return augmented_batches(
-            self.train_source,
-            self.preprocessing,
-            on_host.Augmentation(
-                augment.max_shift - margin,
-                augment.flip,
-                augment.crop_area,
-                augment.rand_augment,
-                margin,
-            ),
-            batch_size=config.batch_size,
-            seed=config.seed,
-            steps=steps,
-            **self._reading,
+    @functools.cached_property
+    def examples(self) -> TrainingImages:
+        augment, margin = self.config.augment, self.pairs.margin
+        augmentation = Augmentation(
+            augment.max_shift - margin,
+            augment.flip,
+            augment.crop_area,
+            augment.rand_augment,
+            margin,
         )
+        skips = self.config.data.skip_unreadable
+        return TrainingImages(self.train_source, self.preprocessing, augmentation, skips)
 
     def evaluation_batches(self, source: Source | None = None, margin: int = 0) -> loader.Batches:
-        return evaluation_batches(
-            source or self.eval_source,
-            self.preprocessing,
-            batch_size=self.config.batch_size // self.config.microbatches,
-            margin=margin,
-            **self._reading,
-        )
+        """Returns this process's rows of a split's batches, with the images on its devices."""
+        config, source = self.config, source or self.eval_source
+        if source is self.validation_source and config.eval_every and not margin:
+            images = self._validation_images
+        else:
+            images = self._evaluation_images(source, margin=margin)
+        size, workers = config.batch_size // config.microbatches, config.data.workers
+        batches = images.batches(batch_size=size, host=self.host, workers=workers)
+        sharding = self.layout.local.batch
+        return prefetched(batches, functools.partial(images.finished, sharding=sharding))
 
-    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        size, preprocessing = self.config.batch_size, self.preprocessing
-        sides = (n + 2 * self.pairs.margin for n in preprocessing.size)
-        dtype = "uint8" if self.config.augment.crop_area and not preprocessing.raw else "float32"
-        return {
-            "image": jax.ShapeDtypeStruct((size, *sides, len(preprocessing.mean)), dtype),
-            "label": jax.ShapeDtypeStruct((size,), np.int32),
-        }
+    @functools.cached_property
+    def _validation_images(self) -> EvaluationImages:
+        return self._evaluation_images(self.validation_source, is_repeated=True)
+
+    def _evaluation_images(self, source: Source, **options: Any) -> EvaluationImages:
+        skips = self.config.data.skip_unreadable
+        return EvaluationImages(source, self.preprocessing, skip_unreadable=skips, **options)
 
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
         """Also gives each example a `target`: its smoothed and mixed probabilities."""
         augment, (erase_key, mix_key) = self.config.augment, jax.random.split(key)
-        images = on_device.normalise(batch["image"], self.preprocessing)
+        images = self.examples.finish(batch)
         if augment.circular:
-            images = on_device.roll(jax.random.fold_in(key, 1), images)
-        images = on_device.erase(erase_key, images, augment.erase)
+            images = geometry.roll(jax.random.fold_in(key, 1), images)
+        images = mixing.erase(erase_key, images, augment.erase)
         targets = jax.nn.one_hot(batch["label"], len(self.train_source.class_names))
         targets = optax.smooth_labels(targets, self.config.label_smoothing)
-        images, targets = on_device.mix(
+        images, targets = mixing.mix(
             mix_key, images, targets, mixup=augment.mixup, cutmix=augment.cutmix
         )
         mixed = {"image": images, "label": jnp.argmax(targets, axis=-1), "target": targets}
@@ -140,20 +140,22 @@ class Classification(ImageExperiment):
         measure = ClassifierMeasure.of(
             Side(self.description), self.bind(variables), self.settings(rows)
         )
-        examples = (
-            Example(index, f"image {index}", image, label)
-            for batch in self.evaluation_batches(source, measure.margin if shifts else 0)
-            for index, image, label in zip(
-                *(batch[x][batch["counts"]] for x in ("index", "image", "label")), strict=True
-            )
-        )
-        keys, outcomes = ["top1"], measure.accuracies(examples)
-        if shifts:
-            keys += ["c_cons", "c_cons_without_anchor", "s_cons"]
-            uncertified = dataclasses.replace(measure, crop=None)
-            outcomes = (finding.outcomes for finding in uncertified.findings(examples))
+        measure = dataclasses.replace(measure, crop=None)  # only an audit certifies
+
+        def outcomes(batch: Mapping[str, Any]) -> Iterator[Outcomes]:
+            images, labels = batch["image"], zip(batch["index"], batch["label"], strict=True)
+            examples = [Example(i, f"image {i}", None, label) for i, label in labels]
+            found = measure.accuracies(images, examples)
+            if shifts:
+                found = (finding.outcomes for finding in measure.of_batch(images, examples))
+            return itertools.compress(found, batch["counts"])
+
+        keys = ["top1", *["c_cons", "c_cons_without_anchor", "s_cons"] * shifts]
         confusion = Confusion(source.class_names)
-        metrics, sums = pooled(confusion.counting(outcomes), dict.fromkeys(keys, ()))
+        margin = measure.margin if shifts else 0
+        with contextlib.closing(self.evaluation_batches(source, margin)) as batches:
+            found = confusion.counting(itertools.chain.from_iterable(map(outcomes, batches)))
+            metrics, sums = pooled(found, dict.fromkeys(keys, ()))
         metrics["examples"] = sums["top1"][1]  # skipped images do not count
         return metrics | by_class(confusion, source.class_names)
 
@@ -162,8 +164,3 @@ class Classification(ImageExperiment):
         most = None if isinstance(records, FileRecords) else _COUNTED
         labels = [records[i]["label"] for i in spaced(len(records), most)]
         return np.bincount(labels, minlength=len(names))
-
-    @property
-    def _reading(self) -> dict[str, Any]:
-        data = self.config.data
-        return {"host": self.host, "workers": data.workers, "skip_unreadable": data.skip_unreadable}

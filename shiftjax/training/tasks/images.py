@@ -7,10 +7,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from shiftjax.data import pixels
+from shiftjax.data.pipeline.loader import Batches
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
@@ -34,6 +36,28 @@ class ImageExperiment(Experiment):
             pixels.check_format(self.eval_source, form)
             if self.validation_source is not self.eval_source:
                 pixels.check_format(self.validation_source, form)
+
+    @property
+    @abc.abstractmethod
+    def examples(self) -> Any:
+        """The training split, with its `batches`, their `shapes` and the devices' `finish`."""
+
+    def training_batches(self, steps: range) -> Batches:
+        config = self.config
+        batches: Batches = self.examples.batches(
+            batch_size=config.batch_size,
+            seed=config.seed,
+            steps=steps,
+            host=self.host,
+            workers=config.data.workers,
+        )
+        return batches
+
+    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {
+            key: jax.ShapeDtypeStruct((self.config.batch_size, *shape), dtype)
+            for key, (shape, dtype) in self.examples.shapes().items()
+        }
 
     @abc.abstractmethod
     def class_counts(self) -> np.ndarray:

@@ -14,8 +14,8 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data.pipeline import loader
-from shiftjax.data.segmentation import augmentation, sources
+from shiftjax.data.segmentation import sources
+from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
 from shiftjax.data.segmentation.labels import IGNORED, SETTINGS, Labelling
 from shiftjax.data.source import Source, spaced
 from shiftjax.data.training_files import say
@@ -89,30 +89,17 @@ class Segmentation(ImageExperiment):
         masks = (records[i].read_classes() for i in spaced(len(records), _COUNTED))
         return np.sum([np.bincount(x[x != IGNORED], minlength=len(names)) for x in masks], 0)
 
-    def training_batches(self, steps: range) -> loader.Batches:
-        config = self.config
-        settings = {key: config.augment[key] for key in ("scale", "colour", "max_shift", "flip")}
-        settings["crop_size"] = self.batch_shapes()["label"].shape[1:]
-        settings["max_shift"] -= self.pairs.margin
-        return loader.training_batches(
-            self.train_source.records,
-            functools.partial(augmentation.augment, preprocessing=self.preprocessing, **settings),
-            batch_size=config.batch_size,
-            seed=config.seed,
-            steps=steps,
-            host=self.host,
-            workers=config.data.workers,
+    @functools.cached_property
+    def examples(self) -> TrainingScenes:
+        augment, margin = self.config.augment, self.pairs.margin
+        height, width = (n + 2 * margin for n in self.crop_size)
+        augmentation = Augmentation(
+            (height, width), augment.scale, augment.colour, augment.max_shift - margin, augment.flip
         )
-
-    def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        shape = (self.config.batch_size, *(n + 2 * self.pairs.margin for n in self.crop_size))
-        return {
-            "image": jax.ShapeDtypeStruct((*shape, len(self.preprocessing.mean)), np.float32),
-            "label": jax.ShapeDtypeStruct(shape, np.int32),
-        }
+        return TrainingScenes(self.train_source, self.preprocessing, augmentation)
 
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
-        return self.pairs.cut(key, batch, ("image", "label"))
+        return self.pairs.cut(key, self.examples.finish(batch), ("image", "label"))
 
     def objective(
         self, model: nn.Module, batch: Mapping[str, jax.Array]

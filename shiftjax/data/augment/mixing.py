@@ -1,4 +1,4 @@
-"""Augmentation of whole batches on the device: erasing, Mixup and CutMix, as timm does them.
+"""Erasing, Mixup and CutMix of normalised images on the devices, as timm does them.
 
 Boxes are masks rather than slices, so each function is a few element-wise operations whose
 result does not depend on how the batch is sharded.
@@ -12,29 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from shiftjax import ops
-from shiftjax.preprocessing import Preprocessing
-
 _ERASED_AREA = (0.02, 1 / 3)
 _ERASED_LOG_ASPECT = (math.log(0.3), -math.log(0.3))
 _ERASE_TRIES = 10
-
-
-@functools.partial(jax.jit, static_argnames="preprocessing")
-def normalise(images: jax.Array, preprocessing: Preprocessing) -> jax.Array:
-    """Takes uint8 images to a model's scale. Floating-point ones are on it already."""
-    if images.dtype != jnp.uint8:
-        return images
-    mean, std = (
-        np.array(x, np.float32, ndmin=images.ndim) for x in (preprocessing.mean, preprocessing.std)
-    )
-    return (images.astype(jnp.float32) / 255 - mean) / std
-
-
-def roll(key: jax.Array, images: jax.Array) -> jax.Array:
-    """Gives each image one of all its circular shifts."""
-    sides = np.array([images.shape[1:3]])
-    return ops.shift(images, jax.random.randint(key, (len(images), 2), 0, sides))
 
 
 @functools.partial(jax.jit, static_argnames="probability")
@@ -66,7 +46,9 @@ def erase(key: jax.Array, images: jax.Array, probability: float) -> jax.Array:
 def mix(
     key: jax.Array, images: jax.Array, targets: jax.Array, *, mixup: float, cutmix: float
 ) -> tuple[jax.Array, jax.Array]:
-    """Mixes a batch with itself in reverse, by one draw of Mixup or CutMix for all of it.
+    """Mixes the examples of a batch in pairs, by one draw of Mixup or CutMix for all of them.
+
+    A pair are neighbours, so devices that each hold an even number exchange nothing.
 
     Args:
         key: The source of the draw.
@@ -107,4 +89,6 @@ def _boxes(start: ArrayLike, stop: ArrayLike, height: int, width: int) -> jax.Ar
 
 
 def _blended(x: jax.Array, kept: jax.Array) -> jax.Array:
-    return (kept * x + (1 - kept) * x[::-1]).astype(x.dtype)
+    even = len(x) - len(x) % 2  # an odd one out is its own partner
+    swapped = x[:even].reshape(even // 2, 2, *x.shape[1:])[:, ::-1].reshape(even, *x.shape[1:])
+    return (kept * x + (1 - kept) * jnp.concatenate([swapped, x[even:]])).astype(x.dtype)

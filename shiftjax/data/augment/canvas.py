@@ -1,0 +1,103 @@
+"""The array in which each image of a set travels from the host to the devices."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shiftjax.data.augment import geometry
+from shiftjax.errors import UsageError
+from shiftjax.images import Decoded
+from shiftjax.ops.arrays import Pair
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+
+
+class Sent(NamedTuple):
+    """Pixels `(height, width, channels)`, and the window by which `geometry.taps` enlarges them."""
+
+    pixels: np.ndarray
+    window: np.ndarray
+
+    @classmethod
+    def of(cls, pixels: Any, length: Any, scaled: Any, offset: Any = (0, 0)) -> "Sent":
+        pixels = np.atleast_3d(np.asarray(pixels))
+        return cls(pixels, np.array([offset, length, scaled, pixels.shape[:2]], np.int32))
+
+
+class Canvas(NamedTuple):
+    """The host reduces an image that is too large for it. The devices enlarge what is too small.
+
+    Attributes:
+        size: Its height and width.
+        dtype: The type of its values.
+        preprocessing: Gives the channels and the filter.
+        enlarges: Whether the devices enlarge at all. If not, images are sent at their final size.
+    """
+
+    size: Pair
+    dtype: np.dtype
+    preprocessing: Preprocessing | DensePreprocessing
+    enlarges: bool
+
+    @classmethod
+    def of(
+        cls, stored: Pair | None, final: Pair, dtype: Any, preprocessing: Any, enlarges: bool = True
+    ) -> "Canvas":
+        """The smaller of the images' stored size, if that is known, and their final one."""
+        enlarges = enlarges and preprocessing.interpolation in ("bilinear", "bicubic")
+        height, width = map(min, stored, final) if stored and enlarges else final
+        return cls((height, width), np.dtype(dtype), preprocessing, enlarges)
+
+    def holds(self, size: Any) -> bool:
+        """Whether pixels of this size can be left for the devices to enlarge."""
+        return self.enlarges and bool(size[0] <= self.size[0] and size[1] <= self.size[1])
+
+    def reduced(self, image: Decoded, size: Pair, box: Any = None) -> Sent:
+        """What is sent of an image, or of a box in it, that is to end up with `size`."""
+        own = self.size if box else map(min, image.size[::-1], self.size)
+        height, width = map(min, own, size) if self.enlarges else size
+        if box or (width, height) != image.size:
+            image = image.resize((width, height), self.preprocessing.resampling, box)
+        return Sent.of(image, (height, width), size)
+
+    def row(self, sent: Sent) -> dict[str, np.ndarray]:
+        pixels = sent.pixels
+        if pixels.dtype != self.dtype:  # a raw image, which is read as floats
+            bounds = np.iinfo(self.dtype)
+            pixels = np.rint(pixels).clip(bounds.min, bounds.max).astype(self.dtype)
+        return {"image": self.padded(pixels), "window": sent.window}
+
+    def padded(self, x: np.ndarray) -> np.ndarray:
+        if x.shape[:2] == self.size:
+            return x
+        whole = np.zeros((*self.size, *x.shape[2:]), x.dtype)
+        whole[: x.shape[0], : x.shape[1]] = x
+        return whole
+
+    def checked(self, image: Decoded, name: Any) -> Decoded:
+        """Returns a decoded image, or raises if the type that its set is sent in cannot hold it."""
+        if self.preprocessing.raw and self.dtype.kind != "f":
+            values, bounds = np.asarray(image), np.iinfo(self.dtype)
+            if not bounds.min <= values.min() <= values.max() <= bounds.max:
+                raise UsageError(
+                    f"{name} has values from {values.min():g} to {values.max():g}, but the set's "
+                    f"other images are {self.dtype}. Save them all with one type."
+                )
+        return image
+
+    def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
+        """The shape and the type of each array of a `row`."""
+        image = (*self.size, len(self.preprocessing.mean))
+        return {"image": (image, self.dtype), "window": ((4, 2), np.int32)}
+
+    def taps(self, batch: Mapping[str, Any], size: Pair) -> Any:
+        """What `enlarged` needs for a batch of rows."""
+        method = self.preprocessing.interpolation
+        return geometry.taps(batch["window"], size, method) if self.enlarges else None
+
+    def enlarged(self, images: jax.Array, taps: Any) -> jax.Array:
+        """On the devices, takes canvases to uint8 photos or to float32 raw images."""
+        images = jnp.asarray(images, jnp.float32 if self.preprocessing.raw else jnp.uint8)
+        return geometry.enlarge(images, *taps) if self.enlarges else images

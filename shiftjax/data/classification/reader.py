@@ -1,0 +1,88 @@
+"""Decoding a classification source's images, and what to do about unreadable ones."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from shiftjax.data.pipeline.cache import bytes_of
+from shiftjax.data.source import Row, Source, spaced
+from shiftjax.errors import UsageError
+from shiftjax.images import Decoded, UnreadableImage
+from shiftjax.ops.arrays import Pair
+from shiftjax.preprocessing import Preprocessing
+
+# The key under which the news of a skipped image travels from a worker to the main process.
+SKIPPED = "skipped"
+# The evenly spaced images that are looked at: a few, and many if those are all small and alike.
+_FEW, _MANY = 16, 256
+
+
+class Stored(NamedTuple):
+    """The one `size` of a set of small images, if they have one, and a typical image's `bytes`."""
+
+    size: Pair | None
+    bytes: float
+
+
+class Reader:
+    """Decodes the records of one source."""
+
+    def __init__(self, source: Source, preprocessing: Preprocessing, skip_unreadable: bool) -> None:
+        self._records, self._split = source.records, source.split
+        self._preprocessing, self._skip_unreadable = preprocessing, skip_unreadable
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def read(self, index: int, at_least: int) -> tuple[Decoded, np.int32]:
+        """An image in the model's channels, and its label."""
+        record = self._records[index]
+        name = self.name(index) if isinstance(record["image"], bytes) else None
+        image = self._preprocessing.read(record["image"], name=name, at_least=at_least)
+        return self._preprocessing.decoded(image), np.int32(record["label"])
+
+    def name(self, index: int) -> str:
+        return f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
+
+    def stored(self, at_least: int, small: Pair) -> Stored:
+        """Looks at some images. Those are small that have at most this height and width."""
+
+        def look(index: int) -> Stored | None:
+            with contextlib.suppress(UnreadableImage):
+                image, _ = self.read(index, at_least)
+                is_small = image.height <= small[0] and image.width <= small[1]
+                return Stored(image.size[::-1] if is_small else None, bytes_of(image))
+            return None
+
+        if not len(self) or "image" not in self._records[0]:  # a dry run has no images
+            return Stored(None, 0)
+        with ThreadPoolExecutor(4) as pool:
+            for count in (_FEW, _MANY):
+                found = list(filter(None, pool.map(look, spaced(len(self), count))))
+                sizes, mean = {x.size for x in found}, np.mean([x.bytes for x in found] or 0)
+                if len(sizes) != 1 or None in sizes:
+                    return Stored(None, float(mean))
+        return Stored(sizes.pop(), float(mean))
+
+    def first_readable(
+        self,
+        example_at: Callable[[int, np.random.Generator], Row],
+        index: int,
+        rng: np.random.Generator,
+    ) -> Row:
+        """Returns the example at `index`, or else another with the reason under `SKIPPED`."""
+        try:
+            return {**example_at(index, rng), SKIPPED: ""}
+        except UnreadableImage as error:
+            reason = str(error)
+        if not self._skip_unreadable:
+            raise UnreadableImage(f"{reason} To go on without such images, pass `skip_unreadable`.")
+        size = len(self._records)
+        start = int(rng.integers(size))  # a neighbour would stand in for a whole damaged folder
+        for other in range(start, start + size):
+            with contextlib.suppress(UnreadableImage):
+                return {**example_at(other % size, rng), SKIPPED: reason}
+        raise UsageError(f"None of the {size} images can be read. {reason}")
