@@ -117,6 +117,16 @@ def test_zeros_of_zarr_are_values(tmp_path):
     assert part.dataset.spec.wraps == (False, True)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_has_its_valid_range_and_the_zero_that_packing_declares(version, tmp_path):
+    attributes = {"scale_factor": 0.5, "_FillValue": 0, "valid_max": 8}
+    data = xr.Dataset({"v": (("time", "x"), np.uint8([[0, 1, 8, 9]] * 2), attributes)})
+    data.to_zarr(tmp_path / "x.zarr", zarr_format=version, consolidated=False)
+    np.testing.assert_array_equal(
+        read_all(opened(tmp_path))[0, 0].ravel(), [np.nan, 0.5, 4, np.nan]
+    )
+
+
 def test_flags_are_read_only_by_name(open_files):
     data = GLOBE.assign(
         u=GLOBE.u.assign_attrs(ancillary_variables="error absent"),
@@ -321,6 +331,17 @@ def test_region_across_the_date_line_is_read_in_one_piece(direction, open_files)
     assert part.dataset.spec.grid[1] == (140, 3, "longitude")
 
 
+def test_longitude_as_an_input_is_counted_as_in_training(open_files):
+    grid = open_files(GLOBE).dataset.spec.grid
+    part = opened(InMemory.of(from_date_line(GLOBE)), constants=("lon",), grid=grid)
+    np.testing.assert_array_equal(part[0]["input"][3, :, 2], GLOBE.lon)
+
+
+def test_list_of_points_is_no_grid(open_files):
+    with pytest.raises(UsageError, match=r"Cannot tell the axes .* cell 384.*give the Dataset"):
+        open_files(GLOBE.stack(cell=["lat", "lon"]).reset_index("cell"))
+
+
 def test_axes_are_those_of_the_field_that_is_named(open_files):
     wind = ("Time", "south_north", "west_east_stag"), np.zeros((6, 16, 25))
     data = xr.Dataset({"T": (("Time", "south_north", "west_east"), U), "U": wind})
@@ -390,7 +411,9 @@ def test_dataset_from_python_is_read_as_its_file_is(calendar, tmp_path):
 @pytest.mark.parametrize("name", ["x.nc", "x.h5", "x.zarr"])
 def test_every_format_reaches_a_worker_without_its_data(name, tmp_path):
     data = xr.Dataset({"u": (("run", "time", "y", "x"), fields := waves(100)[..., 0])})
-    (data.to_netcdf if name != "x.zarr" else data.to_zarr)(tmp_path / name)
+    path = tmp_path / name
+    data.to_zarr(path, consolidated=False) if name == "x.zarr" else data.to_netcdf(path)
     read_all(part := opened(tmp_path))
-    assert len(message := pickle.dumps(part)) < fields.nbytes / 50
+    message = pickle.dumps(part)
+    assert len(message) < fields.nbytes / 50
     np.testing.assert_array_equal(pickle.loads(message)[7]["input"][..., 0], fields[1, 2])

@@ -164,6 +164,11 @@ def test_mark_of_one_input_can_be_named(predict):
     np.testing.assert_array_equal(forecast.u[0], GLOBE.u[-1].where(GLOBE.lat < 70))
 
 
+def test_mark_is_looked_for_where_the_forecast_starts(predict):
+    with pytest.raises(UsageError, match="reaches exactly -999"):
+        predict(GLOBE, GLOBE.where((GLOBE.lat < 70) | (GLOBE.time != 12), -999), start=2)
+
+
 def test_another_region_gets_a_word_and_a_boundary_that_was_forced_none(predict, capsys):
     moved = REGION.assign_coords(lon=REGION.lon + 100)
     predict(REGION, moved, {"data.boundary": ("open", "circular")})

@@ -28,8 +28,13 @@ _USUAL_FILLS = np.array(
 )
 
 
-def check(dataset: Dataset, trained: FieldSpec, accept: Collection[str]) -> list[str]:
-    """Raises for a difference that `accept` does not name, and returns remarks on the others."""
+def check(
+    dataset: Dataset, trained: FieldSpec, accept: Collection[str], start: int = -1
+) -> list[str]:
+    """Raises for a difference that `accept` does not name, and returns remarks on the others.
+
+    The frame `start` of a few trajectories is searched for marks that nothing declares.
+    """
     if strangers := set(accept) - set(DIFFERENCES):
         raise UsageError(f"{unknown('difference', min(strangers), DIFFERENCES)} Check `accept`.")
     spec, array = dataset.spec, dataset.main.first
@@ -49,8 +54,8 @@ def check(dataset: Dataset, trained: FieldSpec, accept: Collection[str]) -> list
         if kind and kind not in accept:
             raise UsageError(f"{text} To use it as it is, set `accept` to {kind}.")
     for i in spaced(len(dataset.lengths), _PROBED):
-        last = range(dataset.lengths[i])[-1:]
-        frame = np.concatenate([dataset.read(x, i, last) for x in dataset.groups], axis=-1)
+        frames = range(dataset.lengths[i])[start:][:1] or range(1)
+        frame = np.concatenate([dataset.read(x, i, frames) for x in dataset.groups], axis=-1)
         names = [name for group in dataset.groups.values() for x in group for name in x.names]
         least, greatest = (x.reduce(frame, axis=(0, 1, 2)) for x in (np.fmin, np.fmax))
         check_fills(dataset.array_of(i).path, names, least, greatest, accept)

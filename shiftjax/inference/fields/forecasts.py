@@ -161,7 +161,7 @@ def _jobs(
     dataset = open_dataset(files, spec.for_files(axes, fill_value), inputs_only=True)
     # One frame is a start at any spacing.
     accepted = [*(names_in(accept) or ()), *["step"] * (spec.history == 1)]
-    for text in contract.check(dataset, spec, accepted):
+    for text in contract.check(dataset, spec, accepted, start):
         remark(text)
     if dataset.unused:
         remark(f"The model has no use for {listed(dataset.unused)}.")

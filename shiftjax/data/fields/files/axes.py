@@ -122,9 +122,12 @@ def _readings(ranked: Sequence[Array], given: Any) -> Iterator[tuple[Array, Sequ
             yield from _as_given(array, own)
             break
     told = {x: "channel" for x in main.data.dims if is_kind(main, x, "vertical")}
-    for name, x in main.coords.items():
-        for kind in filter(lambda kind: x.ndim and is_kind(main, name, kind), _ANGLES):
-            told |= zip(x.dims[-2:], SPACE if x.ndim > 1 else [_CF_ROLES[kind]], strict=True)
+    lat, lon = (
+        [x.dims[-2:] for k, x in main.coords.items() if x.ndim and is_kind(main, k, kind)]
+        for kind in _ANGLES
+    )
+    if lat and lon and len(dims := dict.fromkeys([*lat[0], *lon[0]])) == 2:  # or they list points
+        told |= zip(dims, SPACE, strict=True)
     yield main, [role or told.get(x, "") for x, role in zip(main.data.dims, named, strict=True)]
     # Five axes, where their lengths leave no doubt on which side of space the channels are.
     if not given and main.data.ndim == len(ROLES) and not any(_role(main, x) for x in main.names):

@@ -56,7 +56,8 @@ def library(name: str) -> Any:
 def arrays_in(place: Place, fill: float | None) -> list[Array]:
     """Lists the arrays of real numbers, and reads only their coordinates."""
     if isinstance(place, InMemory):
-        return list(_arrays(place.dataset, str(place), "", "", fill))
+        with reading(place):
+            return list(_arrays(place.dataset, str(place), "", "", fill))
     if (kind := format_of(place)) is None:
         raise UsageError(f"{place} is no file of arrays. Those end in {', '.join(FORMATS)}.")
     readers = {"npy": _npy, "npz": _npz, "hdf5": _hdf5, "netcdf": _netcdf, "zarr": _zarr}
@@ -197,7 +198,7 @@ def _zarr(path: str) -> _Groups:
             name = place.rpartition("/")[2]
             groups[place.removesuffix(name)][name] = x, dims
     for prefix, group in groups.items():
-        if all(name and (dims or not x.shape) for name, (x, dims) in group.items()):
+        if all(name and ((dims and all(dims)) or not x.shape) for name, (x, dims) in group.items()):
             options: Any = {"group": prefix or None, "consolidated": False, "cache": False}
             dataset = xr.open_dataset(path, engine="zarr", decode_cf=False, **options)
             for name, x in dataset.variables.items():

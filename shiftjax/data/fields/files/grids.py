@@ -44,6 +44,7 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
     Without one, an axis's own coordinate rises. Only `all_rise` turns a benchmark's too.
     """
     order: list[Any] = []
+    data = array.data
     for role, like in zip(SPACE, grid or (None, None), strict=True):
         values, kind = points(array, role)
         if values is None or len(values) < 2:
@@ -56,7 +57,10 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
         step = -1 if (_falls(values) != (like[1] < 0) if like else turns) else 1
         start = _first_longitude(values[::step], like) if kind == "longitude" else 0
         order.append(np.roll(np.arange(len(values))[::step], -start) if start else np.s_[::step])
-    return dataclasses.replace(array, order=tuple(order))
+        if like and like[1] > 0 and is_kind(array, array.name, "longitude") and data.ndim == 1:
+            laps = (data.values - like[0] + like[1] / 2) // 360  # it is an input itself
+            data = data.copy(data=data.values - 360 * laps)
+    return dataclasses.replace(array, data=data, order=tuple(order))
 
 
 def wraps(array: Array, role: str) -> bool | None:
