@@ -1,4 +1,4 @@
-"""Measures the peak memory of `shiftjax train` on a file of fields, and on one ten times as large.
+"""Measures the memory and CPU time of `shiftjax train` on fields, and on ten times as many.
 
     python -m benchmarks.fields [--trajectories N] [--steps N] [SUFFIX ...]
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     flags = parser.parse_args()
     for suffix in flags.suffixes or _WRITERS:
-        peaks = []
+        peaks, seconds = [], []
         for count in (flags.trajectories, 10 * flags.trajectories):
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, f"fields.{suffix}")
@@ -45,11 +45,14 @@ def main() -> None:
                     os._exit(0)
                 os.waitpid(child, 0)
                 settings = [f"--config.data.name={path}", f"--config.total_steps={flags.steps}"]
+                before = sum(os.times()[2:4])
                 peaks.append(
                     peak_bytes(["train", "--config=fields", f"--workdir={scratch}/run", *settings])
                 )
+                seconds.append(sum(os.times()[2:4]) - before)
         small, large = np.divide(peaks, 2**20)
-        print(f".{suffix}: {small:.0f} MiB, and {large:.0f} MiB (×{large / small:.3f})", flush=True)
+        memory = f"{small:.0f} MiB, and {large:.0f} MiB (×{large / small:.3f})"
+        print(f".{suffix}: {memory}; {seconds[0]:.0f} and {seconds[1]:.0f} CPU seconds", flush=True)
 
 
 if __name__ == "__main__":
