@@ -159,6 +159,23 @@ def test_difference_is_refused_until_it_is_accepted(kind, predict):
     np.testing.assert_array_equal(forecast.u[0], np.roll(given.u[-1], (1, 1), (0, 1)))
 
 
+def test_grid_in_other_units_is_refused(predict):
+    def plane(step, units):
+        x = ("x", step * np.arange(24), {"units": units})
+        return xr.Dataset({"u": (("time", "y", "x"), U)}, {"x": x})
+
+    assert predict(plane(5, "m"), plane(5, "metres")).x.units == "metres"
+    with pytest.raises(UsageError, match="a grid in km, and one in m in training"):
+        predict(plane(5, "m"), plane(5, "km"))
+
+
+def test_level_of_one_file_is_not_given_to_the_fields_of_another(predict, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for name, height in {"u": 10, "v": 2}.items():
+        GLOBE[[name]].assign_coords(height=height).to_netcdf(folder / f"{name}.nc")
+    assert set(predict(folder).variables) == {"u", "v", "time", "lat", "lon"}
+
+
 def test_mark_of_one_input_can_be_named(predict):
     forecast = predict(*DIFFERENCES["values"][:2], function=lambda x: x, fill_value=-9999)
     np.testing.assert_array_equal(forecast.u[0], GLOBE.u[-1].where(GLOBE.lat < 70))

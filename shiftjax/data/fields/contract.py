@@ -52,7 +52,7 @@ def check(
     differences = dict(_differences(dataset, trained))
     for text, kind in differences.items():
         if kind and kind not in accept:
-            raise UsageError(f"{text} To use it as it is, set `accept` to {kind}.")
+            raise UsageError(f"{text} Convert it or, to use it as it is, set `accept` to {kind}.")
     for i in spaced(len(dataset.lengths), _PROBED):
         frames = range(dataset.lengths[i])[start:][:1] or range(1)
         frame = np.concatenate([dataset.read(x, i, frames) for x in dataset.groups], axis=-1)
@@ -110,7 +110,9 @@ def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, st
         )
         if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
             yield f"{axis} does not wrap, and the model takes it to.", "boundary"
-        if line and like and line[2] == like[2]:
+        if line and like and not is_same_unit(line[2], like[2]):
+            yield f"{axis} is a grid in {line[2]}, and one in {like[2]} in training.", "grid"
+        elif line and like and bool(line[2]) == bool(like[2]):
             moved = math.remainder(line[0] - like[0], 360 if line[2] == "longitude" else math.inf)
             if not math.isclose(line[1], like[1], rel_tol=0.02):
                 text = f"has a grid spacing of {abs(line[1]):g}, and {abs(like[1]):g} in training."

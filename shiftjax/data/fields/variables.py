@@ -71,7 +71,7 @@ def by_name(arrays: Sequence[Array]) -> dict[str, list[Array]]:
     for array, level in zip(arrays, own, strict=True):
         levels[array.name].add(level)
     for array, level in zip(arrays, own, strict=True):
-        name = "_".join([array.name, *level * (len(levels[array.name]) > 1)])
+        name = "_".join([array.name, *(x for _, x in level if len(levels[array.name]) > 1)])
         named[name].append(dataclasses.replace(array, name=name))
     return dict(named)
 

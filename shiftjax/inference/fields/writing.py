@@ -10,7 +10,7 @@ import xarray as xr
 from shiftjax.data.fields.datasets import Dataset
 from shiftjax.data.fields.files import times
 from shiftjax.data.fields.files.arrays import ROLES, SPACE, Array
-from shiftjax.data.fields.files.axes import LEADS
+from shiftjax.data.fields.files.axes import LEADS, levels_of
 from shiftjax.data.fields.files.formats import library
 from shiftjax.tasks.regression import FieldSpec
 
@@ -66,6 +66,11 @@ def lay_out(
     sizes = {**source.data.sizes, time: outputs.shape[1]}
     has_time = outputs.shape[1] > 1 or elapsed is not None or trained.is_forecast
     coordinates, variables = dict(_coordinates(*start, time, elapsed)), {}
+    levels = {
+        levels_of(x.first) for x in (*dataset.groups["variables"], *dataset.groups["targets"])
+    }
+    for name, _ in levels_of(source) if len(levels) > 1 else ():  # it would be given to them all
+        del coordinates[name]
     for name, array, roles, values, attrs in _variables(dataset, trained, source, outputs):
         if "time" not in roles and has_time:
             roles.insert(roles.count("trajectory"), "time")

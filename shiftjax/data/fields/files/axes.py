@@ -78,10 +78,12 @@ def space_of(array: Array) -> tuple[str, ...]:
     return tuple(dict(zip(array.roles, array.names, strict=True)).get(x, "") for x in SPACE)
 
 
-def levels_of(array: Array) -> tuple[str, ...]:
-    """The levels that a file states for all of its arrays."""
+def levels_of(array: Array) -> tuple[tuple[str, str], ...]:
+    """The levels that a file states for all of its arrays, each after its name."""
     names = (name for name, x in array.coords.items() if not x.ndim)
-    return tuple(array.labels(x)[0] for x in names if _role(array, x) == "channel" or x == "height")
+    return tuple(
+        (x, array.labels(x)[0]) for x in names if _role(array, x) == "channel" or x == "height"
+    )
 
 
 def _role(array: Array, name: Any) -> str:

@@ -50,7 +50,7 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
         if values is None or len(values) < 2:
             order.append(slice(None))
             continue
-        like = like if like and like[2] == kind else None
+        like = like if like and (like[2] == kind or not {like[2], kind} & set(ANGLES)) else None
         own = array.coords.get(array.dims(role)[0])
         turns = own is not None and own.dtype.kind in "iuf" and _falls(own.values)
         turns &= all_rise or "roles" not in array.data.encoding
