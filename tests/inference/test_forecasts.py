@@ -23,7 +23,7 @@ from shiftjax.weights.description import Saved
 from shiftjax.weights.exports import write_export
 from tests.data.test_field_files import FIELDS, GLOBE, from_date_line
 from tests.support.fields import TINY, globe, opened, rotated, waves, write_well
-from tests.support.runs import read_results
+from tests.support.runs import read_results, without_speed
 
 U = FIELDS[0, ..., 0]
 FLAGS = {"steps": 2, "start": None, "axes": None, "fill_value": None, "accept": None}
@@ -284,5 +284,5 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
         train(config, tmp_path)
     expected = read_results(tmp_path)
     shutil.rmtree(tmp_path / "steps/40")
-    assert train(config, tmp_path) == expected
+    assert without_speed(train(config, tmp_path)) == without_speed(expected)
     assert list(expected["fields"]) == ["flag", "tas"]
