@@ -1,122 +1,119 @@
-"""The ImageNet-style input pipeline: its speed per core beside timm's, and its memory over time.
+"""The host's part of the trainer's input pipeline: its speed beside timm's, and its memory.
 
-    python benchmarks/input_pipeline.py [--folder PHOTOS]
+    python -m benchmarks.input_pipeline [--json] [--cifar FOLDER] [--imagenet FOLDER]
 
-Both take a random resized crop to 224 pixels (bicubic), a flip and `rand-m9-mstd0.5-inc1`, in
-worker processes. Like ours, timm's uint8 path leaves normalising, erasing and mixing to the device.
-Speed is images per CPU second of the parent and its workers together, so other load on the machine
-matters little. It needs Linux, psutil and, for the comparison, timm.
+A folder holds train/CLASS and a test or validation split. Without one, photos are made up. Speed
+is images per CPU second of this process and its workers together, so other load matters little.
+timm's loader has the same crop, flip and RandAugment, and leaves normalising, erasing and mixing
+to the device. The benchmark needs Linux.
 """
 
 import argparse
 import contextlib
+import dataclasses
 import importlib.util
 import itertools
+import json
+import math
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 from PIL import Image
 
-SIDE, BATCH, CLASSES = 224, 64, 1000
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from benchmarks import photos
+from shiftjax.data.pipeline import machine
+from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import Experiment, create_experiment
+
+SIDE, BATCH = 224, 128
 ENDLESS = 10**6  # steps
-LENGTH = 10**5  # both repeat the photos to this many, as tiny sets cost more for each image
-OURS, RIVAL = "shiftjax", "timm, uint8"
 
 
-def synthesise(folder: Path, count: int = 256) -> None:
-    """Writes JPEGs of ImageNet's usual sizes and about its 110 kB, with detail at all scales."""
-    rng = np.random.default_rng(0)
-    for index in range(count):
-        size = [(500, 375), (500, 333), (375, 500), (500, 400)][index % 4]
-        layers = [
-            Image.fromarray(rng.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size)
-            for n in (4, 16, 64, 256)
-        ]
-        pixels = np.average(np.array(layers), axis=0, weights=(4, 3, 2, 1)).astype(np.uint8)
-        Image.fromarray(pixels).save(folder / f"{index}.jpg", quality=93, subsampling=0)
+class Repeated(Sequence[Any]):
+    """Records over and over, as a larger set that takes no room."""
+
+    def __init__(self, records: Sequence[Any], length: int) -> None:
+        self._records, self._length = records, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._records[range(self._length)[index] % len(self._records)]
 
 
-def our_batches(paths: list[str], workers: int) -> Any:
-    # Imported here, as timm is below, because each worker imports this file again.
-    from shiftjax.data.augment import on_host
-    from shiftjax.data.classification.batches import augmented_batches
-    from shiftjax.data.source import Source
-    from shiftjax.preprocessing import Preprocessing
-
-    repeated = itertools.islice(itertools.cycle(paths), max(len(paths), LENGTH))
-    records = [{"image": path, "label": i % CLASSES} for i, path in enumerate(repeated)]
-    return augmented_batches(
-        Source(records, tuple(map(str, range(CLASSES))), 3),
-        Preprocessing(image_size=SIDE, enlarge=True, mean=MEAN, std=STD),
-        on_host.Augmentation(flip=True, crop_area=(0.08, 1.0), rand_augment=9),
-        batch_size=BATCH,
-        seed=0,
-        steps=range(ENDLESS),
-        workers=workers,
+def experiment_of(recipe: str, folder: Path, workers: int) -> Experiment:
+    """CIFAR's as it stands. ImageNet's has workers, and ten times the photos that can be kept."""
+    changes = {"data.name": folder, "batch_size": BATCH, "data.eval_split": "test"}
+    if recipe == "cifar":
+        return create_experiment(load_config(recipe, changes))
+    experiment = create_experiment(load_config(recipe, changes | {"data.workers": workers}))
+    source = experiment.train_source
+    sizes = [experiment.preprocessing.read(source.records[i]["image"]).size for i in range(10)]
+    length = 10 * machine.memory() // (3 * min(map(math.prod, sizes)))
+    records = Repeated(source.records, max(length, len(source.records)))
+    return dataclasses.replace(
+        experiment, train_source=dataclasses.replace(source, records=records)
     )
+
+
+def our_batches(experiment: Experiment) -> Any:
+    return prefetched(experiment.training_batches(range(ENDLESS)), experiment.layout.place)
 
 
 class TimmPhotos:
     """Reads as timm's `ImageDataset` does, and is long enough that no epoch ends."""
 
-    def __init__(self, paths: list[str]) -> None:
-        self.paths = paths
+    def __init__(self, records: Sequence[Any]) -> None:
+        self.records = Repeated(records, ENDLESS)
         self.transform: Any = None
 
     def __len__(self) -> int:
-        return max(len(self.paths), LENGTH)
+        return len(self.records)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        with Image.open(self.paths[index % len(self.paths)]) as image:
-            return self.transform(image.convert("RGB")), index % CLASSES
+        with Image.open((record := self.records[index])["image"]) as image:
+            return self.transform(image.convert("RGB")), record["label"]
 
 
-def timm_batches(paths: list[str], workers: int, *, uint8: bool) -> Iterator[Any]:
+def timm_batches(records: Sequence[Any], workers: int) -> Iterator[Any]:
     import timm.data
     import torch
 
     torch.set_num_threads(1)  # idle threads would spin on timm's account
     batches = timm.data.create_loader(
-        TimmPhotos(paths),
+        TimmPhotos(records),
         (3, SIDE, SIDE),
         BATCH,
         is_training=True,
-        use_prefetcher=uint8,
+        use_prefetcher=True,
         auto_augment="rand-m9-mstd0.5-inc1",
         interpolation="bicubic",
-        re_prob=0.25,
-        re_mode="pixel",
         num_workers=workers,
         persistent_workers=False,
         device=torch.device("cpu"),
     )
-    mixup = timm.data.Mixup(mixup_alpha=0.8, cutmix_alpha=1.0, num_classes=CLASSES)
-    while True:  # `batches.loader` is the host's part of the uint8 path
-        yield from batches.loader if uint8 else itertools.starmap(mixup, batches)
+    for images, labels in batches.loader:  # the host's part
+        yield {"image": images, "label": labels}
 
 
 def family() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
-def cpu_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in family())
-
-
 def settle() -> float:
     """Waits until the workers have filled their buffers, and returns the CPU time used so far."""
-    before, now = -1.0, cpu_seconds()
+    before, now = -2.0, -1.0
     while now - before > 0.025:
         time.sleep(0.25)
-        before, now = now, cpu_seconds()
+        before, now = now, sum(sum(process.cpu_times()[:2]) for process in family())
     return now
 
 
@@ -125,78 +122,75 @@ def take(batches: Iterator[Any], count: int) -> None:
         next(batches)
 
 
-def compare_speed(paths: list[str], workers: int, rounds: int, steps: int) -> bool:
-    contenders = {}
-    if importlib.util.find_spec("timm"):  # first, so that torch forks before there are threads
-        contenders[RIVAL] = timm_batches(paths, workers, uint8=True)
-        contenders["timm, all on the CPU"] = timm_batches(paths, workers, uint8=False)
-    else:
-        print("timm is not installed, so there is nothing to compare with.")
-    contenders[OURS] = our_batches(paths, workers)
-    for batches in contenders.values():
-        take(batches, 4)
-
-    # A round starts and ends with full buffers, so it pays for exactly the images that it takes.
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
+def rate(batches: Iterator[Any], steps: int) -> float:
+    """Starts and ends with full buffers, so that it pays for exactly the images that it takes."""
     start = settle()
-    for _, (name, batches) in itertools.product(range(rounds), contenders.items()):
-        take(batches, steps)
-        stop = settle()
-        rates[name].append(steps * BATCH / (stop - start))
-        start = stop
-    print(f"Images per CPU second, median (range) of {rounds} rounds of {steps * BATCH}:")
-    for name, values in rates.items():
-        print(f"  {name:22}{summary(values, '.0f')}")
-    if RIVAL not in rates:
-        return True
-    ratios = [ours / theirs for ours, theirs in zip(rates[OURS], rates[RIVAL], strict=True)]
-    print(f"  {'ours / timm, uint8':22}{summary(ratios, '.2f')}")
-    return statistics.median(ratios) >= 1
+    take(batches, steps)
+    return steps * BATCH / (settle() - start)
 
 
-def summary(values: list[float], style: str) -> str:
-    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+def speed(experiment: Experiment, is_small: bool, flags: argparse.Namespace) -> dict[str, Any]:
+    records, steps = experiment.train_source.records, {"timm": flags.steps, "ours": flags.steps}
+    with contextlib.ExitStack() as stack:
+        loaders = {"ours": our_batches(experiment)}
+        if importlib.util.find_spec("timm"):
+            loaders = {"timm": timm_batches(records, flags.workers), **loaders}
+        found: dict[str, dict[str, Any]] = {}
+        for name, batches in loaders.items():
+            first = next(stack.enter_context(contextlib.closing(batches)))
+            found[name] = {"bytes_per_image": sum(x.nbytes for x in first.values()) // BATCH}
+        if is_small:
+            found["ours"]["first_epoch"] = round(rate(loaders["ours"], len(records) // BATCH))
+            steps["ours"] *= 20  # or a round would be too short for the clock
+        rates: dict[str, list[float]] = {name: [] for name in loaders}
+        for _, name in itertools.product(range(flags.rounds), loaders):
+            rates[name].append(rate(loaders[name], steps[name]))
+    for name, own in rates.items():
+        found[name] = {"images_per_cpu_second": round(statistics.median(own)), **found[name]}
+    if "timm" in rates:
+        ratios = sorted(x / y for x, y in zip(rates["ours"], rates["timm"], strict=True))
+        found["ours"]["over_timm"] = round(statistics.median(ratios), 2)
+        found["ours"]["over_timm_range"] = [round(ratios[0], 2), round(ratios[-1], 2)]
+    return found.pop("ours") | found
 
 
-def watch_memory(paths: list[str], workers: int, steps: int) -> bool:
-    print("Memory of the parent and its workers (proportional set size):")
-    sizes, stretch = [], max(steps // 10, 1)
-    with contextlib.closing(our_batches(paths, workers)) as batches:
-        for part in range(1, 11):
-            take(batches, stretch)
+def memory(experiment: Experiment, steps: int) -> dict[str, Any]:
+    """The proportional set size of this process and its workers, after each tenth of the steps."""
+    sizes = []
+    with contextlib.closing(our_batches(experiment)) as batches:
+        for _ in range(10):
+            take(batches, max(steps // 10, 1))
             settle()
-            # Pieces that wait in a queue are in shared memory that no process has mapped.
-            shared = sum(file.stat().st_size for file in Path("/dev/shm").glob("psm_*")) / 2**20
-            sizes.append(sum(process.memory_full_info().pss for process in family()) / 2**20)
-            images = part * stretch * BATCH
-            print(f"  {images:7} images {sizes[-1]:6.0f} MiB, and {shared:.0f} MiB shared")
+            sizes.append(sum(process.memory_full_info().pss for process in family()) // 2**20)
     growth = statistics.median(sizes[-3:]) / statistics.median(sizes[1:4]) - 1
-    print(f"  growth after the warm-up: {growth:+.1%}")
-    return growth < 0.03
+    return {
+        "images": len(experiment.train_source.records),
+        "mib": sizes,
+        "growth": round(growth, 3),
+    }
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--folder", type=Path, help="holds JPEGs, at any depth")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=21, help="of the comparison; 0 skips it")
-    parser.add_argument("--steps", type=int, default=5, help="in each round")
-    parser.add_argument("--memory-steps", type=int, default=300, help="0 skips the long run")
-    options = parser.parse_args()
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--cifar", type=Path, metavar="FOLDER")
+    parser.add_argument("--imagenet", type=Path, metavar="FOLDER")
+    parser.add_argument("--workers", type=int, default=2, help="for ImageNet's recipe, and timm")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--steps", type=int, default=4, help="in each round")
+    parser.add_argument("--memory-steps", type=int, default=100, help="0 skips the long run")
+    flags, found = parser.parse_args(arguments), {}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.folder or Path(scratch)
-        if not options.folder:
-            synthesise(folder)
-        files = sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
-        if not files:
-            parser.error(f"{folder} holds no JPEGs.")
-        kilobytes = statistics.mean(file.stat().st_size for file in files) / 1000
-        print(f"{len(files)} photos of {kilobytes:.0f} kB on average, {options.workers} workers")
-        paths, workers = list(map(str, files)), options.workers
-        fast = not options.rounds or compare_speed(paths, workers, options.rounds, options.steps)
-        flat = not options.memory_steps or watch_memory(paths, workers, options.memory_steps)
-    if not (fast and flat):
-        sys.exit("Memory grows." if fast else "Slower than timm.")
+        for recipe in ("cifar", "imagenet"):
+            folder = getattr(flags, recipe) or photos.synthesise(recipe, Path(scratch, recipe))
+            experiment = experiment_of(recipe, folder, flags.workers)
+            found[recipe] = speed(experiment, recipe == "cifar", flags)
+        if flags.memory_steps:
+            found["imagenet"]["memory"] = memory(experiment, flags.memory_steps)
+    lines = (f"{recipe} {key}: {x}" for recipe, own in found.items() for key, x in own.items())
+    print(json.dumps(found, indent=1) if flags.json else "\n".join(lines))
+    if flags.memory_steps and found["imagenet"]["memory"]["growth"] > 0.03:
+        sys.exit("Memory grows.")
 
 
 if __name__ == "__main__":

@@ -28,19 +28,13 @@ from shiftjax.training.loop import train
 _TINY = {"model.width": 4, "model.depths": (1, 1), "model.num_heads": (1, 1), "batch_size": 8}
 _TINY |= {"total_steps": 64, "checkpoint_every": 60, "optimizer.learning_rate": 0.01}
 _PHOTOS = {**_TINY, "data.name": "photos", "data.eval_split": "val"}
+_SCENES = {**_TINY, "data.name": "scenes", "augment.crop_size": 32}
+_SCENES |= {"model.bins": (1, 2), "model.decoder_width": 4}
 _FIELDS = {**_TINY, "optimizer.name": "adamw", "evaluation.rollout_steps": 2}
 # The name of each run's config, and its overrides.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
-    "segmenter": (
-        "segmentation",
-        {
-            **_TINY,
-            "data.name": "scenes",
-            "augment.crop_size": 32,
-            "model.bins": (1, 2),
-            "model.decoder_width": 4,
-        },
-    ),
+    "segmenter": ("segmentation", _SCENES),
+    "unscaled": ("segmentation", {**_SCENES, "augment.scale": (1, 1)}),
     "ema": (
         "fashion_mnist",
         {**_PHOTOS, "optimizer.ema_decay": 0.5, "eval_every": 20, "data.crop_fraction": 0.8},

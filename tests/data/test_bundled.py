@@ -1,6 +1,5 @@
 """The bundled data set, preprocessing and batching."""
 
-import functools
 import io
 
 import numpy as np
@@ -8,15 +7,13 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from shiftjax.data.augment import on_host
-from shiftjax.data.classification.batches import evaluation_batches
+from shiftjax.data.classification.batches import Augmentation
 from shiftjax.data.fashion_mnist import read_split
-from shiftjax.data.pipeline import loader
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.experiment import create_experiment
-from tests.support.sources import decode, open_source
+from tests.support.sources import evaluation_batches, open_source, source_of, trained_on
 
 GREY = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(1.0,))
 
@@ -41,13 +38,10 @@ def test_builder_stores_every_image_with_its_label(data_dir):
 
 
 def test_training_batches_depend_only_on_seed_and_step(source):
-    augment = functools.partial(on_host.augment, max_shift=3, flip=True)
-
     def images(seed, steps):
-        batches = loader.training_batches(
-            [decode(x, GREY) for x in source.records], augment, batch_size=4, seed=seed, steps=steps
-        )
-        return np.stack([batch["image"] for batch in batches])
+        return trained_on(
+            source, GREY, Augmentation(3, True), batch_size=4, seed=seed, steps=steps
+        )[0]
 
     whole = images(0, range(10))
     np.testing.assert_array_equal(images(0, range(7, 10)), whole[7:])
@@ -64,15 +58,11 @@ def test_evaluation_counts_each_example_once(source):
 
 
 def test_augmentation_reaches_every_shift_and_does_not_wrap():
-    image = np.zeros((9, 9, 1), np.float32)
-    image[4, 4], image[0, 0] = 1, -1
-    rng = np.random.default_rng(0)
-    moved = np.stack(
-        [
-            on_host.augment({"image": image}, rng, max_shift=2, flip=False)["image"]
-            for _ in range(300)
-        ]
-    )
+    image = np.full((9, 9), 128, np.uint8)
+    image[4, 4], image[0, 0] = 192, 64
+    centred = Preprocessing(image_size=9, enlarge=False, mean=(128 / 255,), std=(64 / 255,))
+    options = {"batch_size": 300, "seed": 0, "steps": range(1)}
+    moved = trained_on(source_of(image), centred, Augmentation(2), **options)[0][0].round(4)
     assert np.argwhere(moved.max(axis=0) == 1)[:, :2].tolist() == [
         [row, column] for row in range(2, 7) for column in range(2, 7)
     ]

@@ -16,17 +16,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shiftjax.data.augment import on_host
-from shiftjax.data.classification.batches import augmented_batches, evaluation_batches
+from shiftjax.data.classification.batches import Augmentation, TrainingImages
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from tests.support.sources import decode
+from tests.support.sources import decode, evaluation_batches, trained_on
 
 COLOUR = Preprocessing(image_size=16, enlarge=True, mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))
-FULL = on_host.Augmentation(max_shift=1, flip=True, crop_area=(0.1, 1.0), rand_augment=9)
+FULL = Augmentation(max_shift=1, flip=True, crop_area=(0.1, 1.0), rand_augment=9)
 
 
 def photos(count, damaged=()):
@@ -41,9 +40,9 @@ def photos(count, damaged=()):
     return Source(records, tuple(map(str, range(count))), 3, split="train")
 
 
-def training(source, augmentation=FULL, **options):
+def training(source, augmentation=FULL, skip_unreadable=False, **options):
     options = {"batch_size": 6, "seed": 3, "steps": range(4), **options}
-    return augmented_batches(source, COLOUR, augmentation, **options)
+    return TrainingImages(source, COLOUR, augmentation, skip_unreadable).batches(**options)
 
 
 def whole(batches):
@@ -59,19 +58,25 @@ def over_hosts(batches_of, count):
 def test_stream_is_grains_shuffle_of_the_examples():
     source = photos(7)
     examples = [decode(record, COLOUR) for record in source.records]
-    augment = functools.partial(on_host.augment, max_shift=2, flip=True)
+
+    def augment(example, rng):
+        top, left = rng.integers(5, size=2)
+        image = np.pad(example["image"], [(2, 2), (2, 2), (0, 0)])[top:, left:][:16, :16]
+        return {**example, "image": image[:, ::-1] if rng.random() < 0.5 else image}
+
     stream = grain.MapDataset.source(examples).seed(3).shuffle().repeat().random_map(augment)
-    batches = training(source, on_host.Augmentation(2, True), batch_size=20, steps=range(1, 3))
-    np.testing.assert_equal(whole(batches), whole(stream[20:60].batch(20)))
+    options = {"batch_size": 20, "seed": 3, "steps": range(1, 3)}
+    images, labels = trained_on(source, COLOUR, Augmentation(2, True), **options)
+    np.testing.assert_equal({"image": images, "label": labels}, whole(stream[20:60].batch(20)))
 
 
 @pytest.mark.parametrize("crop_area", [None, (0.1, 1.0)])
 def test_global_batch_is_the_same_for_any_hosts_and_first_step(crop_area):
-    augmentation = on_host.Augmentation(1, True, crop_area, 9)
+    augmentation = Augmentation(1, True, crop_area, 9)
     batches_of = functools.partial(training, photos(5), augmentation, batch_size=36)
     expected = whole(batches_of(steps=range(3)))
     assert expected["image"].shape == (3, 36, 16, 16, 3)
-    assert expected["image"].dtype == (np.uint8 if crop_area else np.float32)
+    assert expected["image"].dtype == np.uint8
     for count in (2, 3):
         resumed = over_hosts(functools.partial(batches_of, steps=range(1, 3)), count)
         np.testing.assert_equal(resumed, {key: x[1:] for key, x in expected.items()})
@@ -140,7 +145,8 @@ def test_training_replaces_only_the_skipped_image_and_warns_once():
         skipping = whole(batches_of())
     assert len(caught) == 1
     clean = whole(training(photos(6)))
-    assert skipping.keys() == clean.keys() == {"image", "label"}
+    assert skipping.keys() == clean.keys()
+    assert "skipped" not in clean
     assert 2 not in skipping["label"]
     others = clean["label"] != 2
     np.testing.assert_array_equal(skipping["image"][others], clean["image"][others])
@@ -168,7 +174,7 @@ def test_prefetching_runs_ahead_by_its_depth_and_closes_its_input():
 
     def place(number):
         placed.append(number)
-        if number == 2:
+        if number == 3:
             is_ahead.set()
         return -number - 1
 
@@ -176,12 +182,12 @@ def test_prefetching_runs_ahead_by_its_depth_and_closes_its_input():
     assert next(batches) == -1
     assert is_ahead.wait(60)
     batches.close()
-    assert placed == [0, 1, 2]
+    assert placed == [0, 1, 2, 3]  # one taken, two that wait, and one that waits for room
     assert list(numbers) == []
 
 
 def test_prefetching_ends_with_its_input_or_raises_in_turn():
-    assert list(prefetched([1, 2, 3], str)) == ["1", "2", "3"]
+    assert list(prefetched((n for n in [1, 2, 3]), str)) == ["1", "2", "3"]
     numbers = (n for n in [1, 0, *range(1, 50)])
     batches = prefetched(numbers, lambda n: 1 / n)
     assert next(batches) == 1
@@ -203,9 +209,11 @@ def test_workers_give_the_same_batches_and_warnings():
 
 
 @pytest.mark.slow
-def test_error_in_the_first_worker_is_one_line_and_ends_them_all():
-    with pytest.raises(UsageError, match=r"record 0 .*skip_unreadable") as caught:
-        next(training(photos(1, damaged=[0]), workers=2))
+def test_error_in_a_workers_first_piece_is_one_line_and_ends_them_all():
+    # The trainer reads the first piece itself, to learn its size. The damage lies beyond that.
+    late = int(next(training(photos(40), batch_size=40))["label"][20])
+    with pytest.raises(UsageError, match=rf"record {late} .*skip_unreadable") as caught:
+        next(training(photos(40, damaged=[late]), batch_size=40, workers=2))
     assert multiprocessing.active_children() == []
     assert "\n" not in str(caught.value)
     assert caught.value.__cause__ is None

@@ -1,14 +1,17 @@
 """Folders of images and masks, as people save them."""
 
+import jax
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageEnhance
 
-from shiftjax.data.segmentation import augmentation, sources
+from shiftjax.data.segmentation import sources
+from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
-from shiftjax.data.source import BUNDLED
+from shiftjax.data.source import BUNDLED, Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import DensePreprocessing
+from tests.support.arrays import first_rows_quick
 from tests.support.folders import COLOURS, blocks, save, write_folder
 
 TABLE = tuple(map(tuple, COLOURS.tolist()))
@@ -239,20 +242,51 @@ def test_bundled_scenes_label_just_their_garments():
     assert len(np.unique(images, axis=0)) == 60
 
 
-def augmented(count, **changes):
+def augmented(count, interpolation="bilinear", **changes):
     image, mask = blocks(40, 56, 0)
     record = sources.Record((40, 56), lambda: Image.fromarray(image), lambda: mask)
-    plain = DensePreprocessing(image_size=None, tile=(32, 32), mean=(0,) * 3, std=(1 / 255,) * 3)
+    plain = DensePreprocessing(
+        image_size=None,
+        tile=(32, 32),
+        mean=(0,) * 3,
+        std=(1 / 255,) * 3,
+        interpolation=interpolation,
+    )
     settings = {"crop_size": (40, 56), "scale": (1, 1), "colour": 0, "max_shift": 0, "flip": False}
-    rng, settings = np.random.default_rng(0), settings | changes
-    examples = [
-        augmentation.augment(record, rng, preprocessing=plain, **settings) for _ in range(count)
-    ]
-    return (np.array([x[key] for x in examples]) for key in ("image", "label"))
+    scenes = TrainingScenes(
+        Source([record], ("a", "b", "c"), 3), plain, Augmentation(**settings | changes)
+    )
+    (batch,) = scenes.batches(batch_size=count, seed=0, steps=range(1))
+    assert {key: (x.shape[1:], x.dtype) for key, x in batch.items()} == scenes.shapes()
+    finished = jax.device_get(jax.jit(scenes.finish)(batch))
+    return finished["image"], finished["label"], batch
+
+
+@pytest.mark.parametrize(
+    ("scale", "interpolation"),
+    first_rows_quick([(3, "bilinear"), (0.75, "bilinear"), (3, "bicubic"), (3, "lanczos")]),
+)
+def test_scaled_and_recoloured_scene_is_pillows_within_three_levels(scale, interpolation):
+    size = int(40 * scale), int(56 * scale)
+    crop = {"crop_size": size, "scale": (scale, scale), "colour": 0.3}
+    images, labels, batch = augmented(3, interpolation, **crop)
+    assert batch["image"].shape[1:3] == (
+        size if interpolation == "lanczos" else min(size, (40, 56))
+    )
+    image, mask = blocks(40, 56, 0)
+    nearest = Image.fromarray(mask.astype(np.uint8)).resize(size[::-1], Image.Resampling.NEAREST)
+    for actual, label, factors in zip(images, labels, batch["factors"].tolist(), strict=True):
+        expected = Image.fromarray(image).resize(
+            size[::-1], Image.Resampling[interpolation.upper()]
+        )
+        for name, factor in zip(("Brightness", "Contrast", "Color"), factors, strict=True):
+            expected = getattr(ImageEnhance, name)(expected).enhance(factor)
+        np.testing.assert_allclose(actual, np.asarray(expected), atol=3.01)
+        assert np.mean(label == np.asarray(nearest)) > (0.999 if scale > 1 else 0.95)
 
 
 def test_image_and_mask_are_scaled_cropped_and_flipped_together():
-    images, labels = augmented(40, crop_size=(32, 32), scale=(0.5, 2), max_shift=2, flip=True)
+    images, labels, _ = augmented(40, crop_size=(32, 32), scale=(0.5, 2), max_shift=2, flip=True)
     np.testing.assert_array_equal(images.any(axis=-1), labels != IGNORED)
     assert 0 < (labels == IGNORED).mean() < 0.3
 
@@ -273,5 +307,5 @@ def test_image_and_mask_are_scaled_cropped_and_flipped_together():
     ],
 )
 def test_each_augmentation_does_something(change, moves):
-    assert [len(np.unique(x, axis=0)) for x in augmented(8)] == [1, 1]
-    assert [len(np.unique(x, axis=0)) > 1 for x in augmented(8, **change)] == [True, moves]
+    assert [len(np.unique(x, axis=0)) for x in augmented(8)[:2]] == [1, 1]
+    assert [len(np.unique(x, axis=0)) > 1 for x in augmented(8, **change)[:2]] == [True, moves]

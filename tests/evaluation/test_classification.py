@@ -16,7 +16,9 @@ def measured(classify, images, labels=None, size=4, seed=0):
     examples = [Example(i, str(i), *x) for i, x in enumerate(zip(images, labels, strict=True))]
     measure, keys = ClassifierMeasure(classify, settings), ("top1", "c_cons", "s_cons")
     metrics, _ = pooled((x.outcomes for x in measure.findings(examples)), dict.fromkeys(keys, ()))
-    assert pooled(measure.accuracies(examples), {"top1": ()})[0] == {"top1": metrics["top1"]}
+    assert pooled(measure.accuracies(images, examples), {"top1": ()})[0] == {
+        "top1": metrics["top1"]
+    }
     return metrics
 
 

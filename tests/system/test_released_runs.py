@@ -24,7 +24,7 @@ from shiftjax.training.loop import train
 from tests.support.arrays import first_quick
 from tests.support.runs import ROOT, read_results, without_speed
 
-WITH_OUTPUTS = ["raw", "table", "framed", "winds", "waves"]
+WITH_OUTPUTS = ["raw", "unscaled", "table", "framed", "winds", "waves"]
 BY_CLASS = {"class_accuracy", "confusion"}  # the release did not report these
 RUN = {
     **{"model.name": "a_cvt_micro", "model.widths": (4, 4), "model.depths": (1, 1)},

@@ -205,11 +205,14 @@ def test_each_of_the_paper_s_runs_traces(name, boundary, tmp_path):
     changes = {"model.name": f"{name}_t_upernet", "model.boundary": boundary}
     experiment = create_experiment(load_config("ade20k", changes | {"data.data_dir": tmp_path}))
     batch = next(iter(experiment.training_batches(range(1))))
-    assert (batch["image"].shape, experiment.model.num_classes) == ((16, 512, 512, 3), 150)
+    images = jax.eval_shape(experiment.augment, jax.random.key(0), batch)["image"]
+    assert (images.shape, experiment.model.num_classes) == ((16, 512, 512, 3), 150)
 
     def step(key):
         state = TrainState.start(experiment.description.initialise(key), experiment.optimizer)
-        parts = {key: getattr(experiment, key) for key in ("model", "objective", "optimizer")}
+        parts = {
+            key: getattr(experiment, key) for key in ("model", "objective", "optimizer", "augment")
+        }
         return train_step(state, batch, key, 0, **parts)[1]
 
     assert jax.eval_shape(step, jax.random.key(0))["loss"].shape == ()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pic_scale
 
 from shiftjax.data.augment import geometry
 from shiftjax.errors import UsageError
@@ -22,7 +23,8 @@ class Sent(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Any, length: Any, scaled: Any, offset: Any = (0, 0)) -> "Sent":
-        pixels = np.atleast_3d(np.asarray(pixels))
+        pixels = np.asarray(pixels)
+        pixels = pixels[..., None] if pixels.ndim == 2 else pixels
         return cls(pixels, np.array([offset, length, scaled, pixels.shape[:2]], np.int32))
 
 
@@ -58,7 +60,11 @@ class Canvas(NamedTuple):
         """What is sent of an image, or of a box in it, that is to end up with `size`."""
         own = self.size if box else map(min, image.size[::-1], self.size)
         height, width = map(min, own, size) if self.enlarges else size
-        if box or (width, height) != image.size:
+        is_usual = self.preprocessing.interpolation == "bicubic" and not self.preprocessing.raw
+        if is_usual and not box and (width, height) != image.size:
+            # Three times as fast as Pillow. Its bilinear filter is not Pillow's, and it has no box.
+            image = pic_scale.resize(image, (width, height), pic_scale.Resampling.BICUBIC)
+        elif box or (width, height) != image.size:
             image = image.resize((width, height), self.preprocessing.resampling, box)
         return Sent.of(image, (height, width), size)
 
@@ -76,8 +82,8 @@ class Canvas(NamedTuple):
         whole[: x.shape[0], : x.shape[1]] = x
         return whole
 
-    def checked(self, image: Decoded, name: Any) -> Decoded:
-        """Returns a decoded image, or raises if the type that its set is sent in cannot hold it."""
+    def check_range(self, image: Decoded, name: Any) -> None:
+        """Raises if the type that a raw image's set is sent in cannot hold it."""
         if self.preprocessing.raw and self.dtype.kind != "f":
             values, bounds = np.asarray(image), np.iinfo(self.dtype)
             if not bounds.min <= values.min() <= values.max() <= bounds.max:
@@ -85,7 +91,6 @@ class Canvas(NamedTuple):
                     f"{name} has values from {values.min():g} to {values.max():g}, but the set's "
                     f"other images are {self.dtype}. Save them all with one type."
                 )
-        return image
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and the type of each array of a `row`."""

@@ -117,8 +117,7 @@ class TrainingImages:
         augmentation, canvas = self._augmentation, self._canvas
         if augmentation.crop_area:
             crop = random_crop.RandomCrop.draw(rng, augmentation.crop_area)
-            image, label = cache.get(index, self._kept if cache.keeps else self._decoded)
-            sent = canvas.reduced(image.crop(crop.box(*image.size)), self._size)
+            sent, label = self._cropped(cache, index, crop)
             top, left, size = 0, 0, self._size
         else:
             sent, part, label = cache.get(index, self._fitted)
@@ -137,13 +136,31 @@ class TrainingImages:
             "label": label,
         }
 
+    def _cropped(
+        self, cache: Cache[Any], index: int, crop: random_crop.RandomCrop
+    ) -> tuple[Sent, np.int32]:
+        if not (cache.keeps or self._preprocessing.raw or self._stored.size):
+            image, label = self._reader.cropped(index, self._decode_side, crop)
+            return self._canvas.reduced(image, self._size), label
+        image, label = cache.get(index, self._whole)
+        if not isinstance(image, np.ndarray):
+            return self._canvas.reduced(image.crop(crop.box(*image.size)), self._size), label
+        left, top, right, bottom = crop.box(image.shape[1], image.shape[0])
+        offset = top * self._size[0], left * self._size[1]
+        return Sent.of(image, (bottom - top, right - left), self._size, offset), label
+
+    def _whole(self, index: int) -> tuple[Decoded | np.ndarray, np.int32]:
+        """In a set of small images, the pixels, which the devices then crop too."""
+        image, label = self._decoded(index)
+        if self._stored.size and self._canvas.holds(image.size[::-1]):
+            return np.asarray(image), label
+        return image.copy(), label  # the copy lets go of the file's bytes
+
     def _decoded(self, index: int) -> tuple[Decoded, np.int32]:
         image, label = self._reader.read(index, self._decode_side)
-        return self._canvas.checked(image, self._reader.name(index)), label
-
-    def _kept(self, index: int) -> tuple[Decoded, np.int32]:
-        image, label = self._decoded(index)
-        return image.copy(), label  # the copy lets go of the file's bytes
+        if self._preprocessing.raw:
+            self._canvas.check_range(image, self._reader.name(index))
+        return image, label
 
     def _fitted(self, index: int) -> tuple[Sent, Part, np.int32]:
         image, label = self._decoded(index)
@@ -185,12 +202,11 @@ class EvaluationImages:
         `counts` is false for the examples that fill up the last batch, and for those that stand in
         for an unreadable one. Here `workers` are threads, which start at once.
         """
-        threads = loader.usual_threads() if workers is None else workers
-        check_integer("workers", threads, minimum=0)
+        check_integer("workers", workers or 0, minimum=0)
         check_integer("batch_size", batch_size)
         rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
-        batches = loader.stacked(self._example_at, *rows, threads=max(threads, 1))
-        return _warning_of_skipped(batches)
+        threads = None if workers is None else max(workers, 1)
+        return _warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))
 
     def finished(self, batch: Mapping[str, np.ndarray], sharding: Any = None) -> dict[str, Any]:
         """Sends a batch's images to the devices, which enlarge and normalise them."""

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shiftjax.data.augment.random_crop import RandomCrop
 from shiftjax.data.pipeline.cache import bytes_of
 from shiftjax.data.source import Row, Source, spaced
 from shiftjax.errors import UsageError
-from shiftjax.images import Decoded, UnreadableImage
+from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage
+from shiftjax.images.files import opened
+from shiftjax.images.jpeg import Jpeg
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
 
@@ -40,12 +43,30 @@ class Reader:
     def read(self, index: int, at_least: int) -> tuple[Decoded, np.int32]:
         """An image in the model's channels, and its label."""
         record = self._records[index]
-        name = self.name(index) if isinstance(record["image"], bytes) else None
-        image = self._preprocessing.read(record["image"], name=name, at_least=at_least)
-        return self._preprocessing.decoded(image), np.int32(record["label"])
+        image = self._decoded(record["image"], self.name(index, record), at_least)
+        return image, np.int32(record["label"])
 
-    def name(self, index: int) -> str:
+    def cropped(self, index: int, at_least: int, crop: RandomCrop) -> tuple[Decoded, np.int32]:
+        """The crop of what `read` returns. Of most JPEGs, the rows below it are not decoded."""
+        record, box = self._records[index], None
+        with opened(record["image"], name=(name := self.name(index, record))) as file:
+            jpeg = Jpeg.upright(data := file.read())
+        if jpeg and 0 < min(jpeg.size) < 2 * at_least:  # a larger one is decoded at a fraction
+            box = crop.box(*jpeg.size)
+            data = jpeg.top(rows=box[3])
+        image = self._decoded(data, name, at_least)
+        return image.crop(box or crop.box(*image.size)), np.int32(record["label"])
+
+    def name(self, index: int, record: Row | None = None) -> str:
+        if not isinstance(image := (record or self._records[index])["image"], bytes):
+            return str(image)
         return f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
+
+    def _decoded(self, source: Encoded, name: str, at_least: int) -> Decoded:
+        image = self._preprocessing.read(source, name=name, at_least=at_least)
+        if isinstance(image, Bands) or len(image.getbands()) == len(self._preprocessing.mean):
+            return image  # `decoded` would only copy it
+        return self._preprocessing.decoded(image)
 
     def stored(self, at_least: int, small: Pair) -> Stored:
         """Looks at some images. Those are small that have at most this height and width."""

@@ -53,17 +53,12 @@ def training_batches(
     what it decodes (`is_kept`), threads, which share that.
     """
     check_not_empty(examples)
-    threads, processes = 1, workers
-    if workers is None:
-        threads, processes = (usual_threads(), 0) if is_kept else (1, machine.usual_workers())
+    processes = workers if workers is not None else 0 if is_kept else machine.usual_workers()
     check_integer("workers", processes, minimum=0)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
     rows = host_rows(host, batch_size, steps)
+    threads = None if workers is None and is_kept else 1
     return stacked(stream.__getitem__, *rows, threads=threads, processes=processes)
-
-
-def usual_threads() -> int:
-    return min(max(machine.cores(), 1), _MOST_THREADS)
 
 
 def host_rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
@@ -89,10 +84,13 @@ def stacked(
     starts: range,
     rows: int,
     *,
-    threads: int = 1,
+    threads: int | None = 1,
     processes: int = 0,
 ) -> Batches:
-    """Yields, for each of `starts`, the batch of the `rows` examples from that position on."""
+    """Yields, for each of `starts`, the batch of the `rows` examples from that position on.
+
+    Without `processes` it reads in `threads`, of which None takes as many as are of use.
+    """
     if not starts:
         return
     per_batch = -(-rows // _PIECE)
@@ -104,12 +102,13 @@ def stacked(
         return {key: np.array([example[key] for example in examples]) for key in examples[0]}
 
     wanted = grain.MapDataset.range(len(starts) * per_batch).map(piece_at)
-    size = sum(x.nbytes for x in wanted[0].values()) if processes or threads > 1 else 0
+    size = sum(x.nbytes for x in wanted[0].values()) if processes or not threads else 0
     count, ahead = within_limits(processes, per_batch, size)
     if count:
         pieces = in_processes(wanted, count, ahead)
     else:  # by default Grain would buffer 500, and its 16 threads would compete with XLA's
-        threads = max(threads, min(processes, _MOST_THREADS)) if size > _SMALL_PIECE else 1
+        useful = min(max(machine.cores(), 1), _MOST_THREADS) if size > _SMALL_PIECE else 1
+        threads = threads or useful
         pieces = iter(wanted.to_iter_dataset(grain.ReadOptions(threads, 2 * per_batch + threads)))
     with contextlib.closing(pieces):
         for _ in starts:

@@ -134,7 +134,7 @@ class TrainingScenes:
 
     def _decoded(self, index: int) -> tuple[Decoded, np.ndarray]:
         record = self._records[index]
-        image = self._canvas.checked(self._preprocessing.decoded(record.image()), record.path)
+        self._canvas.check_range(image := self._preprocessing.decoded(record.image()), record.path)
         return image, record.read_classes().astype(self._label_type)
 
 
