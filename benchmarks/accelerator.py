@@ -3,7 +3,7 @@
     python -m benchmarks.accelerator [--output=accelerator.json] [--short]
 
 The file is written after every measurement, and lists those that there was no time for. It needs
-no data, no trainer and no network. Where timm is installed, its baselines are timed too.
+no data and no network. Where they are installed, timm's baselines and the trainer are timed too.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import programs, references
+from benchmarks import programs, references, trainer
 from benchmarks.programs import Program, Work, compiled
 from benchmarks.timing import Contender, interleave
 from shiftjax.layers.standard import attend
@@ -150,8 +150,10 @@ def plan(short: bool) -> dict[str, Job]:
         f"op/{x.__name__}": functools.partial(x, works[0], rounds)
         for x in (attention, depthwise_filter)
     }
-    firsts = [*list(races)[:: len(works)], *list(promises)[: len(cases)], *forms]
-    everything: dict[str, Any] = promises | races | forms
+    run = functools.partial(trainer.speed, works[0], 3 if short else 400)
+    runs = {f"trainer/{works[0].name}": lambda: run} if trainer.is_installed() else {}
+    firsts = [*list(races)[:: len(works)], *list(promises)[: len(cases)], *forms, *runs]
+    everything: dict[str, Any] = promises | races | forms | runs
     return {name: everything[name] for name in dict.fromkeys([*firsts, *races, *promises])}
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from benchmarks import accelerator
 from tests.support.runs import ROOT
 
 # What a machine with only the model code's dependencies lacks.
@@ -43,3 +44,9 @@ def test_it_measures_every_kind_without_the_trainers_libraries(tmp_path):
         counts = results[f"promise/{kind}/bfloat16/default"]
         assert counts["control"] == 0 < counts["kept"] == counts["images"]
     assert results["training/swin_micro"].keys() >= {"baseline", "adaptive"}
+
+
+@pytest.mark.slow
+def test_it_times_the_trainer_where_that_is_installed():
+    found = accelerator.plan(short=True)["trainer/swin_micro"]()()
+    assert found["images_per_second"] > 0 <= found["input_wait"] <= 1

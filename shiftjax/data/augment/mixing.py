@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from scipy.special import betaincinv
 
 _ERASED_AREA = (0.02, 1 / 3)
 _ERASED_LOG_ASPECT = (math.log(0.3), -math.log(0.3))
 _ERASE_TRIES = 10
+_QUANTILES = (np.arange(1024) + 0.5) / 1024
 
 
 @functools.partial(jax.jit, static_argnames="probability")
@@ -69,8 +71,9 @@ def mix(
     _, height, width, _ = images.shape
     switch_key, share_key, place_key = jax.random.split(key, 3)
     cuts = jax.random.bernoulli(switch_key) if mixup and cutmix else jnp.array(bool(cutmix))
-    alpha = jnp.where(cuts, cutmix, mixup)
-    share = jax.random.beta(share_key, alpha, alpha, dtype=jnp.float32)
+    # jax.random.beta loops, and a GPU waits for its host at every turn of a loop.
+    shares = [betaincinv(x, x, _QUANTILES).astype(np.float32) for x in (cutmix or 1, mixup or 1)]
+    share = jax.random.choice(share_key, jnp.where(cuts, *shares))
 
     sides = np.array([[height], [width]])
     size = (sides * jnp.sqrt(1 - share)).astype(jnp.int32)
