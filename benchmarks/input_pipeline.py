@@ -1,16 +1,19 @@
 """The host's part of the trainer's input pipeline: its speed beside timm's, and its memory.
 
-    python -m benchmarks.input_pipeline [--json] [--cifar FOLDER] [--imagenet FOLDER]
+    python -m benchmarks.input_pipeline [--json] [--cifar FOLDER] [--imagenet FOLDER] [--count]
 
 A folder holds train/CLASS and a test or validation split. Without one, photos are made up. Speed
 is images per CPU second of this process and its workers together, so other load matters little.
 timm's loader has the same crop, flip and RandAugment, and leaves normalising, erasing and mixing
 to the device. The benchmark needs Linux.
+
+--count instead counts the devices' part on an H100, as `python -m benchmarks.models gpu` does.
 """
 
 import argparse
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import itertools
 import json
@@ -23,10 +26,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import psutil
 from PIL import Image
 
-from benchmarks import photos
+from benchmarks import photos, programs, traffic
 from shiftjax.data.pipeline import machine
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.training.config_files import load_config
@@ -170,6 +174,19 @@ def memory(experiment: Experiment, steps: int) -> dict[str, Any]:
     }
 
 
+@functools.cache
+def step_bytes() -> int:
+    work = programs.Work("swin_t", (SIDE, SIDE), BATCH, "bfloat16")
+    return programs.counted(programs.train_step(work), work.dtype).bytes
+
+
+def counted(experiment: Experiment) -> dict[str, Any]:
+    """What the augmentation moves, and its share of what the rest of Swin-T's train step does."""
+    own = traffic.count(experiment.augment, jax.random.key(0), experiment.batch_shapes())
+    share = round(own.bytes / step_bytes(), 4)
+    return {"kernels": len(own.kernels), "counted_gb": round(own.bytes / 1e9, 2), "share": share}
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -179,12 +196,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--steps", type=int, default=4, help="in each round")
     parser.add_argument("--memory-steps", type=int, default=100, help="0 skips the long run")
+    parser.add_argument("--count", action="store_true", help="needs JAX's CUDA plugin")
     flags, found = parser.parse_args(arguments), {}
+    if flags.count:  # or the plugin would look for a driver
+        jax.config.update("jax_platforms", "cpu")
+        flags.memory_steps = 0
     with tempfile.TemporaryDirectory() as scratch:
         for recipe in ("cifar", "imagenet"):
             folder = getattr(flags, recipe) or photos.synthesise(recipe, Path(scratch, recipe))
             experiment = experiment_of(recipe, folder, flags.workers)
-            found[recipe] = speed(experiment, recipe == "cifar", flags)
+            is_small = recipe == "cifar"
+            found[recipe] = (
+                counted(experiment) if flags.count else speed(experiment, is_small, flags)
+            )
         if flags.memory_steps:
             found["imagenet"]["memory"] = memory(experiment, flags.memory_steps)
     lines = (f"{recipe} {key}: {x}" for recipe, own in found.items() for key, x in own.items())

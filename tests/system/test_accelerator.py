@@ -1,4 +1,4 @@
-"""The command for accelerators, shortened, on CPU."""
+"""The benchmarks for accelerators, shortened, on CPU."""
 
 import json
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks import accelerator
+from benchmarks import accelerator, input_pipeline
 from tests.support.runs import ROOT
 
 # What a machine with only the model code's dependencies lacks.
@@ -50,3 +50,12 @@ def test_it_measures_every_kind_without_the_trainers_libraries(tmp_path):
 def test_it_times_the_trainer_where_that_is_installed():
     found = accelerator.plan(short=True)["trainer/swin_micro"]()()
     assert found["images_per_second"] > 0 <= found["input_wait"] <= 1
+
+
+@pytest.mark.slow
+def test_input_pipeline_prints_both_recipes(capsys):
+    input_pipeline.main(["--json", "--rounds=1", "--steps=1", "--workers=0", "--memory-steps=0"])
+    found = json.loads(capsys.readouterr().out)
+    assert 3072 < found["cifar"]["bytes_per_image"] < 4000
+    assert 224 * 224 * 3 < found["imagenet"]["bytes_per_image"] < 151_000
+    assert all(x["images_per_cpu_second"] > 0 for x in found.values())

@@ -23,6 +23,7 @@ from tests.support.runs import (
     read_results,
     saved_steps,
     two_hosts,
+    without_speed,
 )
 
 pytestmark = pytest.mark.slow
@@ -57,7 +58,7 @@ def test_two_hosts_train_and_evaluate_as_one_device_does_and_hand_over_to_it(
     expected = logged(alone, "train/loss")
     assert list(expected) == list(range(1, 9))
     assert logged(tmp_path, "train/loss") == pytest.approx(expected, rel=1e-4)
-    assert read_results(tmp_path) == read_results(alone)
+    assert without_speed(read_results(tmp_path)) == without_speed(read_results(alone))
     brief = {key: x for key, x in read_results(tmp_path).items() if not isinstance(x, dict)}
     assert brief.items() <= json.loads(first.stdout[first.stdout.index("{") :]).items()
     assert read_results(tmp_path)["examples"] == 53

@@ -14,11 +14,11 @@ from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.program import Program
 from tests.support.arrays import first_quick
-from tests.support.runs import Trainer, contents, finish, read_results, saved_steps
+from tests.support.runs import Trainer, contents, finish, read_results, saved_steps, without_speed
 
 
 def assert_same_end(workdir, finished_run):
-    assert read_results(workdir) == read_results(finished_run)
+    assert without_speed(read_results(workdir)) == without_speed(read_results(finished_run))
     chex.assert_trees_all_equal(shiftjax.load(workdir)[1], shiftjax.load(finished_run)[1])
 
 

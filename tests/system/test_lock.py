@@ -16,7 +16,7 @@ from shiftjax.training.checkpoints import lock
 from shiftjax.training.checkpoints.lock import WorkdirLock
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
-from tests.support.runs import Trainer, contents, finish, read_results, saved_steps
+from tests.support.runs import Trainer, contents, finish, read_results, saved_steps, without_speed
 
 
 @pytest.fixture(params=["disk", "bucket"])
@@ -73,7 +73,7 @@ def test_ctrl_c_saves_and_the_run_ends_on_the_same_bits(finished_run, tiny_flags
     assert f"Saved step {saved_steps(tmp_path)[-1]} after Ctrl-C" in outcome.stderr
     with Trainer(tmp_path, flags) as trainer:
         finish(trainer)
-    assert read_results(tmp_path) == read_results(finished_run)
+    assert without_speed(read_results(tmp_path)) == without_speed(read_results(finished_run))
 
 
 def test_refusal_to_lengthen_a_run_says_how_to_go_on_from_it(run_copy, tiny_config):

@@ -1,6 +1,9 @@
 """One short run on a folder of photos, with everything switched on."""
 
+import os
 import shutil
+import subprocess
+import sys
 
 import chex
 import jax
@@ -183,3 +186,28 @@ def test_run_in_a_bucket_passes_over_damage_and_loads(run, photos, bucket, tmp_p
     kept = {name.split("/")[2] for name in bucket.objects if name.startswith("runs/a/")}
     folders = {"steps", "best", "damaged", "logs", ".lease"}
     assert kept == {*folders, "results.json", "training_files.json.gz"}
+
+
+SHARDED = """
+import re, sys
+import jax
+from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
+
+photos = {"data.name": sys.argv[1], "data.eval_split": "val", "data.image_size": 64}
+for name, changes in {"cifar": photos | {"model.name": "swin_micro"}, "segmentation": {}}.items():
+    experiment = create_experiment(load_config(name, changes | {"batch_size": 8}))
+    (batch,), key = experiment.training_batches(range(1)), jax.random.key(0)
+    placed, augment = experiment.layout.place(batch), jax.jit(experiment.augment)
+    program = augment.lower(key, placed).compile()
+    assert not re.search("collective-|all-gather|all-reduce|all-to-all", program.as_text()), name
+    images = program(key, placed)["image"]
+    assert images.sharding.shard_shape(images.shape)[0] == 2
+    assert abs(jax.device_get(images) - augment(key, batch)["image"]).max() < 1e-5
+"""
+
+
+@pytest.mark.slow
+def test_augmentation_is_the_same_on_four_devices_and_needs_no_collective(photos):
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run([sys.executable, "-c", SHARDED, photos], env=environment, check=True)

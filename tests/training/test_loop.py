@@ -17,7 +17,7 @@ import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.config import complete
 from shiftjax.training.loop import train
-from tests.support.runs import contents, logged, read_results
+from tests.support.runs import contents, logged, read_results, without_speed
 
 
 def test_run_learns_logs_and_reports(finished_run):
@@ -42,7 +42,7 @@ def test_resumed_run_ends_on_the_same_bits(finished_run, run_copy, tiny_config, 
     progress = capsys.readouterr().err
     assert "resume from step 25" in progress
     assert "images/s" in progress
-    assert results == read_results(finished_run)
+    assert without_speed(results) == without_speed(read_results(finished_run))
     chex.assert_trees_all_equal(shiftjax.load(run_copy)[1], shiftjax.load(finished_run)[1])
 
 
@@ -86,7 +86,8 @@ def test_run_from_before_an_option_existed_resumes(finished_run, run_copy, tiny_
         config.write_text(config.read_text().replace(f"{entry}, ", ""))
     stored = description.read_text() + config.read_text()
     assert not re.search("score_channels|clip_norm|adamw", stored)
-    assert train(tiny_config(), run_copy) == read_results(finished_run)
+    results = train(tiny_config(), run_copy)
+    assert without_speed(results) == without_speed(read_results(finished_run))
 
 
 def test_folder_that_orbax_cannot_use_is_refused_at_once(tiny_config, tmp_path):

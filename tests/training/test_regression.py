@@ -18,7 +18,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from tests.support.fields import TINY, globe, waves, write_well
-from tests.support.runs import as_flags, finish, logged, read_results, two_hosts
+from tests.support.runs import as_flags, finish, logged, read_results, two_hosts, without_speed
 
 slow = pytest.mark.slow
 # A pressure, a trace gas and a constant, over land.
@@ -83,7 +83,8 @@ def test_rollout_error_is_that_of_the_public_rollout(run, file):
 def test_resumed_run_ends_on_the_same_bits_and_other_data_is_refused(run, file, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(copy / "steps/40")
-    assert train(config_for(file, data__workers=1), copy) == read_results(run)
+    results = train(config_for(file, data__workers=1), copy)
+    assert without_speed(results) == without_speed(read_results(run))
     chex.assert_trees_all_equal(shiftjax.load(copy)[1], shiftjax.load(run)[1])
     np.save(tmp_path / "flow.npy", np.moveaxis(2 * FIELDS, -1, 2))
     with pytest.raises(UsageError, match="the training data was"):

@@ -26,6 +26,7 @@ from shiftjax.weights.description import Description, Metadata, Saved
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
 from tests.support.folders import blocks, save, write_folder
+from tests.support.runs import read_results, without_speed
 
 TINY = {"model.width": 8, "model.depths": (1, 1), "model.num_heads": (1, 1), "model.bins": (1, 2)}
 SIZES = [(32, 32), (40, 70), (21, 33), (32, 48)]
@@ -94,9 +95,8 @@ def test_whole_masks_move_with_images_of_one_name(run, tmp_path):
 @pytest.mark.slow
 def test_resumed_run_ends_on_the_same_bits(run, config_of, tmp_path):
     shutil.rmtree(shutil.copytree(run, tmp_path / "run") / "steps/150")
-    assert train(config_of(TINY), tmp_path / "run") == json.loads(
-        (run / "results.json").read_text()
-    )
+    results = train(config_of(TINY), tmp_path / "run")
+    assert without_speed(results) == without_speed(read_results(run))
     chex.assert_trees_all_equal(shiftjax.load(tmp_path / "run")[1], shiftjax.load(run)[1])
 
 

@@ -95,7 +95,7 @@ def smoothed(photos: jax.Array, extents: jax.Array) -> jax.Array:
 
 
 def _within(photos: jax.Array, extents: jax.Array, margin: int = 0) -> jax.Array:
-    row, column = (np.arange(n)[None] for n in photos.shape[1:3])
+    row, column = (jnp.arange(n)[None] for n in photos.shape[1:3])
     rows = (row >= margin) & (row < extents[:, :1] - margin)
     columns = (column >= margin) & (column < extents[:, 1:] - margin)
     return rows[:, :, None, None] & columns[:, None, :, None]

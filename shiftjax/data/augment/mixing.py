@@ -73,7 +73,7 @@ def mix(
     cuts = jax.random.bernoulli(switch_key) if mixup and cutmix else jnp.array(bool(cutmix))
     # jax.random.beta loops, and a GPU waits for its host at every turn of a loop.
     shares = [betaincinv(x, x, _QUANTILES).astype(np.float32) for x in (cutmix or 1, mixup or 1)]
-    share = jax.random.choice(share_key, jnp.where(cuts, *shares))
+    share = jax.random.choice(share_key, jnp.where(cuts, shares[0], shares[1]))
 
     sides = np.array([[height], [width]])
     size = (sides * jnp.sqrt(1 - share)).astype(jnp.int32)
