@@ -87,7 +87,8 @@ def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing)
     def look(image: Encoded) -> np.dtype:
         with opened(image) as file:
             bands = bands_in(file)
-            is_whole = not np.isnan(bands.values(len(preprocessing.mean), kind)).any()
+            values = bands.values(len(preprocessing.mean), kind)
+        is_whole = bands.nodata is None and not np.isnan(values).any()
         return bands.pixels.dtype if is_whole else np.dtype(np.float32)
 
     found = set(_each(look, source, _MEASURED_IN_A_BUCKET, skip_unreadable=True))

@@ -16,7 +16,7 @@ from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
-from shiftjax.evaluation.shifts import draw_shifts, roll
+from shiftjax.evaluation.shifts import draw_shifts, shift_on_device
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference.batches import batched, finite
 from shiftjax.inference.pictures import as_pixels
@@ -93,7 +93,8 @@ class ClassifierMeasure:
         unshifted = camera.reduced(moved(0 * pairs[0]))
 
         def circular(classify: Function) -> np.ndarray:
-            return np.stack([self._logits(classify, roll(unshifted, x), batch) for x in pairs])
+            rolled = (shift_on_device(unshifted, offset) for offset in pairs)
+            return np.stack([self._logits(classify, x, batch) for x in rolled])
 
         round_about, bare = circular(self.classify), None
         real = np.stack([self._logits(self.classify, view(n), batch) for n in range(len(offsets))])

@@ -11,7 +11,7 @@ from shiftjax.images import cut
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.boundaries import Boundary
 
-roll = jax.jit(ops.shift, static_argnames="boundary")
+shift_on_device = jax.jit(ops.shift, static_argnames="boundary")
 
 
 def every_shift(reach: int) -> np.ndarray:
@@ -27,7 +27,7 @@ def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray
 
 def shifted(images: np.ndarray, offset: np.ndarray, boundary: Boundary) -> np.ndarray:
     """`ops.shift` from host to host, which leaves the classifier to place its input."""
-    return np.asarray(roll(images, offset, boundary=boundary))
+    return np.asarray(shift_on_device(images, offset, boundary=boundary))
 
 
 def view(x: np.ndarray, shift: np.ndarray, size: Pair, boundary: str, fill: Any = 0) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1)
 _METADATA = 0xE1  # EXIF or XMP, either of which may turn the image
+_RESTARTS = 0xDD  # with these, damage below a crop can stop the decoder, which otherwise recovers
 _PIXELS = 0xDA
 _SPARE_ROWS = 4  # the colour of a row is interpolated from the rows below it
 
@@ -24,7 +25,7 @@ class Jpeg(NamedTuple):
             return None  # one that is cut short must fail whatever its crop
         at, place = 2, None
         while data[at : at + 1] == b"\xff" and at + 9 < len(data):
-            if (kind := data[at + 1]) in (_METADATA, _PIXELS):
+            if (kind := data[at + 1]) in (_METADATA, _RESTARTS, _PIXELS):
                 return cls(data, place) if place and kind == _PIXELS else None
             place = at + 5 if kind in _SEQUENTIAL_FRAMES else place
             at += 2 + _number(data, at + 2)

@@ -89,10 +89,10 @@ class Reporter:
         if (share := total.waited / total.seconds) > _LARGE_WAIT and not self._has_advised:
             self._has_advised = True
             self._say(
-                f"The devices have waited for data {share:.0%} of the time. Give the run more "
-                "cores, or set config.data.workers to the number that it has. If those are all "
-                "busy, store the data nearer to the model's size. If they are idle, copy it to a "
-                "local disk."
+                f"The devices have waited for data {share:.0%} of the time. If the run's cores are "
+                "all busy, give it more, or store the data in a form that is quicker to read, such "
+                "as smaller photos. If some are idle, copy the data to a local disk, or raise "
+                "config.data.workers."
             )
 
     def _say(self, line: str) -> None:

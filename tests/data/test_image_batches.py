@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image
 
 from shiftjax.data.augment.random_crop import RandomCrop, decode_side
@@ -164,6 +165,26 @@ def test_set_that_fits_is_decoded_once_and_gives_the_same_bits(
     np.testing.assert_equal(*batches)
 
 
+def test_vast_set_decodes_each_photo_at_the_fraction_that_its_crop_allows(decoded, monkeypatch):
+    monkeypatch.setattr("shiftjax.data.classification.batches._VAST_BYTES", 0)
+    sent(source_of(noise(160, 160), kind="JPEG"), GREY, steps=30, crop_area=(0.08, 1.0))
+    assert {40, 80} <= set(decoded)  # the smallest crop would need 80 of all
+
+
+def test_raw_images_that_may_have_missing_pixels_travel_as_floats():
+    bands = dataclasses.replace(GREY, raw="integer", mean=(0.4,) * 2)
+    nodata = [(42113, "s", 0, "9", True)]
+    tifffile.imwrite(
+        file := io.BytesIO(),
+        np.ones((2, 4, 4), np.uint16),
+        extratags=nodata,
+        planarconfig="separate",
+        photometric="minisblack",
+    )
+    (batch,) = sent(Source([{"image": file.getvalue(), "label": 0}], ("a",), 2), bands)
+    assert batch["image"].dtype == np.float32
+
+
 def test_validation_images_are_decoded_once(decoded):
     images = EvaluationImages(source_of(noise(9, 9), noise(30, 30)), GREY, is_repeated=True)
     np.testing.assert_equal(*(list(images.batches(batch_size=2)) for _ in range(2)))
@@ -181,7 +202,7 @@ def turned():
     [
         ({"subsampling": 2}, True),
         ({"subsampling": 0, "comment": b"\xff\xc0" * 9}, True),
-        ({"restart_marker_rows": 1}, True),
+        ({"restart_marker_rows": 1}, False),
         ({"progressive": True}, False),
         ({"exif": turned()}, False),
     ],
@@ -254,7 +275,8 @@ def test_crop_that_cannot_fit_takes_the_centre():
 @pytest.mark.parametrize("elongation", [1, 4 / 3, 2, 7])
 def test_reduced_decoding_starves_no_crop(elongation):
     for crop in crops(500):
-        short = decode_side((0.08, 1.0), 224)
+        short = crop.decode_side(224)
+        assert short <= decode_side((0.08, 1.0), 224)
         for size in [(short, round(short * elongation)), (round(short * elongation), short)]:
             left, top, right, bottom = crop.box(*size)
             assert min(right - left, bottom - top) >= 223

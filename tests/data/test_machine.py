@@ -1,5 +1,6 @@
 """How many workers a machine gets, and which sets it keeps in memory."""
 
+import multiprocessing
 import subprocess
 import sys
 
@@ -55,8 +56,10 @@ def test_workers_and_their_queues_fit_in_shared_memory(room, expected, monkeypat
     assert ("/dev/shm" in capsys.readouterr().err) == (expected[0] < 16)
 
 
-def test_without_shared_memory_a_thread_reads(monkeypatch):
-    monkeypatch.setattr(machine, "shared_memory", lambda: 0)
+@pytest.mark.parametrize("is_daemon", [False, True])
+def test_without_shared_memory_or_inside_a_pool_a_thread_reads(is_daemon, monkeypatch):
+    monkeypatch.setattr(machine, "shared_memory", lambda: GIB * is_daemon)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", is_daemon)
     monkeypatch.setattr(loader, "in_processes", None)
     (batch,) = loader.stacked(lambda index: {"index": index}, range(1), 3, processes=2)
     assert batch["index"].tolist() == [0, 1, 2]

@@ -46,7 +46,7 @@ def test_data_parallelism_exchanges_nothing_that_grows_with_the_batch(family):
 
 
 @pytest.mark.slow
-def test_fsdp_moves_no_activations_and_mixing_moves_the_partners():
+def test_neither_fsdp_nor_mixing_moves_activations():
     sharded = {"fsdp": 4, "batch_size": 8}
     small, large, mixed, copied, report = compiled_for_four_devices(
         "a_swin_micro",
@@ -55,9 +55,8 @@ def test_fsdp_moves_no_activations_and_mixing_moves_the_partners():
         sharded | {"augment.mixup": 0.8},
         sharded | {"fsdp": 1},
     )
-    assert small[0] == large[0]
-    images, targets = 2 * 32 * 32 * 3 * 4, 2 * 10 * 4
-    assert mixed[0] - small[0] == images + targets
+    assert small[0] == large[0] == mixed[0]
+    images = 2 * 32 * 32 * 3
     assert small[1] - images < (copied[1] - images) / 2
     assert all(word in report for word in ("of 16 GiB", "GFLOP", "all-reduce"))
 

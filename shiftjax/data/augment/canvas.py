@@ -9,8 +9,7 @@ import numpy as np
 import pic_scale
 
 from shiftjax.data.augment import geometry
-from shiftjax.errors import UsageError
-from shiftjax.images import Decoded
+from shiftjax.images import Decoded, UnreadableImage
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
@@ -87,7 +86,7 @@ class Canvas(NamedTuple):
         if self.preprocessing.raw and self.dtype.kind != "f":
             values, bounds = np.asarray(image), np.iinfo(self.dtype)
             if not bounds.min <= values.min() <= values.max() <= bounds.max:
-                raise UsageError(
+                raise UnreadableImage(
                     f"{name} has values from {values.min():g} to {values.max():g}, but the set's "
                     f"other images are {self.dtype}. Save them all with one type."
                 )

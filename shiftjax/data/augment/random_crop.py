@@ -40,10 +40,17 @@ class RandomCrop(NamedTuple):
         left, top = int(across * (width - w + 1)), int(down * (height - h + 1))
         return left, top, left + w, top + h
 
+    def decode_side(self, side: int) -> int:
+        """A short side of the image at which the crop spans `side` pixels, whatever its shape."""
+        smallest = 1.0  # of the squared ratios of the crop's short side to the image's
+        elongation = 1.0  # the least that an image has which refuses all the tries so far
+        for share, aspect in self.tries:
+            stretch = max(aspect, 1 / aspect)
+            smallest = min(smallest, share * elongation / stretch)
+            elongation = max(elongation, 1 / (share * stretch))
+        return math.ceil(side / math.sqrt(smallest))
+
 
 def decode_side(area: tuple[float, float], side: int) -> int:
-    """A short side of an image at which every crop spans `side` pixels.
-
-    It is the same for all crops, so that an image can be decoded once for all of them.
-    """
+    """A short side of an image at which every crop that can be drawn spans `side` pixels."""
     return math.ceil(side * math.sqrt(_MAX_ASPECT / area[0]))

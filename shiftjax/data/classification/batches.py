@@ -15,7 +15,7 @@ from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry, rand_augment, random_crop
 from shiftjax.data.augment.canvas import Canvas, Sent
 from shiftjax.data.classification.reader import SKIPPED, Reader
-from shiftjax.data.pipeline import loader
+from shiftjax.data.pipeline import loader, machine
 from shiftjax.data.pipeline.cache import Cache
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
 from shiftjax.data.source import Row, Source
@@ -23,6 +23,10 @@ from shiftjax.errors import check_integer
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Part, Preprocessing
+
+# In a set that no machine keeps, each crop decides how far its JPEG is reduced while it is decoded.
+# In any other the smallest crop decides for all, so that keeping the set changes no pixel.
+_VAST_BYTES = 64 * 2**30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +69,7 @@ class TrainingImages:
         if area := augmentation.crop_area:
             self._decode_side = random_crop.decode_side(area, max(self._size))
         self._stored = self._reader.stored(self._decode_side, self._size)
+        self._is_vast = bool(area) and self._stored.bytes * len(self._reader) > _VAST_BYTES
         dtype = pixels.sent_type(source, preprocessing)
         enlarges = bool(area or preprocessing.enlarge)
         self._canvas = Canvas.of(self._stored.size, self._size, dtype, preprocessing, enlarges)
@@ -79,7 +84,7 @@ class TrainingImages:
         workers: int | None = None,
     ) -> Batches:
         """Returns `loader.training_batches` of the images with their draws."""
-        expected = self._stored.bytes
+        expected = math.inf if self._is_vast else self._stored.bytes
         if not self._augmentation.crop_area:  # only what is sent is kept
             expected = min(expected, _bytes_of(self._canvas))
         cache: Cache[Any] = Cache(len(self._reader), expected, max(workers or 1, 1))
@@ -93,6 +98,7 @@ class TrainingImages:
             host=host,
             workers=workers,
             is_kept=cache.keeps,
+            is_quick=self._stored.is_quick,
         )
         return _warning_of_skipped(batches)
 
@@ -140,7 +146,8 @@ class TrainingImages:
         self, cache: Cache[Any], index: int, crop: random_crop.RandomCrop
     ) -> tuple[Sent, np.int32]:
         if not (cache.keeps or self._preprocessing.raw or self._stored.size):
-            image, label = self._reader.cropped(index, self._decode_side, crop)
+            side = crop.decode_side(max(self._size)) if self._is_vast else self._decode_side
+            image, label = self._reader.cropped(index, side, crop)
             return self._canvas.reduced(image, self._size), label
         image, label = cache.get(index, self._whole)
         if not isinstance(image, np.ndarray):
@@ -205,7 +212,7 @@ class EvaluationImages:
         check_integer("workers", workers or 0, minimum=0)
         check_integer("batch_size", batch_size)
         rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
-        threads = None if workers is None else max(workers, 1)
+        threads = machine.usual_threads() if workers is None else max(workers, 1)
         return _warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))
 
     def finished(self, batch: Mapping[str, np.ndarray], sharding: Any = None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Decoding a classification source's images, and what to do about unreadable ones."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -21,13 +22,21 @@ from shiftjax.preprocessing import Preprocessing
 SKIPPED = "skipped"
 # The evenly spaced images that are looked at: a few, and many if those are all small and alike.
 _FEW, _MANY = 16, 256
+_QUICK_SECONDS = 5e-4
 
 
 class Stored(NamedTuple):
-    """The one `size` of a set of small images, if they have one, and a typical image's `bytes`."""
+    """What a set's images are like.
+
+    Attributes:
+        size: The one size of small images, if they have one.
+        bytes: Those of a typical image, once it is decoded.
+        is_quick: Whether they are read in no time, unlike large files or those in a bucket.
+    """
 
     size: Pair | None
     bytes: float
+    is_quick: bool = False
 
 
 class Reader:
@@ -73,9 +82,11 @@ class Reader:
 
         def look(index: int) -> Stored | None:
             with contextlib.suppress(UnreadableImage):
+                start = time.perf_counter()
                 image, _ = self.read(index, at_least)
+                is_quick = time.perf_counter() - start < _QUICK_SECONDS
                 is_small = image.height <= small[0] and image.width <= small[1]
-                return Stored(image.size[::-1] if is_small else None, bytes_of(image))
+                return Stored(image.size[::-1] if is_small else None, bytes_of(image), is_quick)
             return None
 
         if not len(self) or "image" not in self._records[0]:  # a dry run has no images
@@ -83,10 +94,11 @@ class Reader:
         with ThreadPoolExecutor(4) as pool:
             for count in (_FEW, _MANY):
                 found = list(filter(None, pool.map(look, spaced(len(self), count))))
-                sizes, mean = {x.size for x in found}, np.mean([x.bytes for x in found] or 0)
-                if len(sizes) != 1 or None in sizes:
-                    return Stored(None, float(mean))
-        return Stored(sizes.pop(), float(mean))
+                sizes = {x.size for x in found}
+                if (size := sizes.pop() if len(sizes) == 1 else None) is None:
+                    break
+        mean = float(np.mean([x.bytes for x in found] or 0))
+        return Stored(size, mean, size is not None and any(x.is_quick for x in found))
 
     def first_readable(
         self,

@@ -20,9 +20,6 @@ Batches = Generator[Batch, None, None]
 # All workers share each batch, in pieces of this many rows. If each had whole batches in hand,
 # memory would grow with their number, and the first batch and a stop would be slow to come.
 _PIECE = 16
-# Threads gain only while Pillow works, outside the interpreter's lock. On pieces smaller than
-# this it hardly does, and they would only wait for each other.
-_MOST_THREADS, _SMALL_PIECE = 8, 2**19
 
 
 class Host(NamedTuple):
@@ -45,19 +42,21 @@ def training_batches(
     host: Host = ONLY_HOST,
     workers: int | None = None,
     is_kept: bool = False,
+    is_quick: bool = False,
 ) -> Batches:
     """Returns a host's rows of the batches for `steps`, from anything with a length and an index.
 
     The global batch, of `batch_size` examples, depends only on the seed and its step. `workers` is
     a number of processes. None takes what the machine can spare: processes or, if `augment` keeps
-    what it decodes (`is_kept`), threads, which share that.
+    what it decodes (`is_kept`), threads, which share that. Examples that are read in no time
+    (`is_quick`) get one thread, since more would only wait for the interpreter's lock.
     """
     check_not_empty(examples)
     processes = workers if workers is not None else 0 if is_kept else machine.usual_workers()
     check_integer("workers", processes, minimum=0)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
     rows = host_rows(host, batch_size, steps)
-    threads = None if workers is None and is_kept else 1
+    threads = machine.usual_threads() if workers is None and is_kept and not is_quick else 1
     return stacked(stream.__getitem__, *rows, threads=threads, processes=processes)
 
 
@@ -84,13 +83,10 @@ def stacked(
     starts: range,
     rows: int,
     *,
-    threads: int | None = 1,
+    threads: int = 1,
     processes: int = 0,
 ) -> Batches:
-    """Yields, for each of `starts`, the batch of the `rows` examples from that position on.
-
-    Without `processes` it reads in `threads`, of which None takes as many as are of use.
-    """
+    """Yields, for each of `starts`, the batch of the `rows` examples from that position on."""
     if not starts:
         return
     per_batch = -(-rows // _PIECE)
@@ -102,13 +98,11 @@ def stacked(
         return {key: np.array([example[key] for example in examples]) for key in examples[0]}
 
     wanted = grain.MapDataset.range(len(starts) * per_batch).map(piece_at)
-    size = sum(x.nbytes for x in wanted[0].values()) if processes or not threads else 0
+    size = sum(x.nbytes for x in wanted[0].values()) if processes else 0
     count, ahead = within_limits(processes, per_batch, size)
     if count:
         pieces = in_processes(wanted, count, ahead)
     else:  # by default Grain would buffer 500, and its 16 threads would compete with XLA's
-        useful = min(max(machine.cores(), 1), _MOST_THREADS) if size > _SMALL_PIECE else 1
-        threads = threads or useful
         pieces = iter(wanted.to_iter_dataset(grain.ReadOptions(threads, 2 * per_batch + threads)))
     with contextlib.closing(pieces):
         for _ in starts:

@@ -14,6 +14,7 @@ import psutil
 _WORKER_BYTES, _WORKER_DESCRIPTORS = 2**29, 16
 _OTHER_DESCRIPTORS = 256
 _MOST_FOR_A_DEVICE = 16
+_MOST_THREADS = 8  # they run at once only while Pillow works
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SHARED_MEMORY = Path("/dev/shm")
 
@@ -40,6 +41,10 @@ def shared_memory() -> int:
 
 def usual_workers() -> int:
     return min(cores(), memory() // _WORKER_BYTES)
+
+
+def usual_threads() -> int:
+    return min(max(cores(), 1), _MOST_THREADS)
 
 
 def most_workers(wanted: int) -> int:

@@ -38,6 +38,8 @@ def within_limits(wanted: int, ahead: int, size: int) -> tuple[int, int]:
     room = machine.shared_memory() // size
     limits = {"shared memory (/dev/shm)": room // (2 + _IN_HAND)}
     limits["the limit on open files"] = machine.most_workers(wanted)
+    if multiprocessing.current_process().daemon:  # as in a Pool
+        limits["a daemonic process, which may start none,"] = 0
     cause, count = min(limits.items(), key=lambda x: x[1])
     if count < wanted:
         say([f"Reading with {count} worker(s) and not {wanted}: {cause} has room for no more."])
