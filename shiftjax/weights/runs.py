@@ -25,10 +25,11 @@ from shiftjax.weights.description import Description, Saved, Variables
 _FOLDER = "steps"
 # The key under which `progress` holds the checksum of all its other keys.
 OWN_SUM = "own_checksum"
-# Failures of the network, the rights or the machine, which say nothing of the files.
-_PASSING = re.compile(
-    r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAUTHENTICATED):"
-    r"|(Connection\w*|Connector|Http|Memory|Permission|Timeout)Error\(|Too many open files"
+# What is known to mean damage: a missing file, JSON that is none or lacks a key, and what
+# TensorStore says of bytes that are wrong, too few or absent.
+_DAMAGE = (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError)
+_DAMAGED_ARRAYS = re.compile(
+    "^(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND):|Error decoding|ZSTD_decompress|Truncated Zstd-compressed"
 )
 
 T = TypeVar("T")
@@ -132,7 +133,7 @@ def _newest(workdir: str | os.PathLike[str], read: Callable[[epath.Path], T]) ->
     while (checkpoint := _meant(workdir)) is not None:
         try:
             found = read(checkpoint)
-        except DamagedCheckpoint:
+        except (DamagedCheckpoint, OSError):
             if _meant(workdir) == checkpoint:
                 raise
         else:
@@ -162,6 +163,7 @@ def read_json(checkpoint: epath.Path, item: str) -> dict[str, Any]:
 def read_arrays(checkpoint: epath.Path, item: str, target: Any) -> Any:
     """Reads the `variables`, `ema` or `optimizer`, with the shapes and shardings of `target`."""
     with _reading(checkpoint), contextlib.closing(ocp.StandardCheckpointHandler()) as handler:
+        (checkpoint / item / "_METADATA").stat()  # without it Orbax tries an older format
         return handler.restore(checkpoint / item, args=ocp.args.StandardRestore(target))
 
 
@@ -196,12 +198,28 @@ def check_sum(checkpoint: epath.Path, item: str, total: int) -> None:
 
 @contextlib.contextmanager
 def _reading(checkpoint: epath.Path) -> Iterator[None]:
+    """Only known damage is called so, since a trainer sets a damaged checkpoint aside."""
     try:
-        yield
-    except Exception as error:  # Orbax wraps some failures of TensorStore in a bare Exception
-        if _PASSING.search(f"{error!r} {error.__cause__!r}"):
-            raise OSError(
-                f"Cannot read the checkpoint {checkpoint} just now. Run the same command again. "
-                f"Cause: {one_line(error)}"
-            ) from error
-        raise DamagedCheckpoint(checkpoint, one_line(error)) from error
+        try:
+            yield
+        except Exception as error:
+            cause = error.__cause__ or error  # Orbax wraps TensorStore's in a bare Exception
+            if not (isinstance(cause, _DAMAGE) or _DAMAGED_ARRAYS.search(str(cause))):
+                raise
+            _reach_files(checkpoint)  # Orbax takes a file that it cannot reach for a missing one
+            raise DamagedCheckpoint(checkpoint, one_line(cause)) from error
+    except DamagedCheckpoint:
+        raise
+    except Exception as error:
+        raise OSError(
+            f"Cannot read the checkpoint {checkpoint} just now. Run the same command again. If it "
+            f"is damaged after all, move it out of {checkpoint.parent} to use the one before. "
+            f"Cause: {one_line(error.__cause__ or error) or type(error).__name__}"
+        ) from error
+
+
+def _reach_files(folder: epath.Path) -> None:
+    """Raises whatever keeps the storage from answering for a folder's files."""
+    for path in folder.iterdir():
+        if path.stat().is_directory:
+            _reach_files(path)

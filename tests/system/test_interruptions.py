@@ -1,15 +1,20 @@
 """Runs that are killed, preempted, damaged or out of room."""
 
+import errno
+import os
 import resource
 import shutil
+from pathlib import Path
 
 import chex
 import orbax.checkpoint as ocp
 import pytest
+from etils import epath
 
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.training.checkpoints.latest import restore
+from shiftjax.training.checkpoints.series import Series
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.program import Program
@@ -86,15 +91,60 @@ def test_damaged_newest_checkpoint_is_set_aside(finished_run, run_copy, tiny_con
     assert sorted(contents(run_copy / "damaged/60").values()) == damaged
 
 
-@pytest.mark.parametrize("error", [TimeoutError(), ValueError("UNAVAILABLE: no connection")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        TimeoutError(),
+        ValueError("UNAVAILABLE: no connection"),
+        *(OSError(x, os.strerror(x)) for x in (errno.EIO, errno.ESTALE, errno.ENOTCONN)),
+        ValueError("FAILED_PRECONDITION: Transport endpoint is not connected"),
+        RuntimeError("Something that nobody foresaw"),
+    ],
+    ids=repr,
+)
 def test_checkpoint_that_is_out_of_reach_stays(run_copy, restore_from, monkeypatch, error):
-    def fail(*_, **__):
-        raise error
+    read = ocp.StandardCheckpointHandler.restore
 
-    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", fail)
+    def fail_for_the_newest(handler, folder, **options):
+        if folder.parent.name == "60":
+            raise error
+        return read(handler, folder, **options)
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", fail_for_the_newest)
     with pytest.raises(OSError, match="steps/60 just now"):
         restore_from(run_copy)
     assert saved_steps(run_copy) == [25, 50, 60]
+
+
+def test_file_that_is_out_of_reach_is_not_taken_for_a_missing_one(
+    run_copy, restore_from, monkeypatch
+):
+    def stale(path, *arguments, stat=os.stat, **options):
+        if str(path).endswith("60/config/metadata"):
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return stat(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "stat", stale)
+    with pytest.raises(OSError, match=r"steps/60 just now.*Stale file handle"):
+        restore_from(run_copy)
+    assert saved_steps(run_copy) == [25, 50, 60]
+
+
+def test_damage_is_noticed_in_a_bucket(run_copy, restore_from, bucket):
+    shutil.rmtree(run_copy / "steps/25")
+    (run_copy / "steps/60/config/metadata").unlink()
+    with pytest.warns(UserWarning, match="steps/60 is damaged"):
+        assert restore_from(epath.Path(bucket.upload(run_copy, "run")))[0] == 50
+
+
+def test_folder_that_cannot_be_renamed_is_refused_before_the_first_save(tmp_path, monkeypatch):
+    def as_gcsfuse_does(*_, **__):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(Path, "rename", as_gcsfuse_does)
+    with pytest.raises(UsageError, match=r"cannot rename a folder.*gs://"):
+        Series(epath.Path(tmp_path), 1, "latest")
+    assert list(tmp_path.iterdir()) == []
 
 
 def flip_a_bit(path):

@@ -4,13 +4,16 @@ import contextlib
 import logging
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from shiftjax.data import listing
 from shiftjax.errors import UsageError, one_line
 from shiftjax.training.distributed import hosts
 from shiftjax.weights import runs
@@ -44,6 +47,14 @@ class Series:
                 barrier_sync_key_prefix=name
             ),
         )
+        if not listing.is_remote(str(workdir)):
+            with self._saving():
+                refusal = _renaming_fails(Path(workdir)) if hosts.is_primary() else ""
+            if hosts.total(bool(refusal)):
+                raise UsageError(
+                    f"The file system of {workdir} cannot rename a folder{refusal}, which is how "
+                    "a checkpoint is completed. If it is a mounted bucket, give its gs:// path."
+                )
         with self._saving():
             self._manager = _Manager(runs.steps_folder(workdir), options=options)
 
@@ -92,6 +103,19 @@ class Series:
                 + (f"The checkpoint of step {latest.name} is intact. " if latest else "")
                 + f"{'Make room' if full else 'Fix that'} and run the same command again."
             ) from error
+
+
+def _renaming_fails(workdir: Path) -> str:
+    """Tries what the first save would do, which may be hours away. Gives the cause in brackets."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".trial-", dir=workdir) as trial:
+        (folder := Path(trial, "unfinished")).mkdir()
+        (folder / "file").touch()
+        try:
+            folder.rename(folder.with_name("finished"))
+        except OSError as error:
+            return f" ({error.strerror})"
+    return ""
 
 
 def not_finite(what: str, step: int) -> UsageError:
