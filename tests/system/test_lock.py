@@ -1,6 +1,8 @@
 """One trainer to a workdir, on a disk and in a bucket."""
 
 import contextlib
+import errno
+import fcntl
 import re
 import shlex
 import signal
@@ -16,6 +18,7 @@ from shiftjax.training.checkpoints import lock
 from shiftjax.training.checkpoints.lock import WorkdirLock
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
+from tests.support.bucket import Blob
 from tests.support.runs import Trainer, contents, finish, read_results, saved_steps
 
 
@@ -50,6 +53,28 @@ def test_lease_from_another_machine_holds_while_it_is_renewed(bucket, tmp_path, 
     with contextlib.closing(WorkdirLock(workdir)), pytest.raises(UsageError, match="took over"):
         first.check()
     first.close()
+
+
+def test_lease_is_taken_beside_the_object_that_stands_for_its_folder(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    bucket.objects["run/.lease/"] = Blob(b"", 1)
+    with contextlib.closing(WorkdirLock(workdir := epath.Path(bucket.url) / "run")) as first:
+        first.check()
+        assert attempt(workdir) is None
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_without_flock_the_refusal_names_the_marker_to_delete(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    (tmp_path / ".lock").write_text("4321\nanother-host\n")
+    with pytest.raises(UsageError, match="lacks flock: delete") as caught:
+        WorkdirLock(epath.Path(tmp_path))
+    epath.Path(re.search(r"delete (.*)\.$", str(caught.value))[1]).unlink()
+    with contextlib.closing(WorkdirLock(epath.Path(tmp_path))):
+        assert attempt(epath.Path(tmp_path)) is None
 
 
 def test_second_trainer_is_refused_before_it_writes(run_copy, tiny_config):

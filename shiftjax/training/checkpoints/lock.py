@@ -26,12 +26,15 @@ class WorkdirLock:
     def __init__(self, workdir: epath.Path) -> None:
         self._workdir = workdir
         self._lock: _OnDisk | _Lease | None = None
+        is_remote = listing.is_remote(str(workdir))
         if hosts.is_primary():
-            self._lock = (_Lease if listing.is_remote(str(workdir)) else _OnDisk)(str(workdir))
+            self._lock = (_Lease if is_remote else _OnDisk)(str(workdir))
         if hosts.total(self._lock is not None and not self._lock.acquire()):
+            # Without flock, filelock leaves a marker, which other hosts cannot tell to be stale.
+            remedy = f" If it was killed, the file system lacks flock: delete {workdir / _NAME}."
             raise UsageError(
                 f"Another trainer is running in {workdir}. Wait for it to end, or choose another "
-                "workdir."
+                f"workdir.{'' if is_remote else remedy}"
             )
 
     def check(self) -> None:
@@ -111,7 +114,8 @@ class _Lease:
 
     def _numbers(self) -> list[int]:
         self._files.invalidate_cache(self._folder)
-        return [int(path.rpartition("/")[2]) for path in self._files.find(self._folder)]
+        names = (path.rpartition("/")[2] for path in self._files.find(self._folder))
+        return [int(x) for x in names if x.isdecimal()]  # a folder may have an object of its own
 
     def _lives(self, number: int) -> bool:
         path = f"{self._folder}/{number}"

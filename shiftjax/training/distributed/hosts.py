@@ -6,6 +6,7 @@ import io
 import json
 import os
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,6 +21,8 @@ from shiftjax.errors import UsageError, one_line
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 # How long a process that has failed waits for the others to do the same.
 _FAILING_SECONDS = 15
+# NFS remembers for up to a minute that a name was missing, and every host has looked for the run.
+_LOOKUP_SECONDS = 65
 
 
 def join_cluster() -> None:
@@ -109,7 +112,10 @@ def check_shared(folder: epath.Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         marker.write_text("")
     wait_for_all()
-    seen = gather(marker.exists())
+    for _ in range(_LOOKUP_SECONDS):
+        if (seen := gather(marker.exists())).all():
+            break
+        time.sleep(1)
     if is_primary():
         marker.unlink()
     if not seen.all():
