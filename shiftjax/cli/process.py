@@ -1,5 +1,6 @@
 """Settings of the whole process, which are a command's to make and never the library's."""
 
+import contextlib
 import ctypes
 import importlib.util
 import io
@@ -7,7 +8,9 @@ import os
 import platform
 import sys
 import warnings
+from pathlib import Path
 
+import filelock
 import jax
 
 from shiftjax.data.listing import cache_folder
@@ -31,9 +34,35 @@ def take_over() -> None:
     """What is right only for a process that does nothing else."""
     warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {message}\n"
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
+        _drop_unfinished(_programs())
+        jax.config.update("jax_compilation_cache_dir", str(_programs()))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     _keep_freed_memory()
+
+
+def leave_own_cache() -> None:
+    """For a run on several hosts, where only process 0 would write the cache, on its own disk.
+
+    Restarted, it would skip a compilation in which the other GPU hosts wait for its share.
+    """
+    if jax.config.jax_compilation_cache_dir == str(_programs()):  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
+def _programs() -> Path:
+    return cache_folder() / "programs"
+
+
+def _drop_unfinished(cache: Path) -> None:
+    """JAX writes an entry and then its time stamp. One without makes it refuse all new entries."""
+    if not cache.is_dir():
+        return
+    # While another command holds JAX's lock, an entry may be on its way.
+    with contextlib.suppress(OSError), filelock.FileLock(cache / ".lockfile", blocking=False):
+        names = {path.name for path in cache.iterdir()}
+        for name in names:
+            if name.endswith("-cache") and f"{name.removesuffix('-cache')}-atime" not in names:
+                (cache / name).unlink()
 
 
 def _keep_freed_memory() -> None:
