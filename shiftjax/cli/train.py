@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import jax
 
+from shiftjax.cli import process
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import without_classes
@@ -77,3 +78,5 @@ def _join(flags: argparse.Namespace) -> None:
         raise UsageError("Give all of --coordinator=HOST:PORT, --processes=N and --process=I.")
     elif flags.distributed:
         hosts.join_cluster()
+    if jax.distributed.is_initialized():
+        process.leave_own_cache()
