@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from shiftjax import limits
@@ -74,6 +75,13 @@ def orientation_of(image: Image.Image) -> int:
     except Exception:  # damaged metadata leaves the pixels good
         return 1
     return int(tag) if tag in range(1, 9) else 1
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turns stored pixels as their EXIF orientation says."""
+    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    down, across = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
+    return turned[::down, ::across]
 
 
 def enable_heic() -> None:

@@ -8,7 +8,7 @@ from PIL import Image
 from shiftjax.images import photos
 from shiftjax.images.bands import Bands, bands_in
 from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
-from shiftjax.images.tiff import Tiff, is_tiff
+from shiftjax.images.tiff import Tiff, as_picture, is_tiff
 
 
 def read_header(file: BinaryIO) -> Tiff | Image.Image:
@@ -31,9 +31,9 @@ def is_scientific(source: Encoded) -> bool:
 def holds_more_than_a_photo(file: BinaryIO) -> bool:
     if is_tiff(file):
         with Tiff(file) as tiff:
-            if not tiff.is_plain:
-                return True
-    with with_pillow(file) as image:
+            if not (tiff.is_plain and tiff.has_alpha):
+                return not tiff.is_plain
+    with as_picture(file) as image:
         return photos.lost_as_photo(file, image) is not None
 
 
@@ -42,7 +42,7 @@ def read_either(source: Encoded) -> tuple[Image.Image | Bands, int]:
     with opened(source) as file:
         if holds_more_than_a_photo(file):
             return bands_in(file), orientation_in(file)
-        with with_pillow(file) as image:
+        with as_picture(file) as image:
             photo = photos.plain(image)
             # Pillow drops a TIFF's tag as it loads.
             return photo, orientation_in(file) if is_tiff(file) else orientation_of(image)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,8 +11,8 @@ from PIL import Image, UnidentifiedImageError
 
 from shiftjax.errors import UsageError
 from shiftjax.images.bands import is_deep, is_measurement
-from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
-from shiftjax.images.tiff import Tiff, is_tiff
+from shiftjax.images.files import Encoded, opened, orientation_of
+from shiftjax.images.tiff import Tiff, as_picture, gaps_in, is_tiff
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -26,7 +27,11 @@ _KEEPS_ALL = "A model that is trained on such files keeps all that they hold"
 
 
 def read_image(
-    path: Encoded, *, name: str | None = None, at_least: int | None = None
+    path: Encoded,
+    *,
+    name: str | None = None,
+    at_least: int | None = None,
+    background: Sequence[int] | None = None,
 ) -> Image.Image:
     """Decodes an image to upright grey or RGB pixels of 8 bits.
 
@@ -35,6 +40,7 @@ def read_image(
         name: What an error calls the image. By default, its path.
         at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, as long as its short side
             keeps this many pixels.
+        background: The grey level or the RGB colour for the pixels that a GeoTIFF calls missing.
     """
     with opened(path, name=name) as file, _as_photo(file) as image:
         if at_least and image.format in ("JPEG", "MPO"):
@@ -47,12 +53,16 @@ def read_image(
             warnings.warn(f"An image is read as a photo, so {loss}. {_KEEPS_ALL}.", stacklevel=1)
         elif is_film:
             warnings.warn("Only the first frame of an animation is read.", stacklevel=1)
+        if background is not None and (gaps := gaps_in(file)):
+            warnings.warn("Missing pixels are given their band's mean.", stacklevel=1)
+            photo = photo.convert("L" if len(background) == 1 else "RGB")
+            photo.paste(tuple(background), mask=Image.fromarray(np.any(gaps, axis=0)))
         return photo
 
 
 def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
     """Says what a photo would lack of an image that has not been loaded yet."""
-    if image.format == "TIFF":
+    if image.format in ("TIFF", None):  # one that tifffile decoded has no format
         with Tiff(file) as tiff:
             if not tiff.is_plain and (tiff.bands > len(image.getbands()) or not tiff.is_deep):
                 return "not all of its bands or pages are read"
@@ -67,7 +77,7 @@ def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
 
 def _as_photo(file: BinaryIO) -> Image.Image:
     try:
-        return with_pillow(file)
+        return as_picture(file)
     except UnidentifiedImageError:
         if not is_tiff(file):
             raise

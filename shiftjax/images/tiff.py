@@ -2,23 +2,62 @@
 
 import math
 import warnings
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from shiftjax import limits
 from shiftjax.errors import UsageError
-from shiftjax.images.files import check_pixels, first_bytes
+from shiftjax.images.files import check_pixels, first_bytes, upright, with_pillow
+from shiftjax.images.lerc import decode_lerc
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Palettes, inks and the like stand for colours, which Pillow works out.
 _MEASURED = ("MINISBLACK", "RGB")
 # An unnamed axis of at most this length holds bands, beside two that are longer.
 _FEW = 32
+# Compressions that tifffile decodes, and Pillow's wheels do not.
+_BEYOND_PILLOW = ("LERC", "WEBP", "JPEGXL", "JPEGXR", "JPEG2000", "APERIO_JP2000", "PNG")
+
+
+class Gaps(NamedTuple):
+    """The missing pixels of an upright image. Both kinds are marked in `(height, width)`.
+
+    Attributes:
+        hidden: Those that its mask hides, or that are NaN.
+        is_nodata: Those that have its nodata value in all bands. A colour may well lack one.
+    """
+
+    hidden: np.ndarray
+    is_nodata: np.ndarray
 
 
 def is_tiff(file: BinaryIO) -> bool:
     return first_bytes(file, 4) in _SIGNATURES
+
+
+def as_picture(file: BinaryIO) -> Image.Image:
+    """Opens a file of any format as one of Pillow's images, whatever a TIFF's compression."""
+    if is_tiff(file):
+        with Tiff(file) as tiff:
+            if tiff.is_beyond_pillow:
+                return tiff.picture()
+    return with_pillow(file)
+
+
+def gaps_in(file: BinaryIO) -> Gaps | None:
+    """Returns None for a file of any format that has no missing pixels."""
+    if not is_tiff(file):
+        return None
+    with Tiff(file) as tiff:
+        if not tiff.may_have_gaps:
+            return None
+        pixels = upright(tiff.read(), tiff.orientation)[..., : tiff.bands - tiff.has_alpha]
+        with np.errstate(over="ignore"):
+            is_nodata = pixels == (np.nan if tiff.nodata is None else tiff.nodata)
+        gaps = Gaps((tiff.hidden() | np.isnan(pixels)).any(axis=-1), is_nodata.all(axis=-1))
+    return gaps if np.any(gaps) else None
 
 
 class Tiff:
@@ -30,6 +69,8 @@ class Tiff:
         is_deep: Whether its values are more than unsigned bytes.
         is_plain: Whether it is one picture of 8 bits, in grey or colour, and perhaps with alpha.
         nodata: The value that GDAL's tag gives to missing pixels.
+        may_have_gaps: Whether it has that tag, a mask of missing pixels, or room for NaN.
+        is_beyond_pillow: Whether it is plain, and only `picture` can decode it for Pillow.
     """
 
     def __init__(self, file: BinaryIO) -> None:
@@ -38,10 +79,14 @@ class Tiff:
         self._file = tifffile.TiffFile(file, name="image", offset=0)
         if not self._file.pages:
             raise UsageError("It is cut short")
-        first = max(self._file.series, key=lambda x: x.keyframe.imagelength * x.keyframe.imagewidth)
+        masks = [x for x in self._file.series if x.keyframe.is_mask]
+        images = [x for x in self._file.series if x not in masks] or masks
+        first = max(images, key=lambda x: math.prod(_size(x)))
         page = first.keyframe
-        self._series = [x for x in self._file.series if x.keyframe.shape == page.shape]
-        if any(not x.keyframe.is_reduced for x in self._file.series if x not in self._series):
+        self._page: Any = page
+        self._series = [x for x in images if x.keyframe.shape == page.shape]
+        self._masks = [x for x in masks if x not in images and _size(x) == _size(first)]
+        if any(not x.keyframe.is_reduced for x in images if x not in self._series):
             warnings.warn("A TIFF has pages of several sizes. The largest are read.", stacklevel=1)
         self._axes = _image_axes(first)
         pixels = math.prod(first.shape[axis] for axis in self._axes)
@@ -67,7 +112,13 @@ class Tiff:
         tag = page.tags.valueof("Orientation", 1)
         self.orientation = int(tag) if tag in range(1, 9) else 1
         nodata = page.tags.valueof("GDAL_NODATA")
-        self.nodata = float(nodata) if nodata else None
+        self.nodata = float(nodata.replace(",", ".")) if nodata else None
+        self.may_have_gaps = self.nodata is not None or bool(self._masks) or self.dtype.kind == "f"
+        self.is_beyond_pillow = (
+            self.is_plain
+            and kind in (*_MEASURED, "PALETTE")
+            and _compression(page).startswith(_BEYOND_PILLOW)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -80,10 +131,37 @@ class Tiff:
         arrays = [_bands_last(x) for x in self._series]
         return np.concatenate(arrays, axis=-1)
 
+    def hidden(self) -> np.ndarray | bool:
+        """Marks what its internal mask hides of the upright image, `(height, width, 1)`."""
+        if not self._masks:
+            return False
+        masks = np.concatenate([_bands_last(x) for x in self._masks], axis=-1)
+        return upright(np.atleast_3d(~masks.all(axis=-1)), self.orientation)
+
+    def picture(self) -> Image.Image:
+        """The pixels of a plain file, with its palette and its orientation."""
+        pixels = self.read()
+        image = Image.fromarray(pixels[..., 0] if self.bands == 1 else pixels)
+        if self._page.photometric.name == "PALETTE":
+            image.putpalette((self._page.colormap.T >> 8).astype(np.uint8).tobytes())
+        image.getexif()[ExifTags.Base.Orientation] = self.orientation
+        return image
+
+
+def _size(series: Any) -> tuple[int, int]:
+    return series.keyframe.imagelength, series.keyframe.imagewidth
+
+
+def _compression(page: Any) -> str:
+    return getattr(page.compression, "name", "")
+
 
 def _bands_last(series: Any) -> np.ndarray:
-    array = series.asarray(maxworkers=1).reshape(series.shape)
-    moved = np.moveaxis(array, _image_axes(series), (0, 1))
+    if _compression(series.keyframe) == "LERC":
+        array = np.stack([decode_lerc(page) for page in series.pages])
+    else:
+        array = series.asarray(maxworkers=1)
+    moved = np.moveaxis(array.reshape(series.shape), _image_axes(series), (0, 1))
     return moved.reshape(*moved.shape[:2], -1)
 
 
