@@ -44,7 +44,7 @@ class _Pixels:
     ) -> Decoded:
         """Decodes a file as this model needs it. `images.read_image` explains the arguments."""
         if not self.raw:
-            return read_image(source, name=name, at_least=at_least)
+            return read_image(source, name=name, at_least=at_least, background=self.background)
         with opened(source, name=name) as file:
             return bands_in(file).filled(self.mean, self.raw)
 

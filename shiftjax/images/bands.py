@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.images.files import Encoded, first_bytes, opened, orientation_of, with_pillow
-from shiftjax.images.tiff import Tiff, is_tiff
+from shiftjax.images.files import Encoded, first_bytes, opened, orientation_of, upright
+from shiftjax.images.tiff import Tiff, as_picture, gaps_in, is_tiff
 
 # Numbers of different kinds are seldom on one scale, so a model takes only one.
 KINDS = ("8-bit", "integer", "float")
@@ -25,12 +25,14 @@ class Bands:
         kind: Which of `KINDS` the file's numbers are.
         has_alpha: Whether the file calls the last band alpha.
         nodata: The value that the file gives to missing pixels.
+        hidden: Marks other pixels that the file calls missing, `(height, width, 1)`.
     """
 
     pixels: np.ndarray
     kind: str
     has_alpha: bool = False
     nodata: float | None = None
+    hidden: np.ndarray | bool = False
 
     @classmethod
     def of(cls, pixels: np.ndarray, **others: Any) -> Self:
@@ -68,7 +70,7 @@ class Bands:
         with np.errstate(over="ignore"):
             values = stored.astype(np.float32)
             is_missing = False if self.nodata is None else values == np.float32(self.nodata)
-        values[is_missing | np.isinf(values)] = np.nan
+        values[is_missing | self.hidden | np.isinf(values)] = np.nan
         return values
 
     def filled(self, mean: Sequence[float], kind: str) -> "Bands":
@@ -104,11 +106,12 @@ def bands_in(file: BinaryIO) -> Bands:
     if is_tiff(file):
         with Tiff(file) as tiff:
             if tiff.is_measured:
-                pixels = upright(tiff.read(), tiff.orientation)
-                return Bands.of(pixels, has_alpha=tiff.has_alpha, nodata=tiff.nodata)
-    with with_pillow(file) as image:
+                pixels, hidden = upright(tiff.read(), tiff.orientation), tiff.hidden()
+                return Bands.of(pixels, has_alpha=tiff.has_alpha, nodata=tiff.nodata, hidden=hidden)
+    hidden = np.any(gaps, axis=0)[..., None] if (gaps := gaps_in(file)) else False
+    with as_picture(file) as image:
         if not (image.format == "PNG" and is_deep(image)):
-            return as_bands(image)
+            return dataclasses.replace(as_bands(image), hidden=hidden)
         import imagecodecs  # Pillow would drop the lower half of 16-bit colour
 
         pixels = np.atleast_3d(imagecodecs.png_decode(first_bytes(file, -1)))
@@ -133,13 +136,6 @@ def as_bands(image: Any) -> Bands:
         return Bands.of(upright(np.asarray(image), orientation))
     mode = ("L" if Image.getmodebase(image.mode) == "L" else "RGB") + "A" * has_alpha
     return Bands.of(upright(np.asarray(image.convert(mode)), orientation), has_alpha=has_alpha)
-
-
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Turns stored pixels as their EXIF orientation says."""
-    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
-    down, across = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
-    return turned[::down, ::across]
 
 
 def is_deep(image: Image.Image) -> bool:
