@@ -10,8 +10,9 @@ from PIL import Image, ImageOps
 
 from shiftjax.errors import UsageError
 from shiftjax.images import bands
-from shiftjax.images.files import opened, orientation_of, with_pillow
+from shiftjax.images.files import opened, orientation_of
 from shiftjax.images.inspection import holds_more_than_a_photo, orientation_in
+from shiftjax.images.tiff import Gaps, as_picture, gaps_in
 
 Colour = int | Sequence[int]
 Palette = Mapping[int, Colour]
@@ -29,11 +30,13 @@ class Manner(NamedTuple):
         by_alpha: Whether a file with alpha is a stencil: one colour, drawn by its transparency.
         by_index: Whether a palette's indices are the labels, and not its grey levels.
         is_widened: Whether 16-bit colour holds 8-bit values that were scaled up.
+        keeps_zero: Whether zero is a label, although a GeoTIFF calls it nodata.
     """
 
     by_alpha: bool | None = None
     by_index: bool | None = None
     is_widened: bool | None = None
+    keeps_zero: bool | None = None
 
     def within(self, whole: "Manner") -> "Manner":
         """The answers of a whole set, to the questions that this file raises."""
@@ -49,6 +52,7 @@ class Mask(NamedTuple):
         manner: How it was read.
         is_one_colour: Whether its pixels differ by their alpha at most.
         has_orientation: Whether it has an EXIF tag that turns it.
+        missing: Marks the pixels that have no label, whatever `labels` holds there.
     """
 
     labels: np.ndarray
@@ -56,6 +60,12 @@ class Mask(NamedTuple):
     manner: Manner
     is_one_colour: bool
     has_orientation: bool
+    missing: np.ndarray | None = None
+
+    @property
+    def known(self) -> np.ndarray:
+        """The labels of the pixels that are not missing."""
+        return self.labels if self.missing is None else self.labels[~self.missing]
 
 
 def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | None = None) -> Mask:
@@ -63,7 +73,7 @@ def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | Non
 
     Without a `manner`, the file is read as it would be if it were the only one.
     """
-    pixels, alpha, palette, has_orientation = _decoded(path, as_indices=colours is None)
+    pixels, alpha, palette, has_orientation, gaps = _decoded(path, as_indices=colours is None)
     is_one_colour = bool((pixels == pixels[0, 0]).all())
     if manner is None:
         is_deep_colour = pixels.shape[2] > 1 and pixels.dtype.itemsize == 2
@@ -71,7 +81,13 @@ def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | Non
             None if alpha is None or colours is not None else is_one_colour and not alpha.all(),
             True if palette else None,
             not (pixels % _WIDENING).any() if is_deep_colour else None,
+            False if gaps and colours is None and (pixels[gaps.is_nodata] == 0).any() else None,
         )
+    missing = None
+    if gaps:
+        missing = gaps.hidden | (gaps.is_nodata & (not manner.keeps_zero))
+        if pixels.dtype.kind == "f":  # NaN and the largest float stand for no integer
+            pixels = np.where(missing[..., None] & ~(np.abs(pixels) < 2**31), 0, pixels)
     if manner.by_alpha:
         pixels = np.atleast_3d(alpha)  # type: ignore[arg-type]
     if manner.by_index is False:
@@ -85,9 +101,16 @@ def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | Non
             f"The mask {path} is colour-coded. Give the colour of each class in `colours`, and "
             "make sure that the file is lossless."
         )
-    labels = pixels[..., 0] if colours is None else _places_in(colours, pixels, path)
+    labels = pixels[..., 0]
+    if colours is not None:
+        labels, is_listed = _places_in(colours, pixels)
+        if gaps:  # a colour that was given a class is no gap
+            missing = gaps.hidden | (gaps.is_nodata & ~is_listed)
+        if (strays := pixels[~is_listed if missing is None else ~(is_listed | missing)]).size:
+            colour = tuple(strays[0].tolist()) if strays.shape[1] > 1 else strays[0, 0]
+            raise UsageError(f"The mask {path} has the colour {colour}, which is not in `colours`.")
     by_index = dict(enumerate(map(tuple, palette)))
-    return Mask(labels.astype(np.int32), by_index, manner, is_one_colour, has_orientation)
+    return Mask(labels.astype(np.int32), by_index, manner, is_one_colour, has_orientation, missing)
 
 
 def shared_manner(masks: Mapping[Path, Mask], labels: Mapping[Path, Collection[int]]) -> Manner:
@@ -117,15 +140,16 @@ def shared_manner(masks: Mapping[Path, Mask], labels: Mapping[Path, Collection[i
 
 def _decoded(
     path: Path, as_indices: bool
-) -> tuple[np.ndarray, np.ndarray | None, list[list[int]], bool]:
-    """The values of one or three channels, the alpha, the palette, and whether it was turned."""
+) -> tuple[np.ndarray, np.ndarray | None, list[list[int]], bool, Gaps | None]:
+    """The values of one or three channels, the alpha, the palette, whether it is turned, gaps."""
     with opened(path) as file:
+        gaps = gaps_in(file)
         if holds_more_than_a_photo(file):
             stored, palette, is_lossy = bands.bands_in(file), [], False
             pixels, has_alpha = stored.pixels, stored.has_alpha
             is_turned = orientation_in(file) != 1
         else:
-            with with_pillow(file) as image:
+            with as_picture(file) as image:
                 is_lossy, is_turned = image.format in ("JPEG", "MPO"), orientation_of(image) != 1
                 mask = ImageOps.exif_transpose(image)
             as_indices &= mask.mode in ("P", "PA")
@@ -141,7 +165,7 @@ def _decoded(
         )
     if (count := pixels.shape[2] - has_alpha) not in (1, 3):
         raise UsageError(f"The mask {path} has {count} bands. Save one, with each pixel's label.")
-    return pixels[..., :count], pixels[..., -1] if has_alpha else None, palette, is_turned
+    return pixels[..., :count], pixels[..., -1] if has_alpha else None, palette, is_turned, gaps
 
 
 def check_palettes(palettes: Mapping[Path, Palette]) -> None:
@@ -167,14 +191,13 @@ def check_palettes(palettes: Mapping[Path, Palette]) -> None:
         warnings.warn(f"{doubt} {advice}", stacklevel=2)
 
 
-def _places_in(colours: Sequence[Colour], pixels: np.ndarray, path: Path) -> np.ndarray:
+def _places_in(colours: Sequence[Colour], pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's place among the colours, and whether it has one."""
+
     def packed(values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, (*values.shape[:-1], 3)).astype(np.int64) @ [2**32, 2**16, 1]
 
     table, codes = np.array([packed(np.atleast_1d(x)) for x in colours]), packed(pixels)
     order = np.argsort(table)
     places = order[np.searchsorted(table, codes, sorter=order) % len(table)]
-    if (strays := pixels[table[places] != codes]).size:
-        colour = tuple(strays[0].tolist()) if strays.shape[1] > 1 else strays[0, 0]
-        raise UsageError(f"The mask {path} has the colour {colour}, which is not in `colours`.")
-    return places.astype(np.int32)
+    return places, table[places] == codes

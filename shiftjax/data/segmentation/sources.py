@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -73,19 +74,22 @@ def open_sources(
     counts = " and ".join(f"{len(pairs)} {split}" for split, pairs in found)
     turned = sum(x.orientation != 1 for x in surveys.values())
     remark = f". {turned} mask(s) are turned upright with their photos" * (turned > 0)
+    pixels = sum(math.prod(x.mask_size) for x in surveys.values())
+    if missing := pixels - sum(sum(x.labels.values()) for x in surveys.values()):
+        remark += f". The masks call {missing / pixels:.1%} of pixels missing, which are ignored"
     say([f"Found {counts} images in {root}: {reading.summary}{remark}"])
 
     def record(image: Path, mask: Path) -> Record:
         return Record(
             surveys[image, mask].size,
             lambda: read_image(image),
-            lambda: reading.to_classes(surveys[image, mask].read_labels(mask, labelling)),
+            lambda: surveys[image, mask].read_classes(mask, labelling, reading.to_classes),
             image,
         )
 
     channels, sources = 1 if all(x.is_grey for x in surveys.values()) else 3, []
     for split, pairs in found:
-        occurring = np.array([label for pair in pairs for label in surveys[pair].labels])
+        occurring = np.array([label for pair in pairs for label in surveys[pair].labels], int)
         if (reading.to_classes(occurring) == labels.IGNORED).all():
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [record(*pair) for pair in pairs]

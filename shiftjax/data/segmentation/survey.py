@@ -1,7 +1,7 @@
 """Reading every image and mask once, so that a bad file stops a run before it starts."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from shiftjax.data.segmentation import masks
-from shiftjax.data.segmentation.labels import Labelling, count_labels
+from shiftjax.data.segmentation.labels import IGNORED, Labelling, count_labels
 from shiftjax.data.segmentation.layouts import Pairs
 from shiftjax.errors import UsageError
-from shiftjax.images.bands import upright
+from shiftjax.images.files import upright
 from shiftjax.images.inspection import read_either
 from shiftjax.ops.arrays import Pair
 
@@ -28,7 +28,7 @@ class Findings(NamedTuple):
         orientation: The EXIF orientation by which the mask is still to be turned.
         mask: The mask without its pixels, and with only the colours that it uses.
         mask_size: Its height and width.
-        labels: The number of its pixels with each label.
+        labels: The number of its pixels with each label, but for those that are missing.
         mark: Changes with its labels, and not with the other masks of its set.
     """
 
@@ -40,9 +40,15 @@ class Findings(NamedTuple):
     labels: dict[int, int]
     mark: str
 
-    def read_labels(self, path: Path, labelling: Labelling) -> np.ndarray:
-        labels = masks.read_mask(path, labelling.colours, self.mask.manner).labels
-        return upright(labels, self.orientation)
+    def read_classes(
+        self, path: Path, labelling: Labelling, to_classes: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        mask = masks.read_mask(path, labelling.colours, self.mask.manner)
+        if mask.missing is None:
+            return upright(to_classes(mask.labels), self.orientation)
+        classes = np.full_like(mask.labels, IGNORED)
+        classes[~mask.missing] = to_classes(mask.known)
+        return upright(classes, self.orientation)
 
 
 Survey = Mapping[tuple[Path, Path], Findings]
@@ -56,12 +62,22 @@ def survey(pairs: Pairs, labelling: Labelling) -> Survey:
     shared = masks.shared_manner(
         {mask: x.mask for (_, mask), x in found.items()},
         {mask: x.labels for (_, mask), x in found.items()},
-    )
+    )._replace(keeps_zero=_keeps_zero(found, labelling))
     for pair, alone in found.items():
         if (manner := alone.mask.manner.within(shared)) != alone.mask.manner:
             found[pair] = _examine(pair, labelling, manner)._replace(mark=alone.mark)
+    if found and not any(x.labels for x in found.values()):
+        raise UsageError(f"{pairs[0][1]} and the other masks call all their pixels missing.")
     masks.check_palettes({mask: x.mask.palette for (_, mask), x in found.items()})
     return _oriented(found, labelling.mask_orientation)
+
+
+def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
+    """Tools that burn shapes into a raster call the rest nodata, but one class needs a second."""
+    others = {label for x in found.values() for label in x.labels} - {0, labelling.ignore_label}
+    count = labelling.num_classes or len(labelling.class_names or ())
+    is_background = len(others) < 2 and count <= 2 and labelling.first_label == 0
+    return is_background or labelling.ignore_label is None
 
 
 def _examine(
@@ -71,16 +87,17 @@ def _examine(
         read_either(pair[0]),
         masks.read_mask(pair[1], labelling.colours, manner),
     )
-    labels = count_labels(mask.labels)
+    labels = count_labels(mask.known)
+    stored = labels if mask.missing is None else count_labels(mask.labels)
     used = {index: mask.palette[index] for index in labels if index in mask.palette}
     return Findings(
         size=(image.height, image.width),
         is_grey=isinstance(image, Image.Image) and image.mode == "L",
         orientation=1 if mask.has_orientation else orientation,
-        mask=mask._replace(labels=np.zeros(0), palette=used),
+        mask=mask._replace(labels=np.zeros(0), palette=used, missing=None),
         mask_size=(mask.labels.shape[0], mask.labels.shape[1]),
         labels=labels,
-        mark=str(sorted(labels.items())),
+        mark=str(sorted(stored.items())),
     )
 
 
