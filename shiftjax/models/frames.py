@@ -12,6 +12,8 @@ from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError, check_integer, unknown
+from shiftjax.models import outputs
+from shiftjax.models.averaging import mean_of_views
 from shiftjax.models.canvas import Level
 from shiftjax.ops.arrays import Offset, Pair, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
@@ -34,6 +36,7 @@ def framed(
     size: int | Pair | None = None,
     boundary: Boundary = "circular",
     strides: Sequence[int] = (),
+    output: Any = None,
 ) -> Callable[..., Any]:
     """Makes any function of images steady under shifts, without training.
 
@@ -46,11 +49,14 @@ def framed(
         size: For `"crop"`: the size that `function` takes. None is 7/8 of each side.
         boundary: For the other two: only circular axes are rolled.
         strides: Those of the maps that `function` returns, where their shapes leave a doubt.
+        output: What `function` returns: `"logits"`, `"probabilities"`, `"embeddings"`, a `"map"`,
+            `"tokens"` or `"points"`, or a tuple or a dict of those for several arrays. None goes
+            by each array's shape, and refuses one that leaves a doubt.
 
     Returns:
-        A function of the same arguments. Outputs of its input's height and width come back in the
-        caller's pixels, and beyond a crop the nearest pixel's output goes on. A map with a stride
-        comes back with that `stride` and its `offset`, as the `tokens` of a model's `features` do.
+        A function of the same arguments. A map comes back in the caller's pixels, and beyond a crop
+        the nearest pixel's output goes on. Points, `(batch, ..., 2)`, are the caller's rows and
+        columns. Tokens come with their `stride` and `offset`, as a model's `features` do.
 
     Example:
         >>> top_left = framed(lambda x: x[:, 0, 0], "anchor")
@@ -60,11 +66,12 @@ def framed(
     """
     if not callable(function):
         raise UsageError(f"Expected a function of images, got {type(function).__name__}.")
-    settings = Frame(frame, views, size, boundary, tuple(np.ravel(strides).tolist()))
+    settings = Frame(frame, views, size, boundary, outputs.as_strides(strides))
+    outputs.check_output(output)
 
     @functools.wraps(function, updated=())
     def in_frame(images: Any, *arguments: Any, **options: Any) -> Any:
-        return settings.apply(lambda x: function(x, *arguments, **options), images)
+        return settings.apply(lambda x: function(x, *arguments, **options), images, output=output)
 
     return in_frame
 
@@ -87,20 +94,23 @@ class Frame:
             raise UsageError(f"size is for the crop frame. Leave it out of the {self.kind} frame.")
         if not any(circular_axes(self.boundary)):
             raise UsageError("boundary names the axes to roll. Make one of them circular.")
-        for stride in self.strides:
-            check_integer("Each of strides", stride, minimum=2)
         object.__setattr__(self, "size", None if self.size is None else as_pair("size", self.size))
         object.__setattr__(self, "boundary", boundary_pair(self.boundary))
 
     def apply(
-        self, function: Callable[[Array], Any], images: Any, each: Mapper = jax.lax.map
+        self,
+        function: Callable[[Array], Any],
+        images: Any,
+        each: Mapper = jax.lax.map,
+        output: Any = None,
     ) -> Any:
         """Places the images, runs the function there, and returns its outputs to their places."""
         view = extent(images)
         images, size = jnp.asarray(images), self.inner_size(view)
         offset = self.choose(images)
-        outputs = self.average(function, ops.shift(images, offset)[:, : size[0], : size[1]], each)
-        return _map(functools.partial(self._put_back, offset=offset, view=view), outputs)
+        placed = ops.shift(images, offset)[:, : size[0], : size[1]]
+        put_back = functools.partial(self._put_back, offset=offset, view=view)
+        return outputs.each_located(put_back, self._located(function, placed, each, output))
 
     def inner_size(self, view: Pair) -> Pair:
         """The height and width that the function sees of images of this size."""
@@ -127,58 +137,51 @@ class Frame:
 
         The views are made from the placed pixels alone, so any promise for one holds for them all.
         """
+        return outputs.each_located(outputs.bare, self._located(function, placed, each, None))
+
+    def _located(
+        self, function: Callable[[Array], Any], placed: Array, each: Mapper, output: Any
+    ) -> Any:
         size = extent(placed)
-        located = functools.partial(_located, size=size, known=self.strides)
+
+        def run(images: Array) -> Any:
+            return outputs.locate_all(function(images), output, size, self.strides)
+
         if self.views == 1:
-            return _map(located, function(placed))
+            return run(placed)
         # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
         boundary = self.boundary if self.kind == "anchor" else "open"
-        move = functools.partial(ops.shift, boundary=boundary)
+        move = functools.partial(ops.shift, boundary=boundary, fill="reflect")
         # A field's open edge, such as a pole, stays where the network has learnt it to be.
         moves = np.greater(size, 1) & (circular_axes(boundary) if self.kind == "anchor" else True)
-        steps = (view_steps(self.views, size) if moves.all() else _in_line(self.views, moves))[
-            :, None
-        ]
-        moved = jnp.stack([move(placed, jnp.asarray(step), fill="reflect") for step in steps])
+        steps = view_steps(self.views, size) if moves.all() else _in_line(self.views, moves)
+        moved = jnp.stack([move(placed, jnp.asarray(step[None])) for step in steps])
+        mean = functools.partial(mean_of_views, steps=steps, size=size, boundary=boundary)
+        return outputs.each_located(mean, each(run, moved))
 
-        def mean(stacked: Any) -> Any:
-            first = located(jax.tree.map(lambda x: x[0], stacked))
-            if isinstance(first, Level):  # the views' tokens lie on different grids
-                return first
-            if not jnp.issubdtype(first.dtype, jnp.inexact):
-                raise UsageError(
-                    f"views={self.views} averages outputs, and got {first.dtype}. Return logits, "
-                    "and take their argmax outside the frame."
-                )
-            if not _is_dense(first, size):
-                return jnp.mean(stacked, axis=0)
-            # A view has nothing to say of the pixels that it moved out.
-            maps = stacked.reshape(*stacked.shape[:4], -1)
-            total, count = (
-                sum(move(x, jnp.asarray(-step)) for x, step in zip(xs, steps, strict=True))
-                for xs in (widen(maps), jnp.ones((self.views, 1, *size, 1), jnp.float32))
-            )
-            return jnp.reshape(total / count, first.shape).astype(first.dtype)
-
-        return _map(mean, each(lambda x: function(x), moved))
-
-    def _put_back(self, output: Any, offset: Offset, view: Pair) -> Any:
-        size = self.inner_size(view)
+    def _put_back(self, output: outputs.Located, offset: Offset, view: Pair) -> Any:
+        wraps = np.array([circular_axes(self.boundary)]) & (self.kind != "crop")
+        lengths = np.array([view], np.int32)
         if isinstance(output, Level):
             start = output.offset + offset
-            wraps = np.array([circular_axes(self.boundary)]) & (self.kind != "crop")
-            return output.replace(
-                offset=jnp.where(wraps, start % np.array([view], np.int32), start)
-            )
-        if not _is_dense(output, size):
-            return output
-        margins = np.subtract(view, size)
-        maps = jnp.reshape(output, (*output.shape[:3], -1))
+            return output.replace(offset=jnp.where(wraps, start % lengths, start))
+        values = output.values
+        if isinstance(output, outputs.Points):
+            points = jnp.reshape(values, (values.shape[0], -1, 2))
+            points = widen(points) if jnp.issubdtype(points.dtype, jnp.floating) else points
+            points += offset[:, None]
+            # Where nothing was rolled, a corner on the far edge must not jump to the near one.
+            is_rolled = (wraps & (offset != 0))[:, None]
+            return jnp.where(is_rolled, points % lengths[None], points).reshape(values.shape)
+        if isinstance(output, outputs.Whole):
+            return values
+        margins = np.subtract(view, self.inner_size(view))
+        maps = jnp.reshape(values, (*values.shape[:3], -1))
         widths = [*((n, n) for n in margins.tolist()), (0, 0)]
         # By example, or the gradient of the pad would pass between the shards of a batch.
         maps = jax.vmap(functools.partial(jnp.pad, pad_width=widths, mode="edge"))(maps)
         maps = ops.shift(maps, jnp.asarray(margins[None]) - offset)[:, : view[0], : view[1]]
-        return maps.reshape(maps.shape[0], *view, *output.shape[3:])
+        return maps.reshape(maps.shape[0], *view, *values.shape[3:])
 
 
 def check_frame(frame: Any, views: Any) -> None:
@@ -206,33 +209,3 @@ def view_steps(views: int, size: Pair) -> np.ndarray:
 def _in_line(views: int, moves: np.ndarray) -> np.ndarray:
     """As `view_steps`, along the one axis that `moves`."""
     return np.outer(3 * np.arange(views), moves).astype(np.int32)
-
-
-def _map(function: Callable[[Any], Any], outputs: Any) -> Any:
-    return jax.tree.map(function, outputs, is_leaf=lambda node: isinstance(node, Level))
-
-
-def _is_dense(output: Any, size: Pair) -> bool:
-    return np.shape(output)[1:3] == size
-
-
-def _located(output: Any, size: Pair, known: Sequence[int]) -> Any:
-    """Gives a strided map its stride. It raises for a map that could not be put back."""
-    if isinstance(output, Level) or np.ndim(output) != 4 or output.shape[1:3] in (size, (1, 1)):
-        return output
-    counts = np.array(extent(output))
-    strides = [s for s in range(2, min(size) + 1) if (abs(s * counts - size) < s).all()]
-    if not strides:
-        raise UsageError(
-            f"An output of shape {output.shape} is no map of an input of {size[0]}×{size[1]}, so "
-            "a frame cannot put it back. Put its channels last, or flatten it if it is no map."
-        )
-    # Networks round up or down, so several strides can give one shape. Only the usual is assumed.
-    usual = [s for s in strides if (s * counts == size).all() and s.bit_count() == 1]
-    likely = [s for s in strides if s in known] if known else usual or strides
-    if len(likely) != 1:
-        raise UsageError(
-            f"An output of shape {output.shape} fits an input of {size[0]}×{size[1]} with a stride "
-            f"from {strides[0]} to {strides[-1]}. Name the right one, with strides=[N]."
-        )
-    return Level(output, jnp.zeros((output.shape[0], 2), jnp.int32), likely[0])
