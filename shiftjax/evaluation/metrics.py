@@ -16,6 +16,19 @@ METRICS = {
     "circular_logit_change": Metric("Logit change, circular", "RMS between two circular shifts"),
     "real_logit_change": Metric("Logit change, real", "RMS between two real shifts"),
     "change": Metric("Change", "The probability that moves between two real shifts"),
+    **{
+        f"{shift}_{output}_change": Metric(f"{output.title()} change, {title}", f"{what} {views}")
+        for output, what in [
+            ("map", "RMS, over the pixels that both see, between"),
+            ("token", "Distance between the unit-length tokens at a pixel, for"),
+            ("point", "Distance in pixels between the points of"),
+        ]
+        for shift, title, views in [
+            ("circular", "circular", "two circular shifts"),
+            ("real", "real", "two real shifts"),
+            ("worst", "worst shift", "an image and its worst real shift"),
+        ]
+    },
     "circular_identical": Metric(
         "Identical, circular", "Images where two circular shifts change no bit", percentage
     ),

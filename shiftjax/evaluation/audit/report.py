@@ -36,7 +36,7 @@ def render(
 ) -> str:
     """Returns the page, which has no scripts and loads nothing. `cases` are by their heading."""
     note = (
-        "All but the radius and the changes in logits and embeddings are percentages. A circular "
+        "All but the radius and the changes in a kind of output are percentages. A circular "
         "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
     )
     body = Element("body")

@@ -22,7 +22,7 @@ class Audit:
 
     Attributes:
         figures: Each figure that could be measured, as `(value, low, high)`. All but the radius
-            and the changes in logits and embeddings are percentages.
+            and the changes in a kind of output, such as logits, are percentages.
         circumstances: What lies behind them, such as the number of `examples` and the ranges.
         least_stable: The images that real shifts unsettle most, worst first.
         by_class: If there are labels, the `class_accuracy` and the `confusion`, by class name.
