@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.errors import UsageError, settings_spelled, unknown
 from shiftjax.evaluation.audit.result import Audit
+from shiftjax.evaluation.audit.returned import check_like_logits, for_measure
 from shiftjax.evaluation.audit.summary import gather
-from shiftjax.evaluation.classification import ClassifierMeasure
+from shiftjax.evaluation.classification import ClassifierMeasure, EmbeddingMeasure
+from shiftjax.evaluation.located import LocatedMeasure
 from shiftjax.evaluation.measures import Example, Function, Settings
 from shiftjax.evaluation.segmentation import SegmenterMeasure
+from shiftjax.models.outputs import OUTPUTS, as_strides
 from shiftjax.preprocessing import Preprocessing
 
 
@@ -33,12 +36,15 @@ def evaluate(
     seed: int = 0,
     cases: int = 12,
     shifts: str = "whole",
+    output: str | None = None,
+    strides: Sequence[int] = (),
 ) -> Audit:
-    """Measures how a classifier or a segmenter responds when its input moves.
+    """Measures how a function of images responds when its input moves.
 
     Args:
         function: From images `(batch, height, width, channels)` to logits `(batch, classes)` or
-            `(batch, height, width, classes)`. It is called as it is, so jit it.
+            `(batch, height, width, classes)`, or to what `output` names. It is called as it is,
+            so jit it.
         data: An array of images as `function` takes them; an iterable of such batches, or of
             `(images, labels)`; or a folder of image files or the name of a TFDS set.
         labels: For an array, each image's class or mask. A negative label in a mask is ignored.
@@ -50,13 +56,16 @@ def evaluate(
         worst_shift: The range that is searched in full for the worst real shift, at
             `(2 * worst_shift + 1) ** 2` calls for each batch. None is `max_shift`, up to 3.
         background: What a real shift brings in at the border: a value, or one for each channel.
-        batch_size: The images in each call of `function`, the last one included. None is 32 for
-            a classifier, and 2 for a segmenter.
+        batch_size: The images in each call of `function`, the last one included. None is 2 for
+            a segmenter or a map, and otherwise 32.
         seed: With an image's place in the data, it decides the random shifts.
         cases: How many of the least stable images to keep.
         shifts: The kind of real shift: by `"whole"` pixels; `"noisy"`, with noise of 2/255 on each
             view; by `"half"` pixels; or `"jpeg"`, by half pixels and through JPEG. All but the
             first are for a classifier on a folder or a set, with a `Preprocessing` as `preprocess`.
+        output: What `function` returns: `"logits"`, `"probabilities"`, `"embeddings"`, a `"map"`,
+            `"tokens"` or `"points"`. None is logits, and refuses what looks otherwise.
+        strides: That of a map or of tokens, where their shape leaves a doubt.
 
     Returns:
         An audit. Print it for a table, read its `figures`, or `save` it as JSON and HTML.
@@ -69,6 +78,11 @@ def evaluate(
     """
     if not callable(function):
         raise UsageError(f"Expected a function from images to logits, got {function!r}.")
+    if output not in (None, *OUTPUTS):
+        raise unknown("output", output, OUTPUTS)
+    has_classes = output in (None, "logits", "probabilities")
+    if not has_classes and class_names is not None:
+        raise UsageError(f'output="{output}" has no classes. Leave out class_names.')
     if isinstance(class_names, Mapping):
         class_names = [class_names[key] for key in sorted(class_names, key=int)]
     class_names = None if class_names is None else [str(name) for name in class_names]
@@ -96,32 +110,43 @@ def evaluate(
     choices: dict[str, Any] = {"seed": seed, "cases": cases, "background": background}
     choices |= {"shifts": shifts, "batch_size": 2 if batch_size is None else batch_size}
     settings = Settings.for_size(size, max_shift=max_shift, worst_shift=worst_shift, **choices)
-    shape = _output_shape(function, np.stack([first] * settings.batch_size))
-    is_dense, margin = len(shape) == 4, 0
+    function = for_measure(function, output, as_strides(strides))
+    # A second picture keeps chance from making logits look like something else.
+    trial = function(np.stack([first[:: (-1) ** i] for i in range(settings.batch_size)]))
+    if output is None:
+        check_like_logits(trial)
+    shape = np.shape(trial) if has_classes else ()
+    is_dense, is_located, margin = len(shape) == 4, output in ("map", "tokens", "points"), 0
     if class_names is not None and len(class_names) != shape[-1]:
         raise UsageError(f"There are {len(class_names)} class_names for {shape[-1]} logits.")
     colours = preprocess if isinstance(preprocess, Preprocessing) else None
-    if shifts != "whole" and (is_dense or colours is None):
+    if shifts != "whole" and (is_dense or is_located or colours is None):
         raise UsageError(
             f"shifts={shifts!r} works on the photos themselves. Give a classifier, a folder or a "
             "set, and a Preprocessing as preprocess, such as that of shiftjax.metadata(source)."
         )
-    if batch_size is None and not is_dense:
+    if batch_size is None and not is_dense and output != "map":
         settings = dataclasses.replace(settings, batch_size=32)
     if opened is not None:
         assert preprocess is not None
-        if not is_dense:
+        if not (is_dense or is_located):
             margin = opened.margin(preprocess, settings)
+        if has_classes and not is_dense:
             opened.match_classes(class_names, shape[-1])
         examples = opened.examples(preprocess, margin, settings.steps_per_pixel)
         total, notes = len(opened), opened.notes
-    examples = _checked(examples, is_dense)
+    examples = _checked(examples, is_dense, None if has_classes else output)
     if is_dense:
         findings = SegmenterMeasure(function, settings, size, size).findings(examples)
+    elif is_located:
+        findings = LocatedMeasure(function, settings, str(output)).findings(examples)
     else:
-        measure = ClassifierMeasure(function, settings, class_names, margin, colours=colours)
-        findings = measure.findings(examples)
+        kind = ClassifierMeasure if has_classes else EmbeddingMeasure
+        findings = kind(function, settings, class_names, margin, colours=colours).findings(examples)
     audit = gather(findings, settings, total, class_names)
+    if output == "probabilities":  # the logarithm of one near zero would outweigh all the others
+        figures = {key: x for key, x in audit.figures.items() if "logit" not in key}
+        audit = dataclasses.replace(audit, figures=figures)
     return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})
 
 
@@ -165,22 +190,16 @@ def _check_image(image: np.ndarray, background: Any) -> None:
         raise UsageError(f"background must be one value or {image.shape[2]}, got {background!r}.")
 
 
-def _output_shape(function: Function, images: np.ndarray) -> tuple[int, ...]:
-    output = function(images)
-    shape = tuple(getattr(output, "shape", ()))
-    if shape[:-1] not in (images.shape[:1], images.shape[:3]) or shape[-1] < 2:
-        raise UsageError(
-            f"For images of shape {images.shape}, expected logits (batch, classes) or (batch, "
-            "height, width, classes), of two classes or more, got "
-            f"{shape or type(output).__name__}."
-        )
-    return shape
-
-
-def _checked(examples: Iterable[Example], is_dense: bool) -> Iterator[Example]:
+def _checked(
+    examples: Iterable[Example], is_dense: bool, classless: str | None
+) -> Iterator[Example]:
     first = None
     for example in examples:
         first, label = first or example, example.label
+        if classless and label is not None:
+            raise UsageError(
+                f'output="{classless}" has no classes. Give the images without labels.'
+            )
         if not is_dense and example.image.shape != first.image.shape:
             raise UsageError(
                 f"All images need one shape, but {first.name} has {first.image.shape} and "

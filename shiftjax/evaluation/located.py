@@ -1,0 +1,157 @@
+"""Measuring maps, tokens and points under shifts, in the pixels of the unshifted image."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
+from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view
+from shiftjax.inference.batches import each_output, finite
+from shiftjax.inference.pictures import as_pixels
+from shiftjax.models.canvas import Level
+
+_NOTE = "Each pair is the two random real shifts."
+
+
+class _Seen(NamedTuple):
+    """What the function returned for one view, and the shift that made the view."""
+
+    output: Any
+    shift: np.ndarray
+
+
+# How far two views' outputs lie apart, and whether they are equal. None if they share nothing.
+_Change = tuple[float, bool] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class LocatedMeasure:
+    """Measures a function whose outputs lie somewhere in its input.
+
+    Attributes:
+        function: From a batch of images to points, or to a `Level` for a map or for tokens.
+        settings: The ranges and the batch size.
+        output: `"map"`, `"tokens"` or `"points"`.
+    """
+
+    function: Function
+    settings: Settings
+    output: str
+
+    def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
+        examples, ahead = itertools.tee(examples)
+        views = (self._view(x, *move) for x in ahead for move in self._moves(x))
+        outputs = each_output(self.function, views, self.settings.batch_size)
+        for example in examples:
+            moves = self._moves(example)
+            seen = (_Seen(finite(next(outputs), example.name), shift) for shift, _ in moves)
+            yield self._finding(example, seen)
+
+    def _moves(self, example: Example) -> list[tuple[np.ndarray, str]]:
+        """The random pair as rolls and as real shifts, then no shift and the whole range."""
+        settings, indices = self.settings, np.array([example.index])
+        pair = draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
+        grid = sorted(settings.worst_offsets, key=np.any) if settings.worst_shift else []
+        return [*((x, "circular") for x in pair), *((x, "open") for x in (*pair, *grid))]
+
+    def _view(self, example: Example, shift: np.ndarray, boundary: str) -> np.ndarray:
+        image = example.image
+        return view(image, shift, image.shape[:2], boundary, self.settings.background)
+
+    def _finding(self, example: Example, seen: Iterator[_Seen]) -> Finding:
+        noun, compare = _COMPARISONS[self.output]
+        outcomes: Outcomes = {}
+        for kind, boundary in [("circular", "circular"), ("real", "open")]:
+            pair = next(seen), next(seen)
+            if change := compare(example.image, pair, boundary):
+                outcomes[f"{kind}_{noun}_change"] = change[0]
+                outcomes[f"{kind}_identical"] = np.bool_(change[1])
+        if unshifted := next(seen, None):
+            changes = [compare(example.image, (unshifted, other), "open") for other in seen]
+            if distances := [change[0] for change in changes if change]:
+                outcomes[f"worst_{noun}_change"] = max(distances)
+        instability = outcomes.get(f"real_{noun}_change", 0.0)
+        case = functools.partial(self._case, example, instability, [x.shift for x in pair])
+        return Finding(outcomes, instability, case)
+
+    def _case(self, example: Example, instability: float, shifts: Sequence[np.ndarray]) -> Case:
+        shown = [as_pixels(self._view(example, x, "open"), scale=example.image) for x in shifts]
+        views = [{"shift": (-shift).tolist()} for shift in shifts]
+        return Case(example.index, example.name, instability, None, views, shown, _NOTE)
+
+
+def _points(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+    """The mean distance in pixels. A point that one view has cut off counts for neither."""
+    size = np.array(image.shape[:2])
+    first, second = (np.reshape(x.output, (-1, 2)).astype(np.float64) + x.shift for x in pair)
+    gaps = first - second
+    if boundary == "circular":
+        gaps -= np.round(gaps / size) * size
+    else:
+        is_cut = [
+            (_is_within(x, 0, size) & ~_is_within(x, other.shift, size))
+            for x, other in [(first, pair[1]), (second, pair[0])]
+        ]
+        gaps = gaps[~np.any(is_cut, axis=0)]
+    return (float(np.linalg.norm(gaps, axis=-1).mean()), not gaps.any()) if len(gaps) else None
+
+
+def _is_within(points: np.ndarray, corner: Any, size: np.ndarray) -> np.ndarray:
+    return np.asarray(((points >= corner) & (points < corner + size)).all(axis=-1))
+
+
+def _map(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+    """The root mean square difference, in the map's own units."""
+    first, second, pixels = _overlaps(image, pair, boundary)
+    if not len(pixels):
+        return None
+    squares = np.square(first - second).mean(axis=-1)
+    return float(np.sqrt(np.average(squares, weights=pixels))), np.array_equal(first, second)
+
+
+def _tokens(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+    """The mean distance between the two unit-length tokens that cover a pixel."""
+    first, second, pixels = _overlaps(image, pair, boundary)
+    if not len(pixels):
+        return None
+    lengths = [np.linalg.norm(x, axis=-1, keepdims=True) for x in (first, second)]
+    one, other = (x / np.where(n > 0, n, 1) for x, n in zip((first, second), lengths, strict=True))
+    distances = np.linalg.norm(one - other, axis=-1)
+    return float(np.average(distances, weights=pixels)), np.array_equal(first, second)
+
+
+def _overlaps(
+    image: np.ndarray, pair: Sequence[_Seen], boundary: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each two cells of two views that cover the same pixels, and the number of those pixels."""
+    cells = [_cells(x.output, image.shape[:2]) for x in pair]
+    _, one, other = common_pixels(image, cells, np.array([x.shift for x in pair]), boundary)
+    first, second = (x.output.tokens.reshape(-1, x.output.tokens.shape[-1]) for x in pair)
+    is_covered = (one >= 0) & (other >= 0)
+    codes, pixels = np.unique((one * len(second) + other)[is_covered], return_counts=True)
+    one, other = np.divmod(codes, len(second))
+    return first[one].astype(np.float64), second[other].astype(np.float64), pixels
+
+
+def _cells(level: Level, size: Sequence[int]) -> np.ndarray:
+    """The flat index of the token that covers each pixel of a view, or -1."""
+    rows, columns = lines = [np.full(length, -1) for length in size]
+    for line, count, offset in zip(lines, level.tokens.shape, level.offset.tolist(), strict=False):
+        for index in reversed(range(count)):
+            start = offset + level.stride * index
+            start -= len(line) * (start >= len(line))  # only a grid that wraps starts one there
+            line[max(start, 0) : max(start + level.stride, 0)] = index
+    is_covered = np.logical_and.outer(rows >= 0, columns >= 0)
+    return np.where(is_covered, np.add.outer(rows * level.tokens.shape[1], columns), -1)
+
+
+# For each kind of output, the word in its figures' keys, and how two views are compared.
+_COMPARISONS: dict[str, tuple[str, Callable[[np.ndarray, Sequence[_Seen], str], _Change]]] = {
+    "map": ("map", _map),
+    "tokens": ("token", _tokens),
+    "points": ("point", _points),
+}
