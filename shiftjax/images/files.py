@@ -89,7 +89,9 @@ def enable_heic() -> None:
     try:
         import pillow_heif
     except ImportError:
-        raise UsageError("HEIC photos need an extra: pip install 'shiftjax[heic]'.") from None
+        raise UsageError(
+            'HEIC photos need an extra. Run pip install ".[heic]" in your clone of shiftjax.'
+        ) from None
     if "HEIF" not in Image.OPEN:
         pillow_heif.register_heif_opener()
 

@@ -96,4 +96,4 @@ def test_onnx_without_the_converter_names_the_extra(tmp_path, monkeypatch, capsy
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
     source = write_checkpoint("transformers_vit", tmp_path / "source")
     assert main(["export", str(source), str(tmp_path / "served"), "--format=onnx"]) == 2
-    assert "shiftjax[onnx]" in capsys.readouterr().err
+    assert 'pip install ".[onnx]"' in capsys.readouterr().err

@@ -167,7 +167,7 @@ def test_heic_photos_are_kept_or_refused_but_never_dropped(tmp_path, monkeypatch
     (touch(tmp_path, PAIR) / "train/cat/IMG_1.HEIC").touch()
     assert sum(len(x.records) for x in opened(tmp_path)) == 5
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(UsageError, match=r"IMG_1.HEIC: .*shiftjax\[heic\]"):
+    with pytest.raises(UsageError, match=r'IMG_1.HEIC: .*pip install "\.\[heic\]"'):
         opened(tmp_path)
 
 

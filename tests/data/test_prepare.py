@@ -145,7 +145,7 @@ def test_set_that_is_not_prepared_is_built_by_the_named_command(tmp_path, monkey
 @pytest.mark.parametrize(
     ("name", "has_tensorflow", "message"),
     [
-        (NAME, False, r"shiftjax\[prepare\]"),
+        (NAME, False, r'pip install "\.\[prepare\]"'),
         ("cifar1", False, "Did you mean 'cifar10"),
         ("imagenet2012", True, "--manual_dir.*ILSVRC2012_img_train.tar"),
     ],

@@ -146,5 +146,5 @@ def test_image_at_the_limit_is_read_without_a_warning():
 def test_heic_without_its_extra_names_it(monkeypatch):
     data = heic(PIXELS)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(UnreadableImage, match=r"photo.jpg: .*shiftjax\[heic\]"):
+    with pytest.raises(UnreadableImage, match=r'photo.jpg: .*pip install "\.\[heic\]"'):
         read_image(data, name="photo.jpg")

@@ -29,7 +29,10 @@ def build(name: str, data_dir: str, manual_dir: str | None) -> None:
     """Downloads and builds a set of TFDS's catalogue."""
     # Asked first, because TFDS would find out only after its download.
     if not _has_tensorflow():
-        raise UsageError(f"Preparing {name} needs TensorFlow: pip install 'shiftjax[prepare]'.")
+        raise UsageError(
+            f'Preparing {name} needs TensorFlow. Run pip install ".[prepare]" in your clone of '
+            "shiftjax."
+        )
     manual_dir = listing.absolute(manual_dir or f"{data_dir}/downloads/manual")
 
     def create(folder: str) -> Builder:

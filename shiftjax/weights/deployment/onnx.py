@@ -22,7 +22,9 @@ _TOLERANCE = 1e-3  # of the largest output
 def write_onnx(folder: str | os.PathLike[str], saved: Saved) -> None:
     """Writes a graph for one float32 input, once onnxruntime has given JAX's result with it."""
     if not importlib.util.find_spec("jax2onnx"):
-        raise UsageError("ONNX needs a converter. Install it with: pip install 'shiftjax[onnx]'")
+        raise UsageError(
+            'ONNX needs a converter. Run pip install ".[onnx]" in your clone of shiftjax.'
+        )
     if (dtype := np.dtype(saved.description.model.dtype)) != np.float32:
         raise UsageError(f"ONNX is written in float32, not {dtype}. Add --model.dtype=float32.")
     # The converter's rules for pads and remainders fail on a batch of unknown size.
