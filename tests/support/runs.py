@@ -27,10 +27,10 @@ class Outcome(NamedTuple):
 class Trainer(subprocess.Popen):
     """`shiftjax train` on some CPU devices."""
 
-    def __init__(self, workdir, flags, devices=1, **options):
+    def __init__(self, workdir, flags, devices=1, script=ROOT / "train.py", **options):
         self._files = [tempfile.TemporaryFile("w+") for _ in range(2)]  # noqa: SIM115
         super().__init__(
-            [sys.executable, ROOT / "train.py", f"--workdir={workdir}", *flags],
+            [sys.executable, script, f"--workdir={workdir}", *flags],
             env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)},
             stdout=self._files[0],
             stderr=self._files[1],
@@ -64,12 +64,12 @@ def free_address():
 
 
 @contextlib.contextmanager
-def two_hosts(workdir, flags, second=()):
+def two_hosts(workdir, flags, second=(), **options):
     """Two processes on 127.0.0.1 with two devices each. `second` are more flags for process 1."""
     flags = [*flags, f"--coordinator={free_address()}", "--processes=2"]
     with (
-        Trainer(workdir, [*flags, "--process=0"], devices=2) as first,
-        Trainer(workdir, [*flags, "--process=1", *second], devices=2) as other,
+        Trainer(workdir, [*flags, "--process=0"], devices=2, **options) as first,
+        Trainer(workdir, [*flags, "--process=1", *second], devices=2, **options) as other,
     ):
         yield first, other
 

@@ -15,6 +15,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
 from tests.support.folders import write_folder
 from tests.support.runs import (
+    ROOT,
     as_flags,
     contents,
     finish,
@@ -31,6 +32,14 @@ pytestmark = pytest.mark.slow
 SHORT = {"total_steps": 8, "checkpoint_every": 4, "log_every": 1, "eval_every": 4}
 MIXED = {"augment.mixup": 0.8, "augment.cutmix": 1.0, "augment.erase": 0.5}
 RECIPE = {**SHORT, **MIXED, "optimizer.ema_decay": 0.9, "data.eval_split": "train[200:253]"}
+# The trainer, without its minute of waiting for NFS.
+IMPATIENT = f"""
+import runpy, sys
+sys.path.insert(0, {str(ROOT)!r})
+from shiftjax.training.distributed import hosts
+hosts._LOOKUP_SECONDS = 2
+runpy.run_path({str(ROOT / "train.py")!r}, run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -167,8 +176,9 @@ def test_host_that_fails_alone_says_why_and_takes_the_other_with_it(tiny_flags, 
         ("--workdir={}/other", "Process 1 does not see the workdir of process 0"),
     ],
 )
-def test_hosts_that_disagree_both_say_so(tiny_flags, tmp_path, flag, message):
-    with two_hosts(tmp_path / "run", tiny_flags, [flag.format(tmp_path)]) as hosts:
+def test_hosts_that_disagree_both_say_so(tiny_flags, tmp_path, tmp_path_factory, flag, message):
+    (script := tmp_path_factory.mktemp("impatient") / "train.py").write_text(IMPATIENT)
+    with two_hosts(tmp_path / "run", tiny_flags, [flag.format(tmp_path)], script=script) as hosts:
         assert all(message in outcome.stderr for outcome in finish(*hosts, status=2))
     assert contents(tmp_path) == {}
 
