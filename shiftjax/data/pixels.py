@@ -39,11 +39,11 @@ def are_scientific(source: Source) -> bool:
     return 2 * sum(found) > len(found)
 
 
-def format_of(source: Source) -> Format:
-    """The format that most of a split's images have."""
+def format_of(source: Source, stated_bands: int) -> Format:
+    """The format that most of a split's images have, for a model of `stated_bands`."""
 
     def look(image: Encoded) -> Format:
-        bands = read_bands(image)
+        bands = read_bands(image).for_model(stated_bands)
         remark = " The last is tagged as alpha, and is kept as a band." * bands.has_alpha
         return Format(bands.pixels.shape[2], bands.kind, remark)
 

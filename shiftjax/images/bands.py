@@ -61,6 +61,8 @@ class Bands:
         A model that takes one band less leaves an alpha out.
         """
         total = self.pixels.shape[2]
+        if (made := self.for_model(count)) is not self:
+            return made.values(count, kind)
         if count not in (total, total - self.has_alpha) or kind != self.kind:
             raise UsageError(
                 f"It has {total} band(s) of {self.kind} values, but the model takes {count} "
@@ -72,6 +74,15 @@ class Bands:
             is_missing = False if self.nodata is None else values == np.float32(self.nodata)
         values[is_missing | self.hidden | np.isinf(values)] = np.nan
         return values
+
+    def for_model(self, count: int) -> "Bands":
+        """Stored runs took the internal mask of a single band for a second, and still need it."""
+        if count != 2 or self.pixels.shape[2] != 1 or not np.ndim(self.hidden):
+            return self
+        warnings.warn("The model takes two bands, so a TIFF's mask is the second.", stacklevel=1)
+        return Bands(
+            np.dstack([self.pixels, np.logical_not(self.hidden)]), self.kind, nodata=self.nodata
+        )
 
     def filled(self, mean: Sequence[float], kind: str) -> "Bands":
         """Returns its `values`, with each band's mean for those that are missing."""

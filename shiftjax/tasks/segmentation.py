@@ -34,6 +34,7 @@ TASK = Task(
         "data.images": (None, kinds.optional(kinds.TEXT)),
         "data.masks": (None, kinds.optional(kinds.TEXT)),
         "data.mask_orientation": (None, kinds.optional(kinds.one_of("upright", "stored"))),
+        "data.nodata_is_label": (None, kinds.optional(kinds.FLAG)),
         "augment.crop_size": (None, kinds.optional(kinds.SIZE)),
         "augment.scale": ((0.5, 2.0), kinds.SCALES),
         "augment.colour": (0.3, kinds.FRACTION),

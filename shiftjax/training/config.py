@@ -58,7 +58,11 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
 _KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
 
 # These keys ask the data by default. Runs that were stored without them did as these values do.
-_BEFORE_THE_KEY = {"data.pixels": "photo", "data.mask_orientation": "upright"}
+_BEFORE_THE_KEY = {
+    "data.pixels": "photo",
+    "data.mask_orientation": "upright",
+    "data.nodata_is_label": True,
+}
 
 # The keys behind the settings that errors in the data name.
 SPELLINGS = {

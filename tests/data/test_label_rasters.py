@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from shiftjax.data.segmentation.labels import IGNORED
+from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
 from tests.data.test_masks import TABLE, classes, opened, refusal
 from tests.support.folders import COLOURS, write_folder
 from tests.support.geotiffs import geotiff
@@ -53,6 +55,39 @@ def test_zero_as_nodata_is_a_class_only_if_nothing_is_to_be_ignored(tmp_path):
     ignoring, keeping = (classes(opened(tmp_path, **x)[0]) for x in ({}, {"ignore_label": None}))
     np.testing.assert_array_equal(ignoring, np.where(expected == 0, IGNORED, expected))
     np.testing.assert_array_equal(keeping, expected)
+
+
+@pytest.mark.parametrize("nodata", [0, 2])
+def test_nodata_is_a_label_if_that_is_asked_for_and_the_mask_still_hides(tmp_path, nodata):
+    expected = write_rasters(tmp_path, lambda x: x, nodata=nodata, valid=VALID)
+    found = classes(opened(tmp_path, nodata_is_label=True)[0])
+    np.testing.assert_array_equal(found, np.where(VALID, expected, IGNORED))
+
+
+def test_zero_behind_a_single_class_is_ignored_if_that_is_asked_for(tmp_path):
+    expected = write_rasters(tmp_path, lambda x: (x > 0) * np.uint8(1), nodata=0)
+    found = classes(opened(tmp_path, nodata_is_label=False)[0])
+    np.testing.assert_array_equal(found, np.where(expected > 0, 1, IGNORED))
+
+
+@pytest.mark.filterwarnings("ignore:The model takes two bands")
+def test_stored_run_keeps_the_class_and_the_band_that_it_made_of_missing_pixels(tmp_path):
+    expected = write_rasters(tmp_path, lambda x: x, nodata=0)
+    for path in list(tmp_path.glob("images/*/*.png")):
+        band = np.full((*VALID.shape, 1), 300 + len(str(path)) + 9 * int(path.stem), np.uint16)
+        path.with_suffix(".tif").write_bytes(geotiff(band, valid=VALID))
+        path.unlink()
+    config = load_config("segmentation", {"data.name": tmp_path, "evaluation.max_shift": 1})
+    stored = {"data.pixels": "raw", "data.mean": [300, 0.5], "data.std": [1, 0.5]}
+    new, resumed = (create_experiment(config, resumed=x) for x in (None, stored))
+
+    assert len(new.preprocessing.mean) == 1
+    np.testing.assert_array_equal(classes(new.train_source), np.where(expected, expected, IGNORED))
+    np.testing.assert_array_equal(classes(resumed.train_source), expected)
+    with pytest.warns(UserWarning, match="a TIFF's mask is the second"):
+        seen = resumed.preprocessing(resumed.train_source.records[0].image())
+    assert seen[..., 0].min() == seen[..., 0].max() > 0
+    np.testing.assert_array_equal(seen[..., 1], np.where(VALID, 1, -1))
 
 
 @pytest.mark.parametrize("shape", [1, 255])

@@ -75,6 +75,8 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
             settings[key] = config[f"data.{key}"]
     if config and is_own and "data.mask_orientation" not in config:  # as it was trained
         settings.setdefault("mask_orientation", "upright")
+    if config:  # a run that was stored without the key learnt the value as a class
+        settings.setdefault("nodata_is_label", True)
     column = settings.pop("label_column", None)
     labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
     seen = TrainingFiles.read(runs.workdir_of(flags.source))

@@ -37,6 +37,8 @@ class Labelling:
         masks: A pattern for the masks' paths.
         mask_orientation: Whether masks were drawn on `"upright"` photos or on their `"stored"`
             pixels, where an EXIF tag turns those.
+        nodata_is_label: Whether a GeoTIFF's nodata value is a label like any other. None ignores
+            it, unless it is the zero behind a single class.
     """
 
     class_names: Sequence[str] | None = None
@@ -47,6 +49,7 @@ class Labelling:
     images: str | None = None
     masks: str | None = None
     mask_orientation: str | None = None
+    nodata_is_label: bool | None = None
 
 
 # What a run records of a labelling. The count of classes is its model's.

@@ -68,12 +68,19 @@ class Mask(NamedTuple):
         return self.labels if self.missing is None else self.labels[~self.missing]
 
 
-def read_mask(path: Path, colours: Sequence[Colour] | None, manner: Manner | None = None) -> Mask:
+def read_mask(
+    path: Path,
+    colours: Sequence[Colour] | None,
+    manner: Manner | None = None,
+    nodata_is_label: bool | None = None,
+) -> Mask:
     """A label is what the file holds, or its colour's place in `colours` if those are given.
 
     Without a `manner`, the file is read as it would be if it were the only one.
     """
     pixels, alpha, palette, has_orientation, gaps = _decoded(path, as_indices=colours is None)
+    if gaps and nodata_is_label:
+        gaps = gaps._replace(is_nodata=np.zeros_like(gaps.is_nodata))
     is_one_colour = bool((pixels == pixels[0, 0]).all())
     if manner is None:
         is_deep_colour = pixels.shape[2] > 1 and pixels.dtype.itemsize == 2

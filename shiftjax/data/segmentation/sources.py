@@ -149,7 +149,8 @@ def _bundled(split: str) -> Source:
 
 def _refuse_labelling(name: str, labelling: labels.Labelling) -> None:
     for key in labels.SETTINGS:
-        if key != "mask_orientation" and getattr(labelling, key) != getattr(labels.Labelling, key):
+        is_set = getattr(labelling, key) != getattr(labels.Labelling, key)
+        if is_set and key not in ("mask_orientation", "nodata_is_label"):  # stored runs get these
             raise UsageError(f"{name} has its own labels. Leave out `{key}`.")
 
 

@@ -43,7 +43,7 @@ class Findings(NamedTuple):
     def read_classes(
         self, path: Path, labelling: Labelling, to_classes: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        mask = masks.read_mask(path, labelling.colours, self.mask.manner)
+        mask = masks.read_mask(path, labelling.colours, self.mask.manner, labelling.nodata_is_label)
         if mask.missing is None:
             return upright(to_classes(mask.labels), self.orientation)
         classes = np.full_like(mask.labels, IGNORED)
@@ -74,6 +74,8 @@ def survey(pairs: Pairs, labelling: Labelling) -> Survey:
 
 def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
     """Tools that burn shapes into a raster call the rest nodata, but one class needs a second."""
+    if labelling.nodata_is_label is not None:
+        return labelling.nodata_is_label
     others = {label for x in found.values() for label in x.labels} - {0, labelling.ignore_label}
     count = labelling.num_classes or len(labelling.class_names or ())
     is_background = len(others) < 2 and count <= 2 and labelling.first_label == 0
@@ -85,7 +87,7 @@ def _examine(
 ) -> Findings:
     (image, orientation), mask = (
         read_either(pair[0]),
-        masks.read_mask(pair[1], labelling.colours, manner),
+        masks.read_mask(pair[1], labelling.colours, manner, labelling.nodata_is_label),
     )
     labels = count_labels(mask.known)
     stored = labels if mask.missing is None else count_labels(mask.labels)

@@ -106,7 +106,8 @@ def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
 
 
 def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
-    data, form = config.data, pixels.format_of(source)
+    data = config.data
+    form = pixels.format_of(source, max(np.size(data.mean), np.size(data.std)))
     mean, std = (0.0,) * form.bands, (1.0,) * form.bands
     if data.mean is None or data.std is None:
         mean, std = pixels.statistics(source, form, data.skip_unreadable)
