@@ -29,7 +29,7 @@ def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, n
     """The outcomes behind a task's metrics, as `shiftjax evaluate` finds them for a run."""
     saved, config = adapt(open_saved(workdir), options), runs.read_config(workdir)
     task = task_named(saved.description.task)
-    labelling = Labelling(**{key: config.get(f"data.{key}") for key in SETTINGS})
+    labelling = Labelling(**{x: config[f"data.{x}"] for x in SETTINGS if f"data.{x}" in config})
     data = Data(config["data.name"], split, config["data.data_dir"], None, True, False, labelling)
     shift, seed = config["evaluation.max_shift"], config["seed"]
     settings = Settings(max_shift=shift, worst_shift=0, batch_size=32, seed=seed, cases=0)
