@@ -40,11 +40,11 @@ def are_scientific(source: Source) -> bool:
     return 2 * sum(found) > len(found)
 
 
-def format_of(source: Source) -> Format:
-    """The format that most of a split's images have."""
+def format_of(source: Source, stated_bands: int) -> Format:
+    """The format that most of a split's images have, for a model of `stated_bands`."""
 
     def look(image: Encoded) -> Format:
-        bands = read_bands(image)
+        bands = read_bands(image).for_model(stated_bands)
         remark = " The last is tagged as alpha, and is kept as a band." * bands.has_alpha
         return Format(bands.pixels.shape[2], bands.kind, remark)
 
@@ -87,7 +87,8 @@ def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing)
     def look(image: Encoded) -> np.dtype:
         with opened(image) as file:
             bands = bands_in(file)
-            is_whole = not np.isnan(bands.values(len(preprocessing.mean), kind)).any()
+            values = bands.values(len(preprocessing.mean), kind)
+        is_whole = bands.nodata is None and not np.isnan(values).any()
         return bands.pixels.dtype if is_whole else np.dtype(np.float32)
 
     found = set(_each(look, source, _MEASURED_IN_A_BUCKET, skip_unreadable=True))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from shiftjax import limits
@@ -76,12 +77,21 @@ def orientation_of(image: Image.Image) -> int:
     return int(tag) if tag in range(1, 9) else 1
 
 
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turns stored pixels as their EXIF orientation says."""
+    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    down, across = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
+    return turned[::down, ::across]
+
+
 def enable_heic() -> None:
     """Teaches Pillow the format of iPhones, or raises with the name of the extra that does."""
     try:
         import pillow_heif
     except ImportError:
-        raise UsageError("HEIC photos need an extra: pip install 'shiftjax[heic]'.") from None
+        raise UsageError(
+            'HEIC photos need an extra. Run pip install ".[heic]" in your clone of shiftjax.'
+        ) from None
     if "HEIF" not in Image.OPEN:
         pillow_heif.register_heif_opener()
 
