@@ -45,6 +45,8 @@ def main() -> None:
                     os._exit(0)
                 os.waitpid(child, 0)
                 settings = [f"--config.data.name={path}", f"--config.total_steps={flags.steps}"]
+                # Compiling takes memory, and the second run must not be spared it.
+                os.environ["XDG_CACHE_HOME"] = scratch
                 before = sum(os.times()[2:4])
                 peaks.append(
                     peak_bytes(["train", "--config=fields", f"--workdir={scratch}/run", *settings])
