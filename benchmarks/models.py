@@ -9,6 +9,7 @@ transformers is installed, its baselines take their turns in the same rounds.
 import argparse
 import itertools
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ import jax
 import numpy as np
 
 import shiftjax
-from benchmarks import programs, references
+from benchmarks import programs, references, traffic
 from benchmarks.programs import Work, compiled
 from benchmarks.timing import Contender, interleave, summary
 from shiftjax.layers.policy import SWITCHES
@@ -26,6 +27,18 @@ from shiftjax.ops.crops import view_side
 SIDES = {**programs.SIDES, "swin_t_upernet": 256}
 DTYPES = ("float32", "bfloat16")
 CEILING = "matrix product"
+# The names of the modules and the functions that make up each part of a model.
+_PARTS = {
+    "anchor": "_origin",
+    "scores": "respond|norms_by_taps|grid",
+    "tokenizer": "tokenizer",
+    "merging": "merging|skip|max_pool",
+    "norms": r"(\w+_)?norm",
+    "pooling": r"\w+_pooling",
+    "positions": "positions",
+    "attention": "attention",
+    "mlp": "mlp",
+}
 
 
 def adaptive(work: Work) -> Work:
@@ -84,6 +97,20 @@ def tpu(work: Work, _: argparse.Namespace) -> None:
         print(f"  {case.name:24}{line}, {loops} while loops", flush=True)
 
 
+def gpu(work: Work, options: argparse.Namespace) -> None:
+    """The kernels of an H100 and the bytes that they move. It needs the CUDA plugin, but no GPU."""
+    for title, program in [("Inference", programs.inference), ("Train step", programs.train_step)]:
+        fixed, moving = (
+            programs.counted(program(case, criterion=options.criterion), work.dtype)
+            for case in (work, adaptive(work))
+        )
+        print(f"  {title + ', counted':28}{work.name:>22}{adaptive(work).name:>22}{'Added':>11}")
+        first, second = fixed.by(_module), moving.by(_module)
+        for name in sorted({*first, *second}):
+            _print_counts(name, *(x.get(name, traffic.Traffic(())) for x in (first, second)))
+        _print_counts(f"All (×{moving.bytes / fixed.bytes:.3f})", fixed, moving)
+
+
 def promises(work: Work, _: argparse.Namespace) -> None:
     """Counts the images whose logits keep every bit under a roll. The baseline is the control."""
     for dtype, case in itertools.product(DTYPES, (work, adaptive(work))):
@@ -99,7 +126,23 @@ def promises(work: Work, _: argparse.Namespace) -> None:
             raise SystemExit("The promise is broken.")
 
 
-SECTIONS = {x.__name__: x for x in (inference, training, modules, frames, scaling, tpu, promises)}
+SECTIONS = {
+    x.__name__: x for x in (inference, training, modules, frames, scaling, gpu, tpu, promises)
+}
+
+
+def _module(source: str) -> str:
+    """The innermost part of a model that a kernel came from, whatever its stage and block."""
+    names = re.findall(r"[a-z]+(?:_[a-z]+)*|_[a-z_]+", source)
+    found = (
+        part for name in reversed(names) for part, x in _PARTS.items() if re.fullmatch(x, name)
+    )
+    return next(found, "other")
+
+
+def _print_counts(name: str, fixed: traffic.Traffic, moving: traffic.Traffic) -> None:
+    cells = "".join(f"{len(x.kernels):5} kernels{x.bytes / 1e9:6.2f} GB" for x in (fixed, moving))
+    print(f"    {name:26}{cells}{(moving.bytes - fixed.bytes) / 1e9:+8.2f} GB", flush=True)
 
 
 def _race(
@@ -151,20 +194,27 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=baselines, default=SIDES, metavar="BASELINE")
     parser.add_argument("--batch", type=int, help="8 on CPU, 128 on a GPU, 64 on a TPU")
     parser.add_argument("--dtype", choices=DTYPES, help="float32 on CPU, elsewhere bfloat16")
+    parser.add_argument("--criterion", choices=("peak", "l2"), default="peak", help="for gpu")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--torch-compile", action="store_true", help="it takes minutes a model")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"Unknown section {min(unknown)!r}. Choose from: {', '.join(SECTIONS)}.")
 
+    if set(options.sections) == {"gpu"}:  # or the CUDA plugin would look for a driver
+        jax.config.update("jax_platforms", "cpu")
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}")
     for section, name in _plan(options):
         side = SIDES.get(name, 32 if "micro" in name else 224)
-        batch, dtype = programs.USUAL_WORK["tpu" if section == "tpu" else jax.default_backend()]
+        backend = section if section in programs.USUAL_WORK else jax.default_backend()
+        batch, dtype = programs.USUAL_WORK[backend]
         batch = 1 if section == "scaling" else batch
         work = Work(name, (side, side), options.batch or batch, options.dtype or dtype)
         print(f"\n{section}: {name}, {work.batch} × {side}×{side}, {work.dtype}", flush=True)
-        SECTIONS[section](work, options)
+        try:
+            SECTIONS[section](work, options)
+        except traffic.CannotCountError as error:
+            raise SystemExit(str(error)) from None
         jax.clear_caches()
 
 

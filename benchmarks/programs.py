@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 import shiftjax
+from benchmarks import traffic
 from benchmarks.timing import Contender
 
 LEARNING_RATE = 1e-5
@@ -126,6 +127,15 @@ def compiled_for(device: Any, program: Program) -> jax.stages.Compiled:
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), program[1:]
     )
     return jax.jit(program.function, donate_argnums=0).lower(state, *inputs).compile()
+
+
+def counted(program: Program, dtype: str) -> traffic.Traffic:
+    """What it would move on an H100, with its images already there in this dtype."""
+    inputs = [
+        jax.ShapeDtypeStruct(x.shape, dtype) if getattr(x, "ndim", 0) == 4 else x
+        for x in program.inputs
+    ]
+    return traffic.count(program.function, program.state, *inputs, donate_argnums=0)
 
 
 def peak_bytes(executable: jax.stages.Compiled) -> int:
