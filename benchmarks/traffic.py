@@ -133,16 +133,16 @@ def parse(program: str) -> Traffic:
             raise CannotCountError(
                 f"The count cannot see into the {step['opcode']} from {source or name}."
             )
-        sizes[name] = _bytes(step["type"])
+        sizes[name] = _bytes(step["type"], has_scratch=step["opcode"] == "custom-call")
         if step["opcode"] not in _NO_KERNEL:
             read = sum(sizes[x] for x in re.findall(r"%([\w.-]+)", step["operands"]))
             kernels.append(Kernel(name, source, read + sizes[name]))
     return Traffic(tuple(kernels))
 
 
-def _bytes(result: str) -> int:
+def _bytes(result: str, *, has_scratch: bool) -> int:
     arrays = _ARRAY.findall(result)
-    if len(arrays) > 1 and arrays[-1][0] in ("s8", "u8"):  # a library call's scratch memory
+    if has_scratch and len(arrays) > 1 and arrays[-1][0] in ("s8", "u8"):
         arrays.pop()
     return sum(
         math.prod(map(int, re.findall(r"\d+", lengths))) * _bits(dtype) // 8
