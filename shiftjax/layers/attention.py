@@ -1,6 +1,7 @@
 """A-WSA: attention within windows."""
 
 import dataclasses
+import functools
 import math
 
 import einops
@@ -18,6 +19,7 @@ from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, attend, check_heads, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import open_axes
+from shiftjax.ops.windows import after_roll_ahead
 
 
 class WindowGrid(nn.Module):
@@ -60,6 +62,8 @@ class WindowAttention(nn.Module):
         whole_windows: Whether the window keeps its size along an open axis that is shorter.
         square_windows: Whether, on an open map, a window that spans one axis shrinks alike along
             the other and is not shifted. It is given by keyword.
+        rolled_ahead: Whether the caller has passed the map and its offset through
+            `ops.windows.roll_ahead`, as a stage of Swin does on a torus. It is given by keyword.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -81,6 +85,7 @@ class WindowAttention(nn.Module):
     shift_first: bool = False
     whole_windows: bool = False
     square_windows: bool = dataclasses.field(default=False, kw_only=True)
+    rolled_ahead: bool = dataclasses.field(default=False, kw_only=True)
 
     @explicit_axes
     @nn.compact
@@ -97,13 +102,16 @@ class WindowAttention(nn.Module):
         if self.square_windows and any(windows.spans) and all(open_axes(self.policy.boundary)):
             map_size = (min(windows.size),) * 2
             windows, offset = ops.Windows(extent(x), min(windows.size), "open"), None
-        q, k, v = self._project(windows.split(x, offset))
+        split, join = windows.split, windows.join
+        if self.rolled_ahead and offset is not None:
+            split, join = (functools.partial(after_roll_ahead, step) for step in (split, join))
+        q, k, v = self._project(split(x, offset))
         biases = [self._positions()(map_size)[None, None]]
         if (mask := windows.mask(offset)) is not None:
             biases.append(jnp.where(mask, 0.0, -self.mask_penalty)[:, :, None])
 
         y = einops.rearrange(attend(q, k, v, *biases), "b w h t d -> b w t (h d)")
-        return self._dense(x.shape[-1], "output")(windows.join(y, offset))
+        return self._dense(x.shape[-1], "output")(join(y, offset))
 
     def _project(self, tokens: Array) -> tuple[Array, Array, Array]:
         """Returns the scaled queries, the keys and the values."""

@@ -22,6 +22,8 @@ fan_in_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # Py
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
 BatchNorm = functools.partial(nn.BatchNorm, momentum=0.9, epsilon=1e-5)
 
+_TILE = 8  # a GPU multiplies 16-bit matrices whose sides are multiples of this
+
 
 def attend(
     q: Float[Array, "*heads queries depth"],
@@ -30,6 +32,30 @@ def attend(
     *biases: Float[Array, "... #queries keys"],
 ) -> Float[Array, "*heads queries depth"]:
     """`softmax(q kᵀ + biases) v`, with the softmax in float32 or wider. Scale q first."""
+    if v.dtype.itemsize > 2:
+        return _attend(q, k, v, *biases)
+    return jax.lax.platform_dependent(q, k, v, *biases, cuda=_attend_in_tiles, default=_attend)
+
+
+def _attend_in_tiles(q: Array, k: Array, v: Array, *biases: Array) -> Array:
+    """XLA would pad each product by itself, and so copy the weights once more."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    rows, columns = -queries % _TILE, -keys % _TILE
+
+    def padded(x: Array, rows: int, columns: int = 0) -> Array:
+        return jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, rows), (0, columns)])
+
+    biases = tuple(padded(x, rows if x.shape[-2] == queries else 0, columns) for x in biases)
+    # Or a narrow bias that is a sum would be added in a pass of its own, and written out wide.
+    biases = tuple(jax.lax.optimization_barrier(x) if x.dtype == v.dtype else x for x in biases)
+    if columns:
+        absent = jnp.where(jnp.arange(keys + columns) < keys, 0.0, -jnp.inf)
+        biases += (jnp.expand_dims(absent, range(q.ndim - 1)),)
+    y = _attend(padded(q, rows), padded(k, columns), padded(v, columns), *biases)
+    return y[..., :queries, :]
+
+
+def _attend(q: Array, k: Array, v: Array, *biases: Array) -> Array:
     logits = sum(biases, start=widen(jnp.einsum("...qd,...kd->...qk", q, k)))
     if logits.dtype != v.dtype:  # a narrow type might not hold sums that are not yet divided
         return jax.nn.softmax(logits).astype(v.dtype) @ v
@@ -47,6 +73,14 @@ def check_heads(num_heads: int, width: int) -> None:
 
 @jax.custom_jvp
 def _gelu(x: Array) -> Array:
+    if x.dtype != jnp.bfloat16:
+        return _gelu_by_erf(x)
+    # A GPU applies the tanh form as it writes the product. That is within 0.0005 of the exact one,
+    # which is less than bfloat16's rounding of `1 + erf` loses.
+    return jax.lax.platform_dependent(x, cuda=nn.gelu, default=_gelu_by_erf)
+
+
+def _gelu_by_erf(x: Array) -> Array:
     """On CPU this is faster than `nn.gelu(approximate=False)`, which goes through erfc."""
     # The `where` changes no value. Without it the CPU's compiler fuses a whole MLP into a norm
     # that follows, and SwinV2 takes a fifth longer.

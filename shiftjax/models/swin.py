@@ -15,6 +15,7 @@ from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, as_side
 from shiftjax.ops.boundaries import circular_axes
+from shiftjax.ops.windows import roll_ahead
 
 
 class Block(nn.Module):
@@ -45,10 +46,10 @@ class Stage(nn.Module):
         # On a torus the grid's offset is a roll, which need not be undone between the blocks.
         roll = offset if all(circular_axes(self.grid.policy.boundary)) else None
         if roll is not None:
-            x, offset = ops.shift(x, roll), None
+            x = roll_ahead(x, roll)
         for block in self.block:
             x = block(x, offset, train)
-            outputs.append(level.replace(tokens=x if roll is None else ops.shift(x, -roll)))
+            outputs.append(level.replace(tokens=x if roll is None else roll_ahead(x, -roll)))
         return outputs
 
 
@@ -126,6 +127,7 @@ class Swin(Backbone, kw_only=True):
             shift_first=self.shift_first,
             whole_windows=self.whole_windows,
             square_windows=self.square_windows,
+            rolled_ahead=self._is_torus,
             policy=self._block_policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,
@@ -133,6 +135,10 @@ class Swin(Backbone, kw_only=True):
             table_init=nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init,
         )
         return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+
+    @property
+    def _is_torus(self) -> bool:
+        return all(circular_axes(self.policy.boundary))
 
     @property
     def _block_policy(self) -> GridPolicy:

@@ -52,6 +52,7 @@ class SwinV2(swin.Swin, kw_only=True):
             shift_first=self.shift_first,
             whole_windows=self.whole_windows,
             square_windows=self.square_windows,
+            rolled_ahead=self._is_torus,
             policy=self._block_policy,
             dtype=self.dtype,
             kernel_init=self._kernel_init,

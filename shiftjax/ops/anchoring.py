@@ -2,15 +2,22 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Shaped
 
 from shiftjax.ops.arrays import Offset, as_offset, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import shift
+
+_Mix: TypeAlias = Callable[[Array, int, int], Array]
+
+_DISTANCES_IN_A_PASS = 4  # each one more doubles the hashes that a pass reads for each it writes
 
 
 @explicit_axes
@@ -57,17 +64,38 @@ def unanchor(
 
 @functools.partial(jax.jit, static_argnames="axes")
 def _origin(images: Array, axes: tuple[int, ...]) -> Array:
-    words = _words(images)
-    # Two 32-bit hashes, because JAX has no 64-bit integers by default.
-    high, low = (_hash_views(words, axes, seed) for seed in (0x243F6A88, 0x13198A2E))
+    def search(mix: _Mix, largest: Callable[[Array, Array], Array], words: Array) -> Array:
+        # Two 32-bit hashes, because JAX has no 64-bit integers by default.
+        high, low = (_hash_views(words, axes, seed, mix) for seed in (0x243F6A88, 0x13198A2E))
+        return largest(high, jnp.maximum(low, 1)).astype(jnp.int32)
 
-    leads = high == jnp.max(high, axis=(1, 2), keepdims=True)
-    ranks = jnp.where(leads, jnp.maximum(low, 1), 0)
-    # An axis at a time, because a maximum is far cheaper than an argmax.
+    return jax.lax.platform_dependent(
+        _words(images),
+        cuda=functools.partial(search, _mix_by_rolls, _largest_in_one_pass),
+        default=functools.partial(search, _mix_by_slices, _largest_by_axes),
+    )
+
+
+def _largest_by_axes(high: Array, low: Array) -> Array:
+    """The first position of the largest hash. On CPU a maximum is far cheaper than an argmax."""
+    ranks = jnp.where(high == jnp.max(high, axis=(1, 2), keepdims=True), low, 0)
     row = jnp.argmax(jnp.max(ranks, axis=2), axis=1)
     in_row = jnp.arange(ranks.shape[1])[None, :, None] == row[:, None, None]
     column = jnp.argmax(jnp.max(jnp.where(in_row, ranks, 0), axis=1), axis=1)
-    return jnp.stack([row, column], axis=1).astype(jnp.int32)
+    return jnp.stack([row, column], axis=1)
+
+
+def _largest_in_one_pass(high: Array, low: Array) -> Array:
+    """The same position from a single reduction, so that the hashes need not be written out."""
+
+    def larger(a: Sequence[Array], b: Sequence[Array]) -> tuple[Array, ...]:
+        wins = (a[0] > b[0]) | (a[0] == b[0]) & ((a[1] > b[1]) | (a[1] == b[1]) & (a[2] < b[2]))
+        return tuple(jnp.where(wins, x, y) for x, y in zip(a, b, strict=True))
+
+    width, high, low = high.shape[2], jax.lax.collapse(high, 1), jax.lax.collapse(low, 1)
+    places = jax.lax.broadcasted_iota(jnp.uint32, high.shape, 1)
+    *_, place = jax.lax.reduce((high, low, places), (np.uint32(0),) * 3, larger, (1,))
+    return jnp.stack(jnp.divmod(place, width), axis=1)
 
 
 def _words(x: Array) -> Array:
@@ -78,7 +106,7 @@ def _words(x: Array) -> Array:
     return words.astype(jnp.uint32).reshape(*x.shape[:3], math.prod(words.shape[3:]))
 
 
-def _hash_views(words: Array, axes: tuple[int, ...], seed: int) -> Array:
+def _hash_views(words: Array, axes: tuple[int, ...], seed: int, mix: _Mix) -> Array:
     """Hashes each image as seen from every position on `axes`. Other axes shrink to length 1."""
     # A word's place along the other axes salts it, so that summing them loses no order.
     others = tuple(axis for axis in (1, 2, 3) if axis not in axes)
@@ -87,11 +115,11 @@ def _hash_views(words: Array, axes: tuple[int, ...], seed: int) -> Array:
     salted = _scramble(words ^ salt.reshape(places))
     hashes = jnp.sum(salted, axis=others, keepdims=True, dtype=jnp.uint32)[..., 0]
     for axis in axes:
-        hashes = _mix_along(hashes, axis, seed)
+        hashes = mix(hashes, axis, seed)
     return hashes
 
 
-def _mix_along(hashes: Array, axis: int, seed: int) -> Array:
+def _mix_by_slices(hashes: Array, axis: int, seed: int) -> Array:
     """Mixes each hash with those …, 4, 2, 1 places on, until it depends on the whole circle."""
     distances = [2**power for power in range((hashes.shape[axis] - 1).bit_length())]
     # Wrapping once and slicing is about three times as fast on CPU as a roll for each distance.
@@ -100,9 +128,25 @@ def _mix_along(hashes: Array, axis: int, seed: int) -> Array:
     for distance in reversed(distances):
         here = jax.lax.slice_in_dim(hashes, 0, -distance, axis=axis)
         further = jax.lax.slice_in_dim(hashes, distance, None, axis=axis)
-        hashes = here * jnp.uint32(0x9E3779B1) + further + jnp.uint32(seed)
-        hashes ^= hashes >> 15  # or the mix would be linear, and blind to some orders
+        hashes = _mixed(here, further, seed)
     return hashes
+
+
+def _mix_by_rolls(hashes: Array, axis: int, seed: int) -> Array:
+    """The same mixture, with several distances in each pass over memory."""
+    for powers in range((hashes.shape[axis] - 1).bit_length(), 0, -_DISTANCES_IN_A_PASS):
+        hashes = jax.lax.optimization_barrier(hashes)  # or XLA would cut the passes elsewhere
+        moves = range(0, 2**powers, 2 ** max(powers - _DISTANCES_IN_A_PASS, 0))
+        views = [jnp.roll(hashes, -move, axis) for move in moves]
+        while half := len(views) // 2:
+            views = [_mixed(views[i], views[half + i], seed) for i in range(half)]
+        (hashes,) = views
+    return hashes
+
+
+def _mixed(here: Array, further: Array, seed: int) -> Array:
+    mixture = here * jnp.uint32(0x9E3779B1) + further + jnp.uint32(seed)
+    return mixture ^ (mixture >> 15)  # or the mix would be linear, and blind to some orders
 
 
 def _scramble(x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer
 
@@ -66,3 +67,8 @@ def as_offset(offset: Any, batch: Any) -> Array:
 def widen(x: Array) -> Array:
     """Casts to float32 or wider. Scores summed in bfloat16 tie or swap places far too often."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def stored_on_gpu(x: Array) -> Array:
+    """Returns `x`. A GPU writes it out in its own dtype, and fuses nothing across it."""
+    return jax.lax.platform_dependent(x, cuda=jax.lax.optimization_barrier, default=lambda x: x)

@@ -19,6 +19,7 @@ from shiftjax.ops.linear import with_transpose, zero_from
 def depthwise(x: Array, kernel: Array, stride: Pair) -> Array:
     """Applies a kernel `(rows, columns, channels)` wherever it fits wholly inside `x`."""
     # XLA's depthwise convolution suits a TPU, and is some fifty times slower than a sum on CPU.
+    # A GPU fuses the sum with the padding before it and the norm after it.
     tpu, default = (functools.partial(form, stride=stride) for form in (_as_convolution, _as_sum))
     return jax.lax.platform_dependent(x, kernel, tpu=tpu, default=default)
 
@@ -55,7 +56,11 @@ def _jvp(stride: Pair, primals: Any, tangents: Any) -> tuple[Array, Array]:
         # Under shard_map, a solve needs all its arrays to vary over the same devices.
         terms.append(_transposable(dx + zero_from(kernel), kernel + zero_from(x), stride))
     if not isinstance(dkernel, SymbolicZero):
-        terms.append(_sum_of_taps(x, dkernel, stride))
+        # Transposed, the sum takes a GPU five passes over x, and the convolution one.
+        cuda, default = (
+            functools.partial(form, stride=stride) for form in (_as_convolution, _sum_of_taps)
+        )
+        terms.append(jax.lax.platform_dependent(x, dkernel, cuda=cuda, default=default))
     return _as_sum(x, kernel, stride), functools.reduce(jnp.add, terms)
 
 

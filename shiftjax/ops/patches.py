@@ -1,16 +1,17 @@
 """Cutting maps into patches, on a grid that the content chooses."""
 
 import functools
+from collections.abc import Callable
 
 import einops
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, widen
+from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.convolution import check_kernel, check_whole_patch
-from shiftjax.ops.responses import respond
+from shiftjax.ops.responses import norms_by_taps, respond, suits_taps
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import align, check_fill, shift
@@ -120,16 +121,24 @@ def select_patch_offset(
             margins[axis], strides[axis] = ((back, back), "constant"), 1
     lengths = [length + sum(widths) for length, (widths, _) in zip(extent(x), margins, strict=True)]
     check_whole_patch(lengths, size, x.shape)
-    x, kernel = jax.lax.stop_gradient((widen(x), kernel))
-    responses = respond(x, kernel, tuple(margins), as_norms=not callable(criterion))
-
-    for axis, (length, step) in enumerate(zip(extent(responses), strides, strict=True)):
-        if not circular[axis] and padding[axis] % step and length >= step:
-            # The first patch inside belongs to offset `padding`. Put one of offset zero first.
-            whole = jax.lax.slice_in_dim(responses, 0, length - length % step, axis=axis + 1)
-            responses = jnp.roll(whole, padding[axis], axis=axis + 1)
+    x, kernel = jax.lax.stop_gradient((x, kernel))
     grid = strides[0], strides[1]
-    offset, margin = select_offset(responses, grid, boundary=boundary, criterion=criterion)
+
+    def select(form: Callable[..., Array], x: Array, kernel: Array) -> Selection:
+        responses = form(x, kernel, tuple(margins))
+        for axis, (length, step) in enumerate(zip(extent(responses), grid, strict=True)):
+            if not circular[axis] and padding[axis] % step and length >= step:
+                # The first patch inside belongs to offset `padding`. Put one of offset zero first.
+                whole = jax.lax.slice_in_dim(responses, 0, length - length % step, axis=axis + 1)
+                responses = jnp.roll(whole, padding[axis], axis=axis + 1)
+        return select_offset(responses, grid, boundary=boundary, criterion=criterion)
+
+    usual = functools.partial(select, functools.partial(respond, as_norms=not callable(criterion)))
+    if callable(criterion) or not suits_taps(kernel):
+        offset, margin = usual(x, kernel)
+    else:
+        on_gpu = functools.partial(select, norms_by_taps)
+        offset, margin = jax.lax.platform_dependent(x, kernel, cuda=on_gpu, default=usual)
     if any(padding):
         # Patches that already reach back lose less content if an even stride leans positive.
         leans = (2 * offset == -jnp.array([grid])) & (jnp.array([padding]) > 0)

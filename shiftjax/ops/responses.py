@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.arrays import Pair, extent, widen
 from shiftjax.ops.boundaries import pad_axis
 from shiftjax.ops.convolution import correlate
 from shiftjax.ops.depthwise import taps
@@ -37,7 +37,7 @@ def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Arr
         margins: For each axis, the widths and the mode of its padding.
         as_norms: Whether the ℓ2 norm of each response, in one channel, is enough.
     """
-    kernel, places = kernel.astype(x.dtype), kernel.shape[0] * kernel.shape[1]
+    kernel, places = kernel.astype(widen(x).dtype), kernel.shape[0] * kernel.shape[1]
     if kernel.ndim == 4:
         channels, features = kernel.shape[2:]
         if places * features <= min(_WIDE, _LARGEST_GROWTH * channels):  # tokens, not pixels
@@ -45,12 +45,33 @@ def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Arr
         if as_norms and math.prod(_BLOCK) * features <= _WIDE:
             # As in `correlate`, a CPU gains from spare rows. Here they go once they are norms.
             return jax.lax.platform_dependent(
-                _padded(x, margins),
+                _padded(widen(x), margins),
                 kernel,
                 cpu=functools.partial(_norms_by_blocks, block=_CPU_BLOCK, spare=_CPU_BLOCK[0]),
                 default=functools.partial(_norms_by_blocks, block=_BLOCK, spare=0),
             )
-    return correlate(_padded(x, margins), kernel, (1, 1), _EXACT)
+    return correlate(_padded(widen(x), margins), kernel, (1, 1), _EXACT)
+
+
+def suits_taps(kernel: Array) -> bool:
+    """Whether a kernel is small enough for `norms_by_taps`, as one for pixels is."""
+    return kernel.ndim == 4 and kernel.shape[2] <= 4 and kernel.shape[0] * kernel.shape[1] <= 64
+
+
+@functools.partial(jax.jit, static_argnames="margins")
+def norms_by_taps(x: Array, kernel: Array, margins: Margins) -> Array:
+    """The norms of `respond`, from sums that a GPU fuses so that no response is written out."""
+    size, channels = (kernel.shape[0], kernel.shape[1]), kernel.shape[2]
+    # With the features first, neighbouring threads take neighbouring pixels.
+    weights = einops.rearrange(kernel.astype(widen(x).dtype), "p q c f -> f 1 1 1 (p q c)")
+    # Without the barrier, every tap would be written out.
+    x, weights = jax.lax.optimization_barrier((_padded(x, margins), weights))
+    terms = (
+        widen(y)[None] * weights[..., i * channels : (i + 1) * channels]
+        for i, y in enumerate(taps(x, size, (1, 1)))
+    )
+    responses = jnp.sum(functools.reduce(jnp.add, terms), axis=-1)
+    return jnp.sqrt(jnp.sum(jnp.square(responses), axis=0))[..., None]
 
 
 def _padded(x: Array, margins: Margins) -> Array:
@@ -64,9 +85,22 @@ def _padded(x: Array, margins: Margins) -> Array:
 def _by_places(x: Array, kernel: Array, margins: Margins) -> Array:
     """One product applies each place of the kernel to each token. Its parts are then added."""
     wide = einops.rearrange(kernel, "p q c f -> c (p q f)")
-    parts, features = _padded(jnp.dot(x, wide, precision=_EXACT), margins), kernel.shape[3]
+    on_gpu = _product_in_halves if x.dtype == jnp.bfloat16 else _product
+    parts = jax.lax.platform_dependent(x, wide, cuda=on_gpu, default=_product)
+    parts, features = _padded(parts, margins), kernel.shape[3]
     moved = enumerate(taps(parts, (kernel.shape[0], kernel.shape[1]), (1, 1)))
     return functools.reduce(jnp.add, (y[..., i * features : (i + 1) * features] for i, y in moved))
+
+
+def _product(x: Array, matrix: Array) -> Array:
+    return jnp.dot(widen(x), matrix, precision=_EXACT)
+
+
+def _product_in_halves(x: Array, matrix: Array) -> Array:
+    """Spares a copy of `x` in float32. Two bfloat16 terms hold each weight to one part in 2¹⁶."""
+    high = jax.lax.reduce_precision(matrix, exponent_bits=8, mantissa_bits=7)
+    halves = jnp.concatenate([high, matrix - high], axis=1).astype(x.dtype)
+    return jnp.add(*jnp.split(jnp.dot(x, halves, preferred_element_type=matrix.dtype), 2, axis=-1))
 
 
 def _norms_by_blocks(x: Array, kernel: Array, block: Pair, spare: int) -> Array:

@@ -1,6 +1,7 @@
 """The per-example shift that every layer uses."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -82,23 +83,40 @@ def align(
 
 def wrap(x: Array, margins: Sequence[Pair], offset: Offset | None = None) -> Array:
     """Rolls `x` by `offset`, and continues it round both axes by margins before and after."""
+    # On CPU a pad would be fused into every reader of the result, with all that computes x. From
+    # JAX 0.12 on so would a gather without the barrier. On a GPU that fusion is the quicker way,
+    # and it is the pad that would be written out, once for each axis.
+    return jax.lax.platform_dependent(
+        x,
+        cpu=lambda x: jax.lax.optimization_barrier(_wrap_by_gather(x, margins, offset)),
+        cuda=lambda x: _wrap_without_scatter(x, margins, offset),
+        default=lambda x: _wrap_by_pad(x, margins, offset),
+    )
 
-    def pad(x: Array) -> Array:
-        x = x if offset is None else shift(x, offset)
-        return jnp.pad(x, [(0, 0), *margins, (0, 0)], mode="wrap")
 
-    def gather(x: Array) -> Array:
-        start = jnp.zeros((x.shape[0], 2), jnp.int32)
-        start += 0 if offset is None else as_offset(offset, x.shape[0])
-        rows, columns = (
-            (start[:, axis, None] + jnp.arange(-before, length + after)[None]) % length
-            for axis, (length, (before, after)) in enumerate(zip(extent(x), margins, strict=True))
-        )
-        return jax.lax.optimization_barrier(_take_tokens(x, rows, columns))
+def _wrap_by_pad(x: Array, margins: Sequence[Pair], offset: Offset | None) -> Array:
+    x = x if offset is None else shift(x, offset)
+    return jnp.pad(x, [(0, 0), *margins, (0, 0)], mode="wrap")
 
-    # On CPU the pad would be fused into every reader of the result, with all that computes x.
-    # From JAX 0.12 on so would a gather without the barrier.
-    return jax.lax.platform_dependent(x, cpu=gather, default=pad)
+
+def _wrap_by_gather(x: Array, margins: Sequence[Pair], offset: Offset | None) -> Array:
+    start = jnp.zeros((x.shape[0], 2), jnp.int32)
+    start += 0 if offset is None else as_offset(offset, x.shape[0])
+    rows, columns = (
+        (start[:, axis, None] + jnp.arange(-before, length + after)[None]) % length
+        for axis, (length, (before, after)) in enumerate(zip(extent(x), margins, strict=True))
+    )
+    return _take_tokens(x, rows, columns)
+
+
+_wrap_without_scatter = jax.custom_jvp(_wrap_by_gather, nondiff_argnums=(1,))
+
+
+@_wrap_without_scatter.defjvp
+def _wrap_jvp(margins: Sequence[Pair], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The gather's transpose is a scatter, and the pad's a sum of slices."""
+    x, offset = primals
+    return _wrap_without_scatter(x, margins, offset), _wrap_by_pad(tangents[0], margins, offset)
 
 
 def _positions(x: Array, offset: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Cutting token maps into attention windows, on a grid that the content chooses."""
 
 import dataclasses
+from collections.abc import Callable
 
 import einops
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from shiftjax.errors import UsageError
-from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, widen
+from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, stored_on_gpu, widen
 from shiftjax.ops.boundaries import Axes, Boundary, circular_axes, open_axes, wrap_end
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.sharding import explicit_axes
@@ -126,6 +127,19 @@ class Windows:
         return einops.rearrange(x, "b (h p) (w q) c -> b (h w) (p q) c", p=rows, q=columns)
 
 
+def roll_ahead(x: Array, offset: Offset) -> Array:
+    """Rolls a torus to its windows' offset once, so that each layer can cut it on the fixed grid.
+
+    A GPU leaves it where it is. There a layer's roll joins the copy that cuts the windows.
+    """
+    return jax.lax.platform_dependent(x, offset, cuda=lambda x, _: x, default=shift)
+
+
+def after_roll_ahead(step: Callable[..., Array], x: Array, offset: Offset | None) -> Array:
+    """Applies `Windows.split` or `Windows.join` with what `roll_ahead` has left of the offset."""
+    return jax.lax.platform_dependent(x, offset, cuda=step, default=lambda x, _: step(x))
+
+
 def _static_shift(x: Array, offset: Pair) -> Array:
     return jnp.roll(x, (-offset[0], -offset[1]), axis=(1, 2)) if any(offset) else x
 
@@ -153,6 +167,7 @@ def select_window_offset(
     """
     windows = Windows(extent(x), window, boundary)
     norms = jnp.sum(jnp.abs(widen(jax.lax.stop_gradient(x))), axis=-1, keepdims=True)
+    norms = stored_on_gpu(norms)  # so that they can share a kernel with the next norm's sums
 
     kernel, stride, tiles = [], [], []
     for axis, wraps in enumerate(circular_axes(boundary)):
