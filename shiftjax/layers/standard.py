@@ -96,7 +96,7 @@ def _gelu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
 
 
 class Mlp(nn.Module):
-    """Two dense layers round an exact GELU."""
+    """Two dense layers round an exact GELU, for which a GPU takes the tanh form in bfloat16."""
 
     dtype: DTypeLike = jnp.float32
     kernel_init: Initializer = weight_init
