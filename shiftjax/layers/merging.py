@@ -8,11 +8,13 @@ from jaxtyping import Array, Float
 
 from shiftjax import ops
 from shiftjax.errors import check_integer
-from shiftjax.layers.choices import choose_offset, per_example
+from shiftjax.layers.choices import choose_offset, per_example, record
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, LayerNorm, weight_init
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, check_floating
+from shiftjax.ops.boundaries import circular_axes
+from shiftjax.ops.patches import select_filtered_offset
 
 
 class PatchMerging(nn.Module):
@@ -57,16 +59,25 @@ class PatchMerging(nn.Module):
         rows, columns = as_pair("stride", self.stride)
         shape = (rows * columns * x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
-        if self.policy.low_pass:
-            x = ops.low_pass(x, boundary=self.policy.boundary)
+        boundary = self.policy.boundary
+        filtered = ops.low_pass(x, boundary=boundary) if self.policy.low_pass else x
 
         # Swin concatenates each group column by column.
         if offset is None and self.policy.adaptive_merging:
             convolution = einops.rearrange(kernel, "(q p c) f -> p q c f", p=rows, q=columns)
-            offset = choose_offset(self, x, convolution, self.policy)
-        groups = ops.patchify(x, (rows, columns), offset, boundary=self.policy.boundary)
+            offset = self._choose(x, filtered, convolution)
+        groups = ops.patchify(filtered, (rows, columns), offset, boundary=boundary)
         groups = einops.rearrange(groups, "b h w p q c -> b h w (q p c)")
 
         norm, kernel = LayerNorm(dtype=self.dtype, name="norm"), kernel.astype(self.dtype)
         tokens = norm(groups @ kernel) if self.post_norm else norm(groups) @ kernel
         return tokens, per_example(offset, x)
+
+    @nn.nowrap
+    def _choose(self, x: Array, filtered: Array, kernel: Array) -> Offset:
+        policy = self.policy
+        # Filtering last pays if the responses are few, and no norm reads the groups before E does.
+        pays = policy.low_pass and policy.criterion == "peak" and self.post_norm
+        if pays and all(circular_axes(policy.boundary)):
+            return record(self, select_filtered_offset(x, filtered, policy.scored_part(kernel)))
+        return choose_offset(self, filtered, kernel, policy)

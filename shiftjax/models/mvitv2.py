@@ -12,7 +12,7 @@ from shiftjax.layers import PooledAttention, Tokenizer
 from shiftjax.layers.standard import DropPath, Mlp
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import Level, halved
-from shiftjax.ops.arrays import Pair, as_pair
+from shiftjax.ops.arrays import Pair, as_pair, stored_on_gpu
 from shiftjax.ops.convolution import max_pool
 
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-6)
@@ -33,7 +33,8 @@ class Block(nn.Module):
 
         x, halves = level.tokens, self.attention.query_stride == 2
         if halves and policy.low_pass:
-            x = ops.low_pass(x, boundary=policy.boundary)
+            # Or a GPU would hand the sums to the norm in float32, at twice the bytes.
+            x = stored_on_gpu(ops.low_pass(x, boundary=policy.boundary))
         normalised = norm(name="attention_norm")(x)
         y, offset = self.attention(normalised)
         if halves:

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from shiftjax.ops.arrays import Map, check_floating, stored_on_gpu
+from shiftjax.ops.arrays import Map, check_floating
 from shiftjax.ops.boundaries import Boundary
 from shiftjax.ops.convolution import convolve
 from shiftjax.ops.sharding import explicit_axes
@@ -21,5 +21,4 @@ def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
     check_floating(x)
     weights = jnp.array([0.25, 0.5, 0.25])
     kernel = jnp.broadcast_to(jnp.outer(weights, weights)[..., None], (3, 3, x.shape[3]))
-    # Or a GPU would hand the sums to a norm that follows in float32, at twice the bytes.
-    return stored_on_gpu(convolve(x, kernel, 1, padding=1, boundary=boundary))
+    return convolve(x, kernel, 1, padding=1, boundary=boundary)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 from shiftjax.ops.convolution import check_kernel, check_whole_patch
+from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.responses import norms_by_taps, respond, suits_taps
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.sharding import explicit_axes
@@ -144,3 +145,23 @@ def select_patch_offset(
         leans = (2 * offset == -jnp.array([grid])) & (jnp.array([padding]) > 0)
         offset = jnp.where(leans, -offset, offset)
     return Selection(offset, margin)
+
+
+def select_filtered_offset(x: Map, filtered: Map, kernel: Array) -> Selection:
+    """`select_patch_offset(filtered, kernel)` on a torus, where `filtered` is `low_pass(x)`.
+
+    The filter commutes with the kernel. A GPU filters the few responses instead, so that the
+    filtered maps are written out only once, as patches.
+    """
+    size = kernel.shape[0], kernel.shape[1]
+
+    def filter_last(x: Array, _: Array, kernel: Array) -> Selection:
+        margins = tuple(((0, side - 1), "wrap") for side in size)
+        return select_offset(low_pass(respond(x, kernel, margins, as_norms=False)), size)
+
+    selection: Selection = jax.lax.platform_dependent(
+        *jax.lax.stop_gradient((x, filtered, kernel)),
+        cuda=filter_last,
+        default=lambda _, filtered, kernel: select_patch_offset(filtered, kernel),
+    )
+    return selection

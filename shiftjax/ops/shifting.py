@@ -132,7 +132,10 @@ def _reflect(positions: Array, length: int) -> Array:
 def _take(x: Array, rows: Array, columns: Array) -> Array:
     if x.shape[-1] > _FEW_CHANNELS:
         return _take_tokens(x, rows, columns)
-    return jax.lax.platform_dependent(x, rows, columns, tpu=_take_lines, default=_take_tokens)
+    # A GPU fuses lines into each reader of the result, where it would write gathered pixels out.
+    return jax.lax.platform_dependent(
+        x, rows, columns, cuda=_take_lines, tpu=_take_lines, default=_take_tokens
+    )
 
 
 def _take_lines(x: Array, rows: Array, columns: Array) -> Array:
