@@ -36,7 +36,7 @@ _H100 = {
     "cuda_compute_capability": "{ major: 9 }",
 }
 # Autotuning would run kernels, and Triton's products need it.
-_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 _INSTRUCTION = re.compile(
     r"\s*(?:ROOT )?%(?P<name>\S+) = (?P<type>.+?) (?P<opcode>[a-z][a-z-]*)\((?P<operands>.*?)\)"
@@ -97,7 +97,7 @@ def optimised(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), arguments
     )
     lowered = jax.jit(function, donate_argnums=donate_argnums).lower(*shapes)
-    return lowered.compile(dict(_OPTIONS)).as_text() or ""
+    return lowered.compile(_OPTIONS).as_text() or ""
 
 
 @functools.cache

@@ -48,7 +48,7 @@ def test_the_forms_for_accelerators_give_the_values_and_gradients_of_the_cpu(
     expected = results()
     with forms_of(backend) as own:
         actual = results()
-    assert any(own) == (backend == "tpu" or boundary == "circular" or not features)
+    assert any(own)
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

@@ -23,12 +23,10 @@ each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
 def test_bit_identical_with_the_anchor_and_not_without(name):
     images = promises.awkward_images(32, 32)
     with forms_of("cuda"):
-        kept, control = (
-            promises.bit_identical(create(name, dtype="bfloat16", anchor=x), images, SOME_SHIFTS)
-            for x in (True, False)
-        )
-    assert kept.all()
-    assert not control.all()
+        for dtype in ("float32", "bfloat16"):
+            assert promises.bit_identical(create(name, dtype=dtype), images, SOME_SHIFTS).all()
+        # In float32, because bfloat16 can round away all that the order of a sum changes.
+        assert not promises.bit_identical(create(name, anchor=False), images, SOME_SHIFTS).all()
 
 
 @pytest.mark.slow
