@@ -5,7 +5,7 @@
 A folder holds train/CLASS and a test or validation split. Without one, photos are made up. Speed
 is images per CPU second of this process and its workers together, so other load matters little.
 timm's loader has the same crop, flip and RandAugment, and leaves normalising, erasing and mixing
-to the device. The benchmark needs Linux.
+to the device. Neither pays for the transfer. The benchmark needs Linux.
 
 --count instead counts the devices' part on an H100, as `python -m benchmarks.models gpu` does.
 """
@@ -32,7 +32,6 @@ from PIL import Image
 
 from benchmarks import photos, programs, traffic
 from shiftjax.data.pipeline import machine
-from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import Experiment, create_experiment
 
@@ -69,7 +68,7 @@ def experiment_of(recipe: str, folder: Path, workers: int) -> Experiment:
 
 
 def our_batches(experiment: Experiment) -> Any:
-    return prefetched(experiment.training_batches(range(ENDLESS)), experiment.layout.place)
+    return experiment.training_batches(range(ENDLESS))
 
 
 class TimmPhotos:
@@ -193,7 +192,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--cifar", type=Path, metavar="FOLDER")
     parser.add_argument("--imagenet", type=Path, metavar="FOLDER")
     parser.add_argument("--workers", type=int, default=2, help="for ImageNet's recipe, and timm")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--steps", type=int, default=4, help="in each round")
     parser.add_argument("--memory-steps", type=int, default=100, help="0 skips the long run")
     parser.add_argument("--count", action="store_true", help="needs JAX's CUDA plugin")

@@ -202,7 +202,8 @@ def turned():
     [
         ({"subsampling": 2}, True),
         ({"subsampling": 0, "comment": b"\xff\xc0" * 9}, True),
-        ({"restart_marker_rows": 1}, False),
+        ({"restart_marker_rows": 1}, True),
+        ({"keep_rgb": True}, True),
         ({"progressive": True}, False),
         ({"exif": turned()}, False),
     ],
@@ -216,7 +217,7 @@ def test_jpeg_is_decoded_down_to_its_crop_with_the_same_pixels(options, stops, d
     whole, _ = reader.read(0, 64)
     for crop in crops(60):
         assert reader.cropped(0, 64, crop)[0].tobytes() == whole.crop(crop.box(90, 101)).tobytes()
-    assert (min(decoded) < 60) == stops
+    assert len(decoded) == (1 if stops else 61)
     # Otherwise it would depend on the machine's memory whether a file counts as damaged.
     for crop in crops(9):
         with pytest.raises(UsageError, match=r"record 1: .*truncated"):

@@ -57,14 +57,15 @@ class Reader:
 
     def cropped(self, index: int, at_least: int, crop: RandomCrop) -> tuple[Decoded, np.int32]:
         """The crop of what `read` returns. Of most JPEGs, the rows below it are not decoded."""
-        record, box = self._records[index], None
+        label = np.int32((record := self._records[index])["label"])
         with opened(record["image"], name=(name := self.name(index, record))) as file:
             jpeg = Jpeg.upright(data := file.read())
-        if jpeg and 0 < min(jpeg.size) < 2 * at_least:  # a larger one is decoded at a fraction
-            box = crop.box(*jpeg.size)
-            data = jpeg.top(rows=box[3])
+        # A larger JPEG is decoded at a fraction of its size instead.
+        is_usual = jpeg and 0 < min(jpeg.size) < 2 * at_least and len(self._preprocessing.mean) == 3
+        if jpeg and is_usual and (part := jpeg.crop(crop.box(*jpeg.size))) is not None:
+            return part, label
         image = self._decoded(data, name, at_least)
-        return image.crop(box or crop.box(*image.size)), np.int32(record["label"])
+        return image.crop(crop.box(*image.size)), label
 
     def name(self, index: int, record: Row | None = None) -> str:
         if not isinstance(image := (record or self._records[index])["image"], bytes):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
 import grain
@@ -106,8 +106,17 @@ def stacked(
         pieces = iter(wanted.to_iter_dataset(grain.ReadOptions(threads, 2 * per_batch + threads)))
     with contextlib.closing(pieces):
         for _ in starts:
-            yield _joined(list(itertools.islice(pieces, per_batch)))
+            yield _joined(itertools.islice(pieces, per_batch), rows)
 
 
-def _joined(pieces: list[Batch]) -> Batch:
-    return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+def _joined(pieces: Iterable[Batch], rows: int) -> Batch:
+    """Copies each piece as it comes, so that it soon lets go of a worker's shared memory."""
+    batch: Batch = {}
+    for start, piece in zip(range(0, rows, _PIECE), pieces, strict=True):
+        for key, x in piece.items():
+            if key not in batch:  # a later piece's texts may be longer
+                batch[key] = np.empty(
+                    (rows, *x.shape[1:]), object if x.dtype.kind == "U" else x.dtype
+                )
+            batch[key][start : start + _PIECE] = x
+    return batch

@@ -16,7 +16,6 @@ from typing import Any
 
 import grain
 import jax
-import numpy as np
 
 from shiftjax.data.pipeline import machine
 from shiftjax.data.training_files import say
@@ -49,7 +48,7 @@ def within_limits(wanted: int, ahead: int, size: int) -> tuple[int, int]:
 
 
 def in_processes(elements: grain.MapDataset, count: int, ahead: int) -> Generator[Any, None, None]:
-    """Yields dictionaries of arrays in order, from `count` processes that each keep `ahead`."""
+    """Yields the elements in order, from `count` processes that each keep `ahead`."""
     count = min(count, len(elements))
 
     def outcome(index: int) -> Any:
@@ -72,7 +71,7 @@ def in_processes(elements: grain.MapDataset, count: int, ahead: int) -> Generato
         for element in itertools.chain(_drained(first_round), iterator):
             if isinstance(element, Exception):
                 raise element
-            yield {key: np.array(x) for key, x in element.items()}  # out of shared memory
+            yield element
 
 
 def _drained(elements: list[Any]) -> Generator[Any, None, None]:
