@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from shiftjax import ops
+from shiftjax.errors import UsageError
 from shiftjax.layers.choices import record
 from shiftjax.layers.policy import GridPolicy
 from shiftjax.layers.positions import ContinuousPositionBias, RelativePositionBias
@@ -62,8 +63,8 @@ class WindowAttention(nn.Module):
         whole_windows: Whether the window keeps its size along an open axis that is shorter.
         square_windows: Whether, on an open map, a window that spans one axis shrinks alike along
             the other and is not shifted. It is given by keyword.
-        rolled_ahead: Whether the caller has passed the map and its offset through
-            `ops.windows.roll_ahead`, as a stage of Swin does on a torus. It is given by keyword.
+        rolled_ahead: For Swin's stages alone, which on a torus pass the map and its offset through
+            `ops.windows.roll_ahead`. It is given by keyword.
 
     Example:
         >>> x = jax.random.normal(jax.random.key(0), (2, 8, 8, 16))
@@ -93,6 +94,12 @@ class WindowAttention(nn.Module):
         """Returns the attention's output. A given offset, as from `WindowGrid`, is used as is."""
         check_floating(x)
         check_heads(self.num_heads, x.shape[-1])
+        if self.rolled_ahead and (
+            self.policy.adaptive_windows or any(open_axes(self.policy.boundary))
+        ):
+            raise UsageError(
+                "rolled_ahead is for a stage that chooses its blocks' grid on a torus."
+            )
         if offset is None:
             offset = WindowGrid(self.window, self.policy, name="grid")(x)
 

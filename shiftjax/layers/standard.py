@@ -76,7 +76,7 @@ def _gelu(x: Array) -> Array:
     if x.dtype != jnp.bfloat16:
         return _gelu_by_erf(x)
     # A GPU applies the tanh form as it writes the product. That is within 0.0005 of the exact one,
-    # which is less than bfloat16's rounding of `1 + erf` loses.
+    # so the error is mostly bfloat16's own rounding.
     return jax.lax.platform_dependent(x, cuda=nn.gelu, default=_gelu_by_erf)
 
 

@@ -54,8 +54,9 @@ def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Arr
 
 
 def suits_taps(kernel: Array) -> bool:
-    """Whether a kernel is small enough for `norms_by_taps`, as one for pixels is."""
-    return kernel.ndim == 4 and kernel.shape[2] <= 4 and kernel.shape[0] * kernel.shape[1] <= 64
+    """Whether a kernel is small enough for `norms_by_taps`, which does without matrix units."""
+    places = kernel.shape[0] * kernel.shape[1]
+    return kernel.ndim == 4 and kernel.shape[2] <= 4 and places <= 64 and kernel.size <= 2**13
 
 
 @functools.partial(jax.jit, static_argnames="margins")

@@ -2,12 +2,14 @@
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftjax import layers, ops
+from shiftjax.errors import UsageError
 from tests.reference import attention
 from tests.reference.harness import (
     BOUNDARIES,
@@ -182,3 +184,11 @@ def test_position_bias(boundary, extent, circular_positions):
         for query in positions
     ]
     np.testing.assert_array_equal(bias, np.moveaxis(expected, -1, 0))
+
+
+@pytest.mark.parametrize("policy", [{}, {"adaptive_windows": False, "boundary": "open"}])
+def test_layer_that_a_stage_cannot_have_rolled_ahead_refuses_to_be(policy):
+    policy = layers.GridPolicy(**policy)
+    layer = layers.WindowAttention(num_heads=1, window=2, policy=policy, rolled_ahead=True)
+    with pytest.raises(UsageError, match="rolled_ahead"):
+        jax.eval_shape(layer.init, jax.random.key(0), np.zeros((1, 4, 4, 4), np.float32))
