@@ -1,6 +1,8 @@
 """What files say of their values, axes, grids and times, laid out as their makers have them."""
 
 import pickle
+import sys
+from pathlib import Path
 
 import h5py
 import netCDF4
@@ -417,3 +419,25 @@ def test_every_format_reaches_a_worker_without_its_data(name, tmp_path):
     message = pickle.dumps(part)
     assert len(message) < fields.nbytes / 50
     np.testing.assert_array_equal(pickle.loads(message)[7]["input"][..., 0], fields[1, 2])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It lists /proc.")
+@pytest.mark.parametrize("suffix", [".nc", ".h5"])
+def test_few_files_stay_open_and_xarray_keeps_its_own_limit(suffix, tmp_path):
+    for i in range(40):
+        xr.Dataset({"u": (("time", "y", "x"), U + i)}).to_netcdf(tmp_path / f"{i}{suffix}")
+    part = pickle.loads(pickle.dumps(opened(tmp_path)))
+    np.testing.assert_array_equal(read_all(part)[..., 0], [U + i for i in range(40)])
+    held = [x for x in Path("/proc/self/fd").iterdir() if x.resolve().parent == tmp_path]
+    assert 0 < len(held) <= 32
+    assert xr.get_options()["file_cache_maxsize"] > 40
+
+
+def test_numpy_files_need_no_extra_and_others_name_it(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", FIELDS)
+    GLOBE.to_netcdf(tmp_path / "x.nc")
+    for name in ("h5py", "netCDF4", "zarr", "cftime"):
+        monkeypatch.setitem(sys.modules, name, None)
+    np.testing.assert_array_equal(read_all(opened(tmp_path / "x.npy")), FIELDS)
+    with pytest.raises(UsageError, match=r'needs netCDF4. Run pip install "\.\[fields\]" in your'):
+        opened(tmp_path / "x.nc")

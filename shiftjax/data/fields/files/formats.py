@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, CachingFileManager
+from xarray.backends import BackendArray, CachingFileManager, NetCDF4DataStore
+from xarray.backends.lru_cache import LRUCache
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.core import indexing
 
 from shiftjax.data.fields.files import benchmarks, times, values
@@ -36,7 +38,8 @@ _Groups = Iterator[tuple[str, xr.Dataset]]
 _ATTRIBUTES = {*values.NUMBERS, "_Unsigned", "units", "calendar", "axis", "standard_name"}
 _ATTRIBUTES |= {"long_name", "coordinates", "bounds", "flag_values", "ancillary_variables"}
 _UNPACKED: list[tempfile.TemporaryDirectory[str]] = []  # they last as long as the process
-xr.set_options(file_cache_maxsize=32)  # each open file holds a cache of its chunks
+# Each open file holds a cache of its chunks, and xarray's own limit is the user's to set.
+_OPEN: LRUCache[Any, Any] = LRUCache(32, on_evict=lambda _, file: file.close())
 
 
 def format_of(path: Path) -> str | None:
@@ -49,7 +52,7 @@ def library(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise UsageError(
-            f'This needs {name}. Install the extra: pip install "shiftjax[fields]".'
+            f'This needs {name}. Run pip install ".[fields]" in your clone of shiftjax.'
         ) from error
 
 
@@ -86,6 +89,13 @@ def _arrays(
             is_aside = name in aside or bool({"flag_values", "flag_masks"} & x.attrs.keys())
             use = x.encoding.get("use", "aside" * is_aside)
             yield Array(dataset[name], f"{prefix}{name}", path, group, use)
+
+
+class _File(CachingFileManager):
+    """It is opened on demand, and only the latest few stay open."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options, cache=_OPEN)
 
 
 class _OnDisk(BackendArray):
@@ -139,7 +149,7 @@ def _npz(path: str) -> _Groups:
 
 
 def _hdf5(path: str) -> _Groups:
-    manager = CachingFileManager(library("h5py").File, path, mode="r")
+    manager = _File(library("h5py").File, path, mode="r")
 
     def variable(stored: Any, dims: Any) -> xr.Variable:
         read = functools.partial(_read_hdf5, manager, stored.name)
@@ -174,13 +184,13 @@ def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
     return str(dimension.label)
 
 
-def _read_hdf5(manager: CachingFileManager, place: str, key: Any) -> Any:
+def _read_hdf5(manager: _File, place: str, key: Any) -> Any:
     return manager.acquire()[place][key]
 
 
 def _netcdf(path: str) -> _Groups:
-    library("netCDF4")
-    with xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False) as dataset:
+    manager = _File(library("netCDF4").Dataset, path, mode="r", lock=NETCDF4_PYTHON_LOCK)
+    with xr.open_dataset(NetCDF4DataStore(manager), decode_cf=False, cache=False) as dataset:
         with Path(path).open("rb") as file:
             is_classic = file.read(3) == b"CDF"  # which reads what has been cut off as zeros
         if is_classic and dataset.nbytes > Path(path).stat().st_size:
