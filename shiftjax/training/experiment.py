@@ -69,9 +69,13 @@ class Experiment(abc.ABC):
 
     @classmethod
     def reopen_splits(
-        cls, config: ConfigDict, splits: Sequence[str], stored: Mapping[str, Any]
+        cls,
+        config: ConfigDict,
+        splits: Sequence[str],
+        resumed: Mapping[str, Any],
+        described: Mapping[str, Any],
     ) -> list[Source]:
-        """Opens the data of a run that goes on, given its description as that is stored."""
+        """Opens the data of a run that goes on, given its stored config and description."""
         return cls.open_splits(config, splits, False)
 
     @staticmethod
@@ -180,7 +184,7 @@ def create_experiment(
     apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
     splits = [data.train_split, data.eval_split, *apart]
     if described:
-        sources = kind.reopen_splits(config, splits, described)
+        sources = kind.reopen_splits(config, splits, resumed or {}, described)
     else:
         sources = kind.open_splits(config, splits, without_data)
     if config.total_epochs:

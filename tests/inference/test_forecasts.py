@@ -15,11 +15,12 @@ from shiftjax.data.fields.variables import is_same_unit
 from shiftjax.errors import UsageError
 from shiftjax.inference.fields import films, forecasts
 from shiftjax.tasks.regression import FieldSpec
+from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.tasks import regression
-from shiftjax.weights.description import Saved
+from shiftjax.weights.description import Description, Saved
 from shiftjax.weights.exports import write_export
 from tests.data.test_field_files import FIELDS, GLOBE, from_date_line
 from tests.support.fields import TINY, globe, opened, rotated, waves, write_well
@@ -286,3 +287,29 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
     shutil.rmtree(tmp_path / "steps/40")
     assert without_speed(train(config, tmp_path)) == without_speed(expected)
     assert list(expected["fields"]) == ["flag", "tas"]
+
+
+def resumed_differences(stored, described, data):
+    experiment = create_experiment(config_for(data), resumed=stored, described=described)
+    return identity.differences(stored, Description.from_json(described), experiment)
+
+
+def test_other_fields_in_a_workdir_are_another_run(capsys):
+    first = create_experiment(config_for(GLOBE))
+    stored, described = identity.settings_of(first), first.description.to_json()
+    found = resumed_differences(stored, described, GLOBE.rename(u="t") + 1)
+    assert found[0].startswith("the training data was")
+    assert "earlier version" not in capsys.readouterr().err
+
+
+def test_run_on_files_that_the_release_misread_is_told_so(capsys):
+    first = create_experiment(config_for(GLOBE))
+    stored, described = identity.settings_of(first), first.description.to_json()
+    for key in ("grid", "wraps"):
+        del described["metadata"]["preprocessing"][key]
+    assert not resumed_differences(stored, described, GLOBE)
+    assert "earlier version" not in capsys.readouterr().err
+    # It took the two versions of ERA5 for channels.
+    described["metadata"]["preprocessing"]["variables"] = ["u_1", "u_5"]
+    assert resumed_differences(stored | {identity.FILE_LIST: "other"}, described, GLOBE)
+    assert "Finish the run with that version" in capsys.readouterr().err

@@ -30,12 +30,19 @@ from shiftjax.models.unet import NORMALISATION
 from shiftjax.ops.boundaries import boundary_pair, circular_axes
 from shiftjax.tasks.config_types import names_in
 from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
+from shiftjax.training.checkpoints.identity import FILE_LIST
 from shiftjax.training.config import is_source
 from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import Experiment
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
 from shiftjax.weights.loading import open_saved
+
+_READ_DIFFERENTLY = (
+    "An earlier version of shiftjax began this run. If its files and settings are unchanged, that "
+    "version misread them, as it did ERA5's expver, an ensemble in several files and a region that "
+    "the date line cuts. Finish the run with that version, or start it again in another workdir."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,10 +67,23 @@ class Regression(Experiment):
 
     @classmethod
     def reopen_splits(
-        cls, config: ConfigDict, splits: Sequence[str], stored: Mapping[str, Any]
+        cls,
+        config: ConfigDict,
+        splits: Sequence[str],
+        resumed: Mapping[str, Any],
+        described: Mapping[str, Any],
     ) -> list[Source]:
-        spec = Description.from_json(stored).metadata.preprocessing
-        return _open_splits(config, splits, spec if isinstance(spec, FieldSpec) else None)
+        spec = Description.from_json(described).metadata.preprocessing
+        if not isinstance(spec, FieldSpec):
+            return _open_splits(config, splits, None)
+        try:
+            sources = _open_splits(config, splits, spec)
+        except UsageError:  # they may be other fields, and then the checkpoint says what differs
+            sources = _open_splits(config, splits, None)
+        # The earlier reader recorded no grid.
+        if not spec.grid and resumed.get(FILE_LIST) not in (None, sources[0].fingerprint):
+            say([_READ_DIFFERENTLY])
+        return sources
 
     @staticmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
