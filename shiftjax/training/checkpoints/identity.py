@@ -16,7 +16,7 @@ PATHS = {"data.name", "data.data_dir", "model.name", "compilation_cache"}
 _MAY_CHANGE = (
     *("log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps"),
     *("fsdp", "microbatches", "model.remat", "compilation_cache"),
-    *("data.data_dir", "data.workers", "data.skip_unreadable"),
+    *("data.data_dir", "data.workers", "data.skip_unreadable", "data.accept"),
     *("data.eval_split", "data.validation_split", "evaluation.max_shift"),
     "evaluation.rollout_steps",
     "total_epochs",  # it is compared as total_steps
