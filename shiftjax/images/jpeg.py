@@ -45,9 +45,8 @@ class Jpeg(NamedTuple):
         height = min(bottom + _SPARE_ROWS, self.size[1]).to_bytes(2)
         data = b"".join([self.data[: self.place], height, self.data[self.place + 2 :]])
         with contextlib.suppress(imagecodecs.Jpeg8Error):
-            if (pixels := imagecodecs.jpeg8_decode(data)).shape[2:] == (
-                3,
-            ) and pixels.itemsize == 1:
+            pixels = imagecodecs.jpeg8_decode(data)
+            if pixels.shape[2:] == (3,) and pixels.itemsize == 1:
                 return Image.fromarray(pixels[top:bottom, left:right])
         return None
 
