@@ -27,11 +27,8 @@ def check_images(source: Source, can_skip: bool = True) -> None:
     indices = np.linspace(0, len(records) - 1, min(most, len(records))).round().astype(int)
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(_fault, [records[i]["image"] for i in indices])
-        faults = sorted(
-            filter(
-                None, tqdm(results, "Checking", len(indices), leave=False, delay=3, disable=None)
-            )
-        )
+        progress = tqdm(results, "Checking", len(indices), leave=False, delay=3, disable=None)
+        faults = sorted(filter(None, progress))
     if faults:
         others = f" {len(faults) - 1} more cannot be read." if len(faults) > 1 else ""
         raise UnreadableImage(f"{faults[0]}{others} {advice(can_skip)}")
