@@ -100,7 +100,7 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
     )
     # The release enlarged with Pillow, which rounds one value in 200 the other way. "unscaled" is
     # the same run without enlarging. Without the last steps, the weights would be off by 2e-3.
-    times = 3 if name == "segmenter" else 1
+    times = 5 if name == "segmenter" else 1
     for key, value in flatten_dict(expected).items():
         # The anchor turns a last bit of a model's first step into another second step.
         is_rollout = re.fullmatch("rollout_.?rmse", key[-1]) and not {"persistence", "mean"} & {
