@@ -1,6 +1,5 @@
 """The trainer on the other families, and from pretrained weights."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from tests.support.checkpoints import write_checkpoint
+from tests.support.runs import read_results, without_speed
 
 TWO_STAGES = {"model.depths": (1, 1), "model.num_heads": (1, 2)}
 
@@ -82,7 +82,8 @@ def test_fine_tuning_starts_from_the_source_and_then_needs_only_its_config(overr
 
     (source / "model.safetensors").unlink()
     shutil.rmtree(run / "steps/4")
-    assert train(config, run) == results == json.loads((run / "results.json").read_text())
+    assert without_speed(again := train(config, run)) == without_speed(results)
+    assert train(config, run) == again == read_results(run)  # with no step left, the speed stays
 
 
 def test_a_run_is_a_source_too(overrides, finished_run):
