@@ -4,15 +4,25 @@ import dataclasses
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from tqdm.auto import tqdm
+
+from shiftjax.data import listing
 
 BUNDLED = "fashion_mnist_small"
 
 # The arrays of one example, by name, as they are stacked into a batch.
 Row = dict[str, Any]
+
+# Larger splits, and those in buckets, would take too long to open file by file.
+_MOST_DIGESTED = 200_000
+# A change to such a file shows in its length or in all later bytes, so a few blocks identify it.
+_COMPRESSED = (".jpeg", ".jpg", ".png", ".webp")
+_BLOCKS, _BLOCK_BYTES = 16, 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,16 +50,34 @@ class Source:
     root: str = ""
     is_beside_training: bool = False
 
+    # What messages call its examples.
+    unit: ClassVar[str] = "images"
+
     @property
     def file_names(self) -> Iterable[str]:
         """Those of the images, within their split's folder, if they are files."""
         return self.records.names() if isinstance(self.records, FileRecords) else self.paths
 
-    @property
-    def files(self) -> Iterable[str]:
-        return (f"{self.root}/{name}" for name in self.file_names)
+    def name(self, index: int) -> str:
+        """What a message calls an example."""
+        return f"{self.root}/{list(self.file_names)[index]}"
 
-    def without(self, indices: Sequence[int]) -> "Source":
+    def digests(self) -> Sequence[str | None]:
+        """Identifies each example by its content. None, or no list, is what cannot be told."""
+        if len(self.records) > _MOST_DIGESTED or listing.is_remote(self.root):
+            return []
+        names = tqdm(self.file_names, "Comparing", leave=False, delay=3, disable=None)
+        return [_digest(f"{self.root}/{name}") for name in names]
+
+    def training_digests(self) -> Iterable[str]:
+        """What a run that trains on this split records."""
+        return filter(None, self.digests())
+
+    def matches(self, digests: Collection[str]) -> list[int]:
+        """The indices of the examples that a run has recorded."""
+        return [i for i, x in enumerate(self.digests()) if x in digests]
+
+    def without(self, indices: Sequence[int]) -> Self:
         """The same split of files, less some examples."""
         kept = np.delete(np.arange(len(self.records)), indices).tolist()
         names, records = list(self.file_names), [self.records[i] for i in kept]
@@ -97,3 +125,19 @@ def spaced(count: int, limit: int | None) -> list[int]:
     """At most `limit` indices below `count`. The first ones alone might all be of one class."""
     taken = min(limit or count, count)
     return (np.arange(taken) * count // taken).tolist()
+
+
+def _digest(path: str) -> str | None:
+    """Of a file's length and its bytes. A file that cannot be read has none."""
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.blake2b(str(size).encode(), digest_size=8)
+            if not path.lower().endswith(_COMPRESSED):
+                return hashlib.file_digest(file, lambda: digest).hexdigest()
+            for start in (*range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)), size - _BLOCK_BYTES):
+                file.seek(max(start, 0))
+                digest.update(file.read(_BLOCK_BYTES))
+    except OSError:
+        return None
+    return digest.hexdigest()

@@ -1,26 +1,28 @@
-"""The names of splits, slices of them, and holding examples out where there is no split."""
+"""The one rule for splits: which names are splits, which is meant, and what is held out."""
 
+import collections
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from shiftjax.errors import UsageError, unknown
 
-TRAINING = ("train", "training")
-VALIDATION = ("val", "validation", "valid")
-# The names that may stand for a split, best first.
-STAND_INS = {
-    **dict.fromkeys(TRAINING, TRAINING),
-    **dict.fromkeys(VALIDATION, VALIDATION),
-    "test": ("test", "testing", *VALIDATION),
-}
-LIKE_A_SPLIT = re.compile(r"(train|test|val)(ing|id|idation)?([^a-z].*)?", re.IGNORECASE)
+# The name of the only part of a set that has no splits, and the name that asks for all of it.
+WHOLE, ALL = "", "all"
 HELD_OUT_EVERY = 10
 
+_VALIDATION = ("val", "validation", "valid")
+# The words that may stand for each kind of split, best first.
+_WORDS = {"train": ("train", "training"), "val": _VALIDATION, "test": ("test", "testing")}
+_KINDS = {word: kind for kind, words in _WORDS.items() for word in words}
+_WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?:set|data)?(?![a-z])")
 _SLICE = re.compile(r"([^\[]+)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
+
+# Divides the indices of a split into those to train on and those to hold out.
+HoldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Choice(NamedTuple):
@@ -36,10 +38,48 @@ def name_of(split: str) -> str:
     return split.partition("[")[0]
 
 
+def word_in(name: str) -> str:
+    """The word for a split that a name holds. A name with none, or with two kinds, gives ''.
+
+    Example:
+        >>> [word_in(x) for x in ("ks_nu0.5_test.npy", "KsValid", "train_test_split", "valley")]
+        ['test', 'valid', '', '']
+    """
+    words = _WORD.findall(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return words[0] if len({_KINDS[x] for x in words}) == 1 else ""
+
+
+def kind_of(name: str) -> str:
+    """`train`, `val` or `test` for a name with such a word, and otherwise ''."""
+    return _KINDS.get(word_in(name), "")
+
+
+def is_word(name: str) -> bool:
+    """Whether a name is nothing but the word for a split."""
+    return name.lower() in _KINDS
+
+
+def by_split(paths: Iterable[str], asked: Collection[str] = ()) -> dict[str, list[str]]:
+    """Groups relative paths by their first part that is `asked` for or holds a split's word."""
+    groups = collections.defaultdict(list)
+    for path in paths:
+        parts = path.split("/")
+        stems = [*parts[:-1], parts[-1].rpartition(".")[0] or parts[-1]]
+        groups[next(filter(None, (x if x in asked else word_in(x) for x in stems)), WHOLE)] += [
+            path
+        ]
+    return dict(groups)
+
+
 def stand_in(name: str, available: Collection[str]) -> str | None:
-    """The available split that `name` means, in any case of letters."""
+    """The available split that `name` means: itself, another word for it, or one with that word."""
+    kind = _KINDS.get(name, "")
+    kinds = [kind, "val"] if kind == "test" else [kind] * bool(kind)
     spellings = {x.lower(): x for x in sorted(available)} | {x: x for x in available}
-    return next((spellings[x] for x in (name, *STAND_INS.get(name, ())) if x in spellings), None)
+    words = (name, *(word for x in kinds for word in _WORDS[x]))
+    longer = ([y for y in available if kind_of(y) == x] for x in kinds)
+    found = [spellings[x] for x in words if x in spellings] + [x[0] for x in longer if len(x) == 1]
+    return next(iter(found), None)
 
 
 def slice_of(split: str, count: int) -> slice:
@@ -57,42 +97,83 @@ def slice_of(split: str, count: int) -> slice:
 
 
 def choose(
-    splits: Sequence[str], labels: Mapping[str, np.ndarray], where: str
+    wanted: Sequence[str],
+    available: Collection[str],
+    order: Callable[[str], np.ndarray],
+    hold_out: HoldOut,
+    where: str,
+    held_name: str = "val",
 ) -> tuple[list[Choice], list[str]]:
-    """Picks the examples of `splits`, given the labels of those that exist, and adds remarks."""
-    pools = {name: (name, _spread(_shuffled_classes(x))) for name, x in labels.items()}
-    remarks, train = [], stand_in("train", labels)
+    """Picks the examples of some splits, and returns remarks on what is held out and left out.
+
+    Args:
+        wanted: Names or slices, training first.
+        available: The data's own splits, or `WHOLE` alone.
+        order: Gives the indices of an available split, in the order in which it is sliced.
+        hold_out: Divides those of the training split, if the data has no split to test on.
+        where: The data's place, for messages.
+        held_name: What the part that is held out is called.
+    """
+    names, remarks = [name_of(x) for x in wanted], []
+    parts: dict[str, tuple[str, np.ndarray | None]] = {x: (x, None) for x in available if x}
+    train = WHOLE if WHOLE in available else stand_in("train", available)
+    if train is not None and len(available) == 1:
+        parts[ALL] = train, None
     # Someone who slices their own evaluation set out of `train` needs no other.
-    is_wanted = len(splits) == 1 or not all(stand_in(name_of(x), labels) for x in splits)
-    if train and is_wanted and not stand_in("test", labels) and len(labels) == 1:
-        kept, held = _hold_out(labels[train], where)
-        pools |= {train: (train, kept), "val": (train, held)}
+    is_wanted = not all(stand_in(x, parts) for x in names) or list(wanted) == ["train"]
+    has_test = any(kind_of(x) in ("val", "test") for x in available)
+    if train is not None and is_wanted and not has_test:
+        kept, held = hold_out(order(train))
+        parts |= {train or "train": (train, kept), held_name: (train, held)}
         remarks.append(
-            f"There is no validation split, so a tenth of each class ({len(held)} images in all) "
-            "is held out as 'val', by a fixed seed."
+            f"There is no split to test on, so a tenth ({len(held)} of {len(kept) + len(held)}) "
+            f"is held out as {held_name!r}."
         )
     choices = []
-    for split in splits:
-        if not (name := stand_in(name_of(split), pools)):
-            mistake = unknown("split", name_of(split), sorted(pools))
-            raise UsageError(f"{where}: {mistake} Check `splits`.")
-        origin, indices = pools[name]
-        found = name + split.removeprefix(name_of(split))
-        choices.append(Choice(found, origin, indices[slice_of(split, len(indices))]))
-    for (first, a), (second, b) in itertools.combinations(zip(splits, choices, strict=True), 2):
+    for split, name in zip(wanted, names, strict=True):
+        if not (found := stand_in(name, parts)):
+            raise UsageError(f"{where}: {unknown('split', name, sorted(parts))} Check `splits`.")
+        origin, own = parts[found]
+        indices = order(origin) if own is None else own
+        part = indices[slice_of(split, len(indices))]
+        choices.append(Choice(found + split.removeprefix(name), origin, part))
+    for (first, a), (second, b) in itertools.combinations(zip(wanted, choices, strict=True), 2):
         if a.origin == b.origin and np.isin(a.indices, b.indices).any():
-            remarks += sharing(first, second, a.split, where)
-    return choices, remarks
+            remarks += sharing(first, second, where)
+    return choices, remarks + unused(set(available) - {x.origin for x in choices}, wanted)
 
 
-def sharing(first: str, second: str, found: str, where: str) -> list[str]:
+def sharing(first: str, second: str, where: str) -> list[str]:
     """Judges two splits with examples in common: only those asked for by one name may have any."""
     if name_of(first) != name_of(second):
         raise UsageError(
-            f"The splits {first!r} and {second!r} would share the images of {name_of(found)!r} in "
-            f"{where}. Choose splits that are apart, or give both that name."
+            f"The splits {first!r} and {second!r} of {where} would share examples. Choose "
+            "`splits` that are apart, or give both one name."
         )
     return [] if first == second else [f"The splits {first!r} and {second!r} overlap."]
+
+
+def unused(others: Collection[str], wanted: Sequence[str]) -> list[str]:
+    """Tells a run of the splits that it has no use for. One split alone is no run."""
+    listed = " and ".join(map(repr, sorted(others)))
+    return [f"Left out the split(s) {listed}."] if others and len(wanted) > 1 else []
+
+
+def choose_labelled(
+    wanted: Sequence[str], labels: Mapping[str, np.ndarray], where: str
+) -> tuple[list[Choice], list[str]]:
+    """As `choose`, given each split's labels. Every part holds the classes in proportion."""
+
+    def hold_out(_: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each class gives at least one example, unless that is its only one."""
+        classes = _shuffled_classes(labels[stand_in("train", labels) or WHOLE])
+        counts = [min(max(1, round(len(x) / HELD_OUT_EVERY)), len(x) - 1) for x in classes]
+        if not any(counts):
+            raise UsageError(f"{where} needs two images of a class: one to train on, one to test.")
+        held, kept = zip(*map(np.split, classes, np.c_[counts]), strict=True)
+        return _spread(kept), _spread(held)
+
+    return choose(wanted, labels, lambda x: _spread(_shuffled_classes(labels[x])), hold_out, where)
 
 
 def _shuffled_classes(labels: np.ndarray) -> list[np.ndarray]:
@@ -106,15 +187,3 @@ def _spread(classes: Sequence[np.ndarray]) -> np.ndarray:
     """Interleaves the classes, so that any slice holds each in proportion."""
     places = np.concatenate([(np.arange(len(x)) + 0.5) / max(len(x), 1) for x in classes])
     return np.concatenate(classes)[np.argsort(places, kind="stable")]
-
-
-def _hold_out(labels: np.ndarray, where: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each class gives at least one example, unless that is its only one."""
-    kept, held = [], []
-    for indices in _shuffled_classes(labels):
-        count = min(max(1, round(len(indices) / HELD_OUT_EVERY)), len(indices) - 1)
-        held.append(indices[:count])
-        kept.append(indices[count:])
-    if not any(map(len, held)):
-        raise UsageError(f"{where} needs two images of a class: one to train on, one to hold out.")
-    return _spread(kept), _spread(held)

@@ -16,8 +16,7 @@ from ml_collections import ConfigDict
 from shiftjax import limits
 from shiftjax.data.pipeline.loader import Batches, Host
 from shiftjax.data.source import Source
-from shiftjax.data.splits import name_of
-from shiftjax.data.training_files import TrainingFiles, say
+from shiftjax.data.training_files import MOSTLY, TrainingFiles, say
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Outcomes, Settings
@@ -30,7 +29,7 @@ from shiftjax.training.depths import Depths
 from shiftjax.training.distributed import hosts
 from shiftjax.training.distributed.mesh import Layout
 from shiftjax.training.optimizer import create_optimizer
-from shiftjax.weights import runs
+from shiftjax.training.record import record_of
 from shiftjax.weights.description import Description, Saved, Variables
 from shiftjax.weights.loading import open_saved
 
@@ -193,13 +192,13 @@ def create_experiment(
         check_integer("The steps of config.total_epochs", config.total_steps, maximum=limits.STEPS)
     description, pretrained = kind.describe(config, sources[0])
 
-    earlier = TrainingFiles.read(runs.workdir_of(config.model.name) if pretrained else None)
-    files = (own := TrainingFiles.of(sources[0])).after(earlier)
+    earlier = record_of(config.model.name) if pretrained else TrainingFiles()
+    files = TrainingFiles.of(sources[0], earlier)
+    # A stored run must resume, and a model that is trained further may know much of the split.
+    most = math.inf if resumed else 1 if earlier.digests else MOSTLY
     for i, split in enumerate(splits[1:], 1):
         if split != data.train_split:
-            # A stored run must resume, and one name for both splits asks for the same images.
-            is_strict = not resumed and name_of(split) != name_of(data.train_split)
-            sources[i], remarks = files.held_out(sources[i], own if is_strict else None)
+            sources[i], remarks = files.held_out(sources[i], split, most)
             say(remarks)
     return kind(
         config=config,

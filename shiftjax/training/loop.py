@@ -112,7 +112,8 @@ class _Run:
         self.best: Best = opened(Best(folder, experiment, self.program.state_shapes.variables))
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         if reports and not restored:
-            experiment.training_files.write(folder)
+            for name, data in experiment.training_files.files().items():
+                (folder / name).write_bytes(data)
         self.reporter: Reporter | None = None
         if reports:
             self.reporter = opened(

@@ -10,8 +10,7 @@ from typing import Any
 
 from shiftjax.data import listing
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
-from shiftjax.data.splits import name_of
-from shiftjax.data.training_files import TrainingFiles
+from shiftjax.data.training_files import MOSTLY
 from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.evaluation.audit.of_saved import audit_saved
 from shiftjax.evaluation.audit.plan import Data
@@ -19,7 +18,8 @@ from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.weights import runs
+from shiftjax.training.config import is_source
+from shiftjax.training.record import record_of
 from shiftjax.weights.description import Saved
 
 _PLACES = ("images", "masks", "label_column", "mask_orientation")
@@ -79,13 +79,10 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         settings.setdefault("nodata_is_label", True)
     column = settings.pop("label_column", None)
     labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
-    seen = TrainingFiles.read(runs.workdir_of(flags.source))
+    seen = record_of(flags.source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
-    splits = {name_of(config.get(f"data.{x}_split", "")) for x in ("train", "eval")}
-    is_strict = is_own and flags.split is None and len(splits) > 1
-    held_out = functools.partial(
-        seen.held_out, apart_from=TrainingFiles(seen.names) if is_strict else None
-    )
+    most = MOSTLY if is_own and flags.split is None and not is_source(config["model.name"]) else 1
+    held_out = functools.partial(seen.held_out, asked=split, most=most)
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
     return Data(
         name,

@@ -55,7 +55,7 @@ def open_folder(root: str, tree: Tree, wanted: Sequence[str]) -> tuple[list[Sour
     if others:
         remarks.append(f"Left out {len(others)} file(s) of other kinds, such as {min(others)}.")
 
-    choices, more = splits.choose(wanted, labels, top)
+    choices, more = splits.choose_labelled(wanted, labels, top)
     sources = []
     for split, origin, indices in choices:
         names, where = [paths[origin][i] for i in indices.tolist()], folders[origin][0]
@@ -102,7 +102,7 @@ def _has_classes(tree: Tree) -> bool:
 
 
 def _is_split(name: str, asked: Collection[str]) -> bool:
-    return name in asked or bool(splits.LIKE_A_SPLIT.fullmatch(name))
+    return name in asked or bool(splits.word_in(name))
 
 
 def _unwrapped(root: str, tree: Tree, asked: Collection[str]) -> tuple[str, Tree]:

@@ -92,7 +92,9 @@ def open_table(
     for file in sorted(found, key=composed):  # so that sorting the table changes nothing
         files[found[file][0]].append(file)
     labels = {split: np.array([numbers[found[x][1]] for x in own]) for split, own in files.items()}
-    choices, remarks = splits.choose(wanted or ["all" if "all" in labels else "test"], labels, path)
+    choices, remarks = splits.choose_labelled(
+        wanted or ["all" if "all" in labels else "test"], labels, path
+    )
     sources = []
     for split, origin, indices in choices:
         names = [files[origin][i] for i in indices.tolist()]
@@ -167,7 +169,7 @@ def _split_column(heads: Sequence[str], rows: Sequence[_Row], images: int) -> in
     """One that is headed as splits and names one, or that names nothing else beside the labels."""
     width = max(len(row.cells) for row in rows)
     for i in (i for i in range(width) if i != images):
-        fits = [bool(splits.LIKE_A_SPLIT.fullmatch(x)) for x in {row(i) for row in rows}]
+        fits = [bool(splits.word_in(x)) for x in {row(i) for row in rows}]
         is_headed = i < len(heads) and heads[i] in _SPLIT_HEADS
         if (is_headed and any(fits)) or (all(fits) and width > 2):
             return i

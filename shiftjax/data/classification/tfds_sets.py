@@ -68,7 +68,7 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
             available.remove(found)  # ImageNet's test split has -1 for every label
         if name in info.splits:
             raise UsageError(f"The split {name!r} of {info.name} has no labels. Choose another.")
-        if name in splits.STAND_INS and available == ["train"]:
+        if splits.is_word(name) and available == ["train"]:
             raise UsageError(
                 f"{info.name} has only the split 'train'. Name parts of it, such as "
                 "'train[:90%]' and 'train[90%:]', in `splits`."
@@ -86,7 +86,7 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
             remarks.append(f"It has no labelled split {split!r}, so {found!r} stands in.")
     for (first, a), (second, b) in itertools.combinations(zip(wanted, sources, strict=True), 2):
         if _overlap(info, a.split, b.split):
-            remarks += splits.sharing(first, second, a.split, info.name)
+            remarks += splits.sharing(first, second, info.name)
     return sources, remarks
 
 

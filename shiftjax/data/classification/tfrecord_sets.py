@@ -49,7 +49,7 @@ def open_shards(
         for label in sorted(stored.keys() - set(np.unique(labels[train]).tolist())):
             raise UsageError(f"The label {label} in {root} has no training images. Add some.")
 
-    choices, remarks = splits.choose(wanted, labels, root)
+    choices, remarks = splits.choose_labelled(wanted, labels, root)
     sources = []
     for split, origin, indices in choices:
         reader = tfrecord_index.Reader(root, shards[origin], indices)

@@ -19,7 +19,7 @@ from shiftjax.data.segmentation.layouts import (
     Pairs,
 )
 from shiftjax.data.source import composed
-from shiftjax.data.splits import HELD_OUT_EVERY, LIKE_A_SPLIT, STAND_INS, stand_in
+from shiftjax.data.splits import HELD_OUT_EVERY, is_word, kind_of, stand_in, word_in
 from shiftjax.errors import UsageError, unknown
 
 
@@ -33,11 +33,11 @@ class Folder(NamedTuple):
     def find(self, split: str, among: Sequence[str]) -> tuple[str, Pairs]:
         """Returns the name that a split was found by, and each of its images with its mask."""
         names = [name for name in self.splits if name != WHOLE]
-        has_splits = split in names or any(map(LIKE_A_SPLIT.fullmatch, names))
+        has_splits = split in names or any(map(word_in, names))
         if WHOLE in self.splits and not has_splits:
             return _part_of(self.splits[WHOLE](), split, self.root)
         # A competition's test images have no masks.
-        lacks_one = not all(stand_in(name, names) for name in among) and split in STAND_INS
+        lacks_one = not all(stand_in(name, names) for name in among) and is_word(split)
         if lacks_one and names == [stand_in("train", names)]:
             return _part_of(self.splits[names[0]](), split, self.root)
         if name := stand_in(split, names):
@@ -87,11 +87,11 @@ def _subfolders(folder: Path) -> dict[str, Path]:
 
 def _part_of(pairs: Pairs, split: str, root: Path) -> tuple[str, Pairs]:
     """Splits a folder that has no splits: every tenth image is held out."""
-    if split not in STAND_INS:
+    if not is_word(split):
         raise UsageError(f"{root} has no split folders, so use the splits 'train' and 'val'.")
     if len(pairs) < 2:
         raise UsageError(f"{root} needs at least two images: one to train on and one to hold out.")
-    if "train" in STAND_INS[split]:
+    if kind_of(split) == "train":
         return "train", [pair for i, pair in enumerate(pairs) if i % HELD_OUT_EVERY]
     return "val", pairs[::HELD_OUT_EVERY]
 

@@ -11,7 +11,7 @@ from shiftjax.data import listing
 from shiftjax.data.segmentation import benchmarks
 from shiftjax.data.segmentation.benchmarks import Classes
 from shiftjax.data.source import composed
-from shiftjax.data.splits import LIKE_A_SPLIT, stand_in
+from shiftjax.data.splits import stand_in, word_in
 from shiftjax.errors import UsageError
 
 Pairs = list[tuple[Path, Path]]
@@ -142,7 +142,7 @@ def _beside(tree: listing.Tree) -> Layout | None:
         return None
     top = posixpath.join(posixpath.commonpath([posixpath.dirname(x) for x in files]), "")
     below = {x.removeprefix(top).partition("/")[0] for x in files if "/" in x.removeprefix(top)}
-    start = (top + "{split}/") * any(map(LIKE_A_SPLIT.fullmatch, below))
+    start = (top + "{split}/") * any(map(word_in, below))
     return Layout(start + images, start + masks)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shiftjax.data.segmentation.labels import Labelling
-from shiftjax.data.training_files import HeldOut, TrainingFiles
+from shiftjax.data.training_files import HeldOut
 from shiftjax.evaluation.audit.stored_images import StoredImages
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Bind, Side
@@ -33,7 +33,7 @@ class Data(NamedTuple):
     skip_unreadable: bool
     labelling: Labelling
     label_column: str | None = None
-    held_out: HeldOut = TrainingFiles().held_out
+    held_out: HeldOut = lambda source: (source, [])
 
     def images(self) -> StoredImages:
         return StoredImages(
