@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -21,6 +22,8 @@ _KINDS = {word: kind for kind, words in _WORDS.items() for word in words}
 _WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?:set|data)?(?![a-z])")
 _SLICE = re.compile(r"([^\[]+)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
 
+# The paths in each split.
+Groups = dict[str, list[str]]
 # Divides the indices of a split into those to train on and those to hold out.
 HoldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -59,16 +62,30 @@ def is_word(name: str) -> bool:
     return name.lower() in _KINDS
 
 
-def by_split(paths: Iterable[str], asked: Collection[str] = ()) -> dict[str, list[str]]:
-    """Groups relative paths by their first part that is `asked` for or holds a split's word."""
+def are_apart(names: Iterable[str]) -> bool:
+    """Whether names speak of training and of testing, so that their words must mean splits."""
+    kinds = set(map(kind_of, names))
+    return "train" in kinds and bool(kinds & {"val", "test"})
+
+
+def by_split(paths: Iterable[str], asked: Collection[str] = (), below: int = 0) -> Groups:
+    """Groups paths by their first part, from the level `below`, that is `asked` or has a word."""
     groups = collections.defaultdict(list)
     for path in paths:
-        parts = path.split("/")
-        stems = [*parts[:-1], parts[-1].rpartition(".")[0] or parts[-1]]
-        groups[next(filter(None, (x if x in asked else word_in(x) for x in stems)), WHOLE)] += [
-            path
-        ]
+        *folders, name = path.split("/")[below:]
+        words = (x if x in asked else word_in(x) for x in (*folders, name.rsplit(".", 1)[0]))
+        groups[next(filter(None, words), WHOLE)].append(path)
     return dict(groups)
+
+
+def implied(paths: Sequence[str], below: int = 0) -> Groups:
+    """The splits of a set that was given as one, if all its paths name one or a folder is a test."""
+    folders = {y for x in set(map(posixpath.dirname, paths)) for y in x.split("/")[below:]}
+    has_test = any(is_word(x) and kind_of(x) != "train" for x in folders)
+    groups = by_split(paths, (), below) if has_test or all(map(word_in, paths)) else {}
+    if WHOLE in groups:
+        groups["other" if stand_in("train", groups) else "train"] = groups.pop(WHOLE)
+    return groups if are_apart(groups) else {}
 
 
 def stand_in(name: str, available: Collection[str]) -> str | None:

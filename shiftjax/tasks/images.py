@@ -7,6 +7,7 @@ KEYS = {
     "data.pixels": (None, kinds.optional(kinds.one_of("photo", "raw"))),
     "data.mean": (None, kinds.optional(kinds.per_channel(kinds.NUMBER))),
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
+    "data.encoding": (None, kinds.optional(kinds.TEXT)),
     "augment.max_shift": (3, kinds.NATURAL),
     "class_weights": (None, kinds.optional(kinds.either(kinds.one_of("balanced"), kinds.WEIGHTS))),
     "steadiness.weight": (0.0, kinds.AMOUNT),
@@ -16,6 +17,7 @@ KEYS = {
 PREDICT_FLAGS = ("top", "skip_unreadable")
 EVALUATE_FLAGS = (
     *("cases", "no_labels", "skip_unreadable", "ignore_label"),
-    *("label_column", "images", "masks", "first_label", "mask_orientation"),
+    *("label_column", "split_column", "encoding"),
+    *("images", "masks", "first_label", "mask_orientation"),
     *("shifts", "max_shift", "worst_shift", "crop_fraction"),
 )

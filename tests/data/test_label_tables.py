@@ -3,6 +3,7 @@
 import pytest
 
 from shiftjax.data.classification import class_matching, datasets
+from shiftjax.data.classification.label_tables import Columns
 from shiftjax.errors import UsageError
 from tests.data.test_class_folders import touch
 
@@ -10,10 +11,10 @@ LABELS = {"000.jpg": "cat", "001.jpg": "café", "002.jpg": "cat"}
 CLEAN = "file,label\n000.jpg,cat\n001.jpg,café\n002.jpg,cat\n"
 
 
-def read(root, text, encoding="utf-8", column=None):
+def read(root, text, encoding="utf-8", **columns):
     touch(root, {"images": 3})
     (root / "labels.csv").write_bytes(text.encode(encoding))
-    source = datasets.open_for_evaluation(str(root / "labels.csv"), None, None, column)
+    (source,) = datasets.open_sources(str(root / "labels.csv"), None, None, Columns(**columns))
     return {x["image"].rpartition("/")[2]: source.class_names[x["label"]] for x in source.records}
 
 
@@ -58,7 +59,7 @@ def test_one_of_several_columns_is_asked_for(tmp_path):
     text = "file,kind,age\n000.jpg,cat,1\n001.jpg,café,2\n002.jpg,cat,3\n"
     with pytest.raises(UsageError, match="Set `label_column` to one of: kind, age"):
         read(tmp_path, text)
-    assert read(tmp_path, text, column="kind") == LABELS
+    assert read(tmp_path, text, label_column="kind") == LABELS
 
 
 def test_column_of_splits(tmp_path):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shiftjax.data import listing
+from shiftjax.data.classification.label_tables import Columns
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
 from shiftjax.data.training_files import MOSTLY
 from shiftjax.errors import UsageError, settings_spelled
@@ -22,7 +23,7 @@ from shiftjax.training.config import is_source
 from shiftjax.training.record import record_of
 from shiftjax.weights.description import Saved
 
-_PLACES = ("images", "masks", "label_column", "mask_orientation")
+_PLACES = ("images", "masks", "mask_orientation", *Columns._fields)
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
@@ -68,7 +69,7 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     own = bool(config) and _place(config["data.name"], config["data.data_dir"])
     is_own = flags.data is None or _place(name, data_dir) == own
     settings = {}
-    for key in (*SETTINGS, "label_column"):
+    for key in (*SETTINGS, *Columns._fields):
         if (flag := vars(flags).get(key)) is not None:
             settings[key] = flag
         elif f"data.{key}" in config and (is_own or key not in _PLACES):
@@ -77,7 +78,8 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         settings.setdefault("mask_orientation", "upright")
     if config:  # a run that was stored without the key learnt the value as a class
         settings.setdefault("nodata_is_label", True)
-    column = settings.pop("label_column", None)
+    columns = Columns(*map(settings.get, Columns._fields))
+    settings = {key: x for key, x in settings.items() if key in SETTINGS}
     labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
     seen = record_of(flags.source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
@@ -92,7 +94,7 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         not flags.no_labels,
         skips,
         labelling,
-        column,
+        columns,
         held_out,
     )
 

@@ -5,29 +5,35 @@ import csv
 import io
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import charset_normalizer
 import numpy as np
 
 from shiftjax.data import listing, splits
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
+from shiftjax.data.text import read_text
+from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError, unknown
 
-_ENCODINGS, _DELIMITERS = ["utf_8", "utf_16", "cp1252"], ",;\t|"
+# The `split_column` of a table that is to be read as if it had no splits.
+NO_SPLITS = "none"
+
+_DELIMITERS = ",;\t|"
 _LABEL_HEADS = ("label", "labels", "class", "category", "target")
-_SPLIT_HEADS = ("split", "set", "subset", "partition")
 # The rows that tell which column names the images.
 _PROBED = 200
 
+# The cells of each line, by its number. All have the same length.
+Rows = dict[int, list[str]]
 
-class _Row(NamedTuple):
-    line: int
-    cells: Sequence[str]
 
-    def __call__(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+class Columns(NamedTuple):
+    """The headings of a table's labels and of its splits, and its encoding, where they are given."""
+
+    label_column: str | None = None
+    split_column: str | None = None
+    encoding: str | None = None
 
 
 class _Images:
@@ -45,7 +51,7 @@ class _Images:
                     self._by_end[key].append(path)
 
     def named(self, cell: str) -> list[str]:
-        name = posixpath.normpath(composed(cell).replace("\\", "/"))
+        name = posixpath.normpath(cell.replace("\\", "/"))
         # A path from another machine's root is known by its longest end that exists here.
         parts = name.split("/") if re.match(r"/|\w:/|\.\./", name) else [name]
         ends = ("/".join(parts[i:]) for i in range(len(parts)))
@@ -55,171 +61,178 @@ class _Images:
             found = [x for end in inner for x in self._by_end.get(end, ()) if x == end][:1]
         return [x for x in found if name in (x, posixpath.splitext(x)[0])] or found
 
+    def only(self, cell: str, split: str, where: str) -> str:
+        """Competitions number the images in train/ and test/ alike, so the `split` may decide."""
+        if len(found := self.named(cell)) > 1 and (kind := splits.kind_of(split) or split):
+            found = [x for x in found if x.lower().startswith(kind) and "/" in x] or found
+        if len(found) == 1:
+            return found[0]
+        which = "is no image in or below that folder. Mend or remove the line."
+        if found:
+            which = f"could be {' or '.join(sorted(found)[:2])}. Give its path."
+        raise UsageError(f"{where} names {cell!r}, which {which}")
+
 
 def is_table(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv"))
 
 
 def open_table(
-    path: str, wanted: Sequence[str] | None, label_column: str | None
+    path: str, wanted: Sequence[str] | None, given: Columns
 ) -> tuple[list[Source], list[str]]:
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
-    root = posixpath.dirname(path)
+    root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    head, rows, column = _read(path, images)
-    heads = [composed(cell).casefold() for cell in head]
-    split_column = _split_column(heads, rows, column)
-    label = _label_column(path, head, rows, {column, split_column}, label_column)
+    heads, rows, file = _read(path, read_text(path, given.encoding), images)
+    label, split = _columns(path, heads, rows, given)
+    # Someone who writes both Train and train means one split.
+    spellings = {x[split].lower(): x[split] for x in rows.values()} if split is not None else {}
 
-    whole = "train" if wanted else "all"
     found: dict[str, tuple[str, str, int]] = {}
-    for row in (row for row in rows if row(label)):
-        split = whole if split_column is None else row(split_column).lower()
-        if not split:
-            raise UsageError(f"Line {row.line} of {path} has no {head[split_column or 0]}.")
-        file = _file(path, row, column, images, split if split_column is not None else None)
-        earlier = found.setdefault(file, (split, composed(row(label)), row.line))
-        if earlier[:2] != (split, composed(row(label))):
+    for line, row in ((line, row) for line, row in rows.items() if row[label]):
+        part = "" if split is None else row[split].lower()
+        if split is not None and not part:
+            raise UsageError(f"Line {line} of {path} has no {heads[split]}.")
+        name = images.only(row[file], part or stem.lower(), f"Line {line} of {path}")
+        part = part if splits.is_word(part) else spellings.get(part, "")
+        if (earlier := found.setdefault(name, (part, row[label], line)))[:2] != (part, row[label]):
             raise UsageError(
-                f"Lines {earlier[2]} and {row.line} of {path} disagree about {file}. Give each "
-                "image one label and one split."
+                f"Lines {earlier[2]} and {line} of {path} disagree about {name}. Give each image "
+                "one label and one split."
             )
     class_names = sorted({name for _, name, _ in found.values()})
     _check_names(path, class_names)
-    listing.check_heic(f"{root}/{file}" for file in found)
+    listing.check_heic(f"{root}/{name}" for name in found)
 
     numbers, files = {name: i for i, name in enumerate(class_names)}, collections.defaultdict(list)
-    for file in sorted(found, key=composed):  # so that sorting the table changes nothing
-        files[found[file][0]].append(file)
-    labels = {split: np.array([numbers[found[x][1]] for x in own]) for split, own in files.items()}
-    choices, remarks = splits.choose_labelled(
-        wanted or ["all" if "all" in labels else "test"], labels, path
-    )
+    for name in sorted(found, key=composed):  # so that sorting the table changes nothing
+        files[found[name][0] or "train"].append(name)
+    within = {} if split is not None or given.split_column else splits.implied(files["train"])
+    # Folders named valid and invalid may be the classes.
+    if {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())} == set(
+        numbers
+    ):
+        files = collections.defaultdict(list, within)
+    labels = {part: np.array([numbers[found[x][1]] for x in own]) for part, own in files.items()}
+    usual = "test" if len(files) > 1 else splits.ALL
+    choices, remarks = splits.choose_labelled(wanted or [usual], labels, path)
     sources = []
-    for split, origin, indices in choices:
+    for part, origin, indices in choices:
         names = [files[origin][i] for i in indices.tolist()]
         mark = fingerprint(len(names), [*class_names, *(f"{x} {found[x][1]}" for x in names)])
         records = FileRecords(root, names, labels[origin][indices])
-        sources.append(Source(records, tuple(class_names), 3, split, mark, (), root, True))
-    if blank := [row.line for row in rows if not row(label)]:
-        remarks.append(f"Left out {len(blank)} row(s) without a label, such as line {blank[0]}.")
-    known = set(class_names)
-    joined = (
-        x for x in class_names if len(parts := re.split("[ |;]+", x)) > 1 and known >= set(parts)
-    )
-    if odd := next(joined, None) or ("NA" if "NA" in known else None):
-        remarks.append(f"The label {odd!r} is taken as one class of its own.")
-    if unlisted := set(images.paths) - found.keys():
-        remarks.append(f"Left out {len(unlisted)} unlabelled image(s), such as {min(unlisted)}.")
+        sources.append(Source(records, tuple(class_names), 3, part, mark, (), root, True))
+    blank = [f"line {line}" for line, row in rows.items() if not row[label]]
+    remarks += left_out("row(s) without a label", blank)
+    remarks += left_out("unlabelled image(s)", sorted(set(images.paths) - found.keys()))
+    remarks += left_out("column(s)", [x for i, x in heads.items() if i not in (label, split)])
     return sources, remarks
 
 
-def _read(path: str, images: _Images) -> tuple[Sequence[str], list[_Row], int]:
-    """Returns the header, if there is one, the rows of data, and the column of the images."""
-    data = listing.filesystem(path).cat_file(path)
-    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise UsageError(f"{path} is not a text file in a usual encoding. Save it as CSV UTF-8.")
-    tables = {x: _rows(path, str(text), x) for x in _DELIMITERS}
-    scores = {
-        (delimiter, column): len({y for x in rows[:_PROBED] for y in images.named(x(column))[:1]})
+def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, int]:
+    """Returns the other columns' headings or numbers, the rows of data, and the images' column."""
+    tables = {x: _rows(path, text, x) for x in _DELIMITERS}
+    named = {
+        (delimiter, i): [images.named(x)[:1] for x in column]
         for delimiter, rows in tables.items()
-        if (width := max((len(x.cells) for x in rows[:_PROBED]), default=0)) > 1
-        for column in range(width)
+        for i, column in enumerate(zip(*list(rows.values())[:_PROBED], strict=True))
+        if len(next(iter(rows.values()))) > 1
     }
-    if not (best := max(scores.values(), default=0)):
+    scores = {
+        (delimiter, i): (count, listing.is_image([*tables[delimiter].values()][-1][i]))
+        for (delimiter, i), found in named.items()
+        if (count := len({y for x in found for y in x}))
+    }
+    if not scores:
         raise UsageError(
             f"{path} needs a column of labels, and one that names images in or below its folder."
         )
-    (delimiter, column), *others = sorted(
-        (key for key, score in scores.items() if score == best),
-        key=lambda key: not listing.is_image(tables[key[0]][-1](key[1])),
-    )
-    rows = tables[delimiter]
-    for other in (x for own, x in others if own == delimiter):
-        differs = any(images.named(x(other)) != images.named(x(column)) for x in rows[:_PROBED])
-        if differs and listing.is_image(rows[-1](other)) == listing.is_image(rows[-1](column)):
+    delimiter, file = best = max(scores, key=scores.__getitem__)
+    for other in (x for x in scores if x[0] == delimiter and scores[x] == scores[best]):
+        if named[other] != named[best]:
             raise UsageError(
-                f"Columns {column + 1} and {other + 1} of {path} could both name the images. "
+                f"Columns {file + 1} and {other[1] + 1} of {path} could both name the images. "
                 "Remove the one that does not."
             )
-    start = next(i for i, row in enumerate(rows) if images.named(row(column)))
+    lines, rows = list(tables[delimiter]), list(tables[delimiter].values())
+    start = next(i for i, row in enumerate(rows) if images.named(row[file]))
     # Above the data stand titles of one cell and the header. A row that lacks its image is data.
-    headed = next(i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 1 or i == start)
-    start = min(start, headed + 1)
-    while start and _is_like(rows[start - 1](column), rows[start](column)):
+    start = min(
+        start, 1 + next(i for i, x in enumerate(rows) if sum(map(bool, x)) > 1 or i == start)
+    )
+    while start and _is_like(rows[start - 1][file], rows[start][file]):
         start -= 1
-    return rows[start - 1].cells if start else (), rows[start:], column
+    head = rows[start - 1] if start else [str(i + 1) for i in range(len(rows[0]))]
+    data, width = dict(zip(lines[start:], rows[start:], strict=True)), len(head)
+    while not head[width - 1] and width > 2:
+        width -= 1
+    if long := next((line for line, row in data.items() if any(row[width:])), None):
+        raise UsageError(
+            f"Line {long} of {path} has more cells than the header. Put quotes round a label that "
+            "holds the separator."
+        )
+    # A column without a name under a header is the index that pandas writes.
+    heads = {
+        i: x for i, x in enumerate(head) if x and i != file and any(y[i] for y in rows[start:])
+    }
+    return heads, data, file
 
 
-def _rows(path: str, text: str, delimiter: str) -> list[_Row]:
+def _rows(path: str, text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [_Row(reader.line_num, [" ".join(x.split()) for x in cells]) for cells in reader]
+        rows = {reader.line_num: [" ".join(composed(x).split()) for x in row] for row in reader}
     except csv.Error as error:
         raise UsageError(f"Cannot read line {reader.line_num} of {path}: {error}.") from None
-    return [row for row in rows if any(row.cells)]
+    width = max(map(len, rows.values()), default=0)
+    return {line: row + [""] * (width - len(row)) for line, row in rows.items() if any(row)}
 
 
 def _is_like(cell: str, name: str) -> bool:
     return listing.is_image(cell) or re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", name)
 
 
-def _split_column(heads: Sequence[str], rows: Sequence[_Row], images: int) -> int | None:
-    """One that is headed as splits and names one, or that names nothing else beside the labels."""
-    width = max(len(row.cells) for row in rows)
-    for i in (i for i in range(width) if i != images):
-        fits = [bool(splits.word_in(x)) for x in {row(i) for row in rows}]
-        is_headed = i < len(heads) and heads[i] in _SPLIT_HEADS
-        if (is_headed and any(fits)) or (all(fits) and width > 2):
-            return i
-    return None
+def _columns(
+    path: str, heads: Mapping[int, str], rows: Rows, given: Columns
+) -> tuple[int, int | None]:
+    """The column of the labels, and that of the splits. Whatever may be one of splits is asked."""
 
+    def find(setting: str, candidates: list[int]) -> list[int]:
+        if (asked := getattr(given, setting)) is None:
+            return candidates
+        if not (found := [i for i, x in heads.items() if x == composed(asked)]):
+            raise UsageError(
+                f"{path}: {unknown('column', asked, heads.values())} Check `{setting}`."
+            )
+        return found
 
-def _label_column(
-    path: str, head: Sequence[str], rows: Sequence[_Row], taken: set[int | None], asked: str | None
-) -> int:
-    width = max(len(row.cells) for row in rows)
-    if head and (long := next((x for x in rows if any(x.cells[len(head) :])), None)):
-        raise UsageError(
-            f"Line {long.line} of {path} has more cells than the header. Put quotes round a label "
-            "that holds the separator."
-        )
-    # A column without a name under a header is the index that pandas writes.
-    titles = {i: head[i] if head else str(i + 1) for i in range(min(len(head) or width, width))}
-    free = {i: x for i, x in titles.items() if x and i not in taken and any(y(i) for y in rows)}
-    if asked is not None:
-        if not (columns := [i for i, x in free.items() if composed(x) == composed(asked)]):
-            raise UsageError(f"{path}: {unknown('column', asked, free.values())}")
-    elif len(columns := list(free)) > 1:
-        columns = [i for i, title in free.items() if title.casefold() in _LABEL_HEADS]
-    if len(columns) == 1:
-        return columns[0]
-    if not free:
+    if not heads:
         raise UsageError(f"{path} has no column of labels.")
-    raise UsageError(
-        f"Which column of {path} holds the labels? Set `label_column` to one of: "
-        f"{', '.join(list(free.values())[:10])}."
-    )
-
-
-def _file(path: str, row: _Row, column: int, images: _Images, split: str | None) -> str:
-    found = images.named(row(column))
-    # Competitions number the images in train/ and test/ alike, and name the table after one.
-    hint = split or posixpath.splitext(posixpath.basename(path))[0].lower()
-    if len(found) > 1:
-        word = re.split("[^a-z]", hint)[0] or hint
-        found = [x for x in found if x.lower().startswith(word) and "/" in x] or found
-    if len(found) == 1:
-        return found[0]
-    where = f"Line {row.line} of {path} names {row(column)!r}"
-    if found:
+    label = find("label_column", [i for i, x in heads.items() if x.casefold() in _LABEL_HEADS])
+    values = {i: {row[i] for row in rows.values()} - {""} for i in heads if [i] != label}
+    values = {
+        i: x for i, x in values.items() if len(heads) > 1 and not any(map(listing.is_image, x))
+    }
+    split = [i for i, x in values.items() if splits.are_apart(x) or all(map(splits.word_in, x))]
+    unclear = [i for i in values if i not in split and _heads_splits(heads[i])]
+    split = [] if given.split_column == NO_SPLITS else find("split_column", split)
+    if len(split) > 1 or (unclear and not split and not given.split_column):
         raise UsageError(
-            f"{where}, which could be {' or '.join(sorted(found)[:2])}. Give its path."
+            f"Does the column {heads[(split or unclear)[0]]!r} of {path} give the splits? Set "
+            f"`split_column` to it and name its values in `splits`, or set it to {NO_SPLITS}."
         )
-    raise UsageError(
-        f"{where}, which is no image in or below that folder. Mend or remove the line."
-    )
+    free = [i for i in heads if i not in split]
+    if len(label := [i for i in label if i in free] or free) != 1:
+        raise UsageError(
+            f"Which column of {path} holds the labels? Set `label_column` to one of: "
+            f"{', '.join(heads[i] for i in free[:10])}."
+        )
+    return label[0], split[0] if split else None
+
+
+def _heads_splits(head: str) -> bool:
+    name = re.sub(r"^i[sn][_ ]?|[_ ]?(set|image)$", "", head.casefold())
+    return splits.is_word(name) or bool(re.search("split|partition|hold_?out", name))
 
 
 def _check_names(path: str, names: Sequence[str]) -> None:
@@ -235,3 +248,15 @@ def _check_names(path: str, names: Sequence[str]) -> None:
                 f"{path} has the labels {other!r} and {name!r}. Spell them alike if they are one "
                 "class, and further apart if they are two."
             )
+
+
+def check_single(path: str, names: Sequence[str]) -> None:
+    """Raises for a label that seems to be several, or none."""
+    for name in names:
+        if len(parts := re.split("[ |;,]+", name)) > 1 and set(parts) <= set(names):
+            raise UsageError(
+                f"{path} has the label {name!r}, and its parts are labels too. An image can have "
+                f"only one. If that is a class of its own, write it as {'_'.join(parts)}."
+            )
+    if "NA" in names:
+        raise UsageError(f"{path} has the label 'NA'. Leave the cell empty, or rename the class.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
+from shiftjax.data.classification.label_tables import Columns
 from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
 from shiftjax.data.training_files import HeldOut
@@ -35,10 +36,10 @@ class StoredImages:
         data_dir: str | None,
         limit: int | None = None,
         skip_unreadable: bool | None = None,
-        label_column: str | None = None,
+        columns: Columns | None = None,
         held_out: HeldOut | None = None,
     ) -> None:
-        source = datasets.open_for_evaluation(name, split, data_dir, label_column)
+        (source,) = datasets.open_sources(name, [split] if split else None, data_dir, columns)
         source, remarks = held_out(source) if held_out else (source, [])
         self._source = source
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable

@@ -18,7 +18,7 @@ _MAY_CHANGE = (
     *("fsdp", "microbatches", "model.remat", "compilation_cache"),
     *("data.data_dir", "data.workers", "data.skip_unreadable", "data.accept"),
     *("data.eval_split", "data.validation_split", "evaluation.max_shift"),
-    "evaluation.rollout_steps",
+    *("evaluation.rollout_steps", "data.encoding", "data.split_column"),
     "total_epochs",  # it is compared as total_steps
 )
 
