@@ -79,7 +79,7 @@ def by_split(paths: Iterable[str], asked: Collection[str] = (), below: int = 0) 
 
 
 def implied(paths: Sequence[str], below: int = 0) -> Groups:
-    """The splits of a set that was given as one, if all its paths name one or a folder is a test."""
+    """The splits within a set, if all its paths name one, or if a folder is one to test on."""
     folders = {y for x in set(map(posixpath.dirname, paths)) for y in x.split("/")[below:]}
     has_test = any(is_word(x) and kind_of(x) != "train" for x in folders)
     groups = by_split(paths, (), below) if has_test or all(map(word_in, paths)) else {}

@@ -92,7 +92,7 @@ def test_what_is_left_out_is_announced(tmp_path, capsys):
     train, held = opened(tmp_path)
     assert (train.class_names, held.split) == (("a", "c"), "val")
     (said,) = capsys.readouterr().err.splitlines()
-    for part in ("train/b.", "train/000.jpg", "test, which has no class", "plots, ", "raw.CR2"):
+    for part in ("train/b.", "5 image(s)", "train/000.jpg", "test/000.jpg", "plots/000", "raw.CR2"):
         assert part in said
 
 
@@ -136,14 +136,14 @@ PAIR = {"train/cat": 2, "train/dog": 2}
     ("counts", "splits", "message"),
     [
         ({"": 3}, (), "has no class folders"),
-        ({"train": 3, "val": 3}, (), "train has no class folders"),
+        ({"train": 3, "val": 3}, (), "splits and not classes"),
         (PAIR | {"val": 3}, (), "val has no class folders"),
         (PAIR | {"val/cats": 1}, (), "'cats' in .*val has no training images. Did you mean 'cat'"),
         ({"cat": 3, "dog": 0}, (), "only the class 'cat'"),
         ({"cat": 1, "dog": 1}, (), "needs two images of a class"),
         ({"cat": 0}, (), "has no images"),
         ({}, (), "There is no folder"),
-        (PAIR | {"val2017/cat": 1}, (), "Choose from: train, val2017"),
+        (PAIR | {"val2014/cat": 1, "val2017/cat": 1}, (), "'test'.* Check `splits`"),
         (PAIR | {"test/cat": 1}, ("train", "val"), "Unknown split 'val'"),
         (PAIR | {"val/cat": 1}, ("train", "test", "val"), "would share"),
         (PAIR, ("train[:0]",), "is empty"),
@@ -223,11 +223,57 @@ def test_workers_read_records_without_tfds(tmp_path, data_dir):
 
 def test_splits_with_a_prefix_are_no_classes_and_may_be_wrapped_twice(tmp_path):
     touch(tmp_path, {f"{x}/{x}/{name}": 2 for x in ("seg_train", "seg_test") for name in "abc"})
-    with pytest.raises(UsageError, match=r"'seg_train'.*`splits`"):
-        opened(tmp_path)
-    for source in opened(tmp_path, "seg_train", "seg_test"):
+    found = opened(tmp_path)
+    assert [x.split for x in found] == ["seg_train", "seg_test"]
+    assert [*map(paths, found)] == [*map(paths, opened(tmp_path, "seg_train", "seg_test"))]
+    for source in found:
         assert census(source) == {"a": 2, "b": 2, "c": 2}
         assert all(Path(path).exists() for path in paths(source))
+
+
+def files(root, names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("{}/train/{}.jpg", "{}/test/{}.jpg"),
+        ("{}/{}.jpg", "{}/val/{}.jpg"),
+        ("{}/train_{}.jpg", "{}/test_{}.jpg"),
+        ("TrainSet/{}/{}.jpg", "TestSet/{}/{}.jpg"),
+        ("train/{}/{}.jpg", "val2017/{}/{}.jpg"),
+    ],
+)
+def test_test_images_are_never_trained_on(tmp_path, train, test):
+    expected = [{x.format(name, i) for name in "ab" for i in range(3)} for x in (train, test)]
+    found = opened(files(tmp_path, set.union(*expected)))
+    assert [{x.removeprefix(f"{tmp_path}/") for x in paths(y)} for y in found] == expected
+    assert [census(x) for x in found] == [{"a": 3, "b": 3}] * 2
+
+
+@pytest.mark.parametrize(
+    ("photo", "masks"),
+    [
+        ("images/{}.png", ["masks/{}.png"]),
+        ("img_{}.jpg", ["GT/mask_{}.png"]),
+        ("scan ({}).png", ["scan ({})_mask.png", "scan ({})_mask_1.png"]),
+        ("with_mask_{}.jpg", []),
+    ],
+)
+def test_masks_within_a_class_are_no_photos(tmp_path, photo, masks, capsys):
+    files(tmp_path, [f"{x}/{y.format(i)}" for x in "ab" for y in (photo, *masks) for i in (0, 1)])
+    (source,) = opened(tmp_path, "all")
+    assert paths(source) == [f"{tmp_path}/{x}/{photo.format(i)}" for x in "ab" for i in (0, 1)]
+    assert (f"Left out {4 * len(masks)} mask(s)" in capsys.readouterr().err) == bool(masks)
+
+
+def test_slice_alone_is_what_it_was_beside_the_training_slice(tmp_path):
+    _, held = opened(touch(tmp_path, {"a": 30, "b": 30}), "train[:90%]", "train[90%:]")
+    assert paths(opened(tmp_path, "train[90%:]")[0]) == paths(held)
 
 
 def test_kinds_of_train_are_classes(tmp_path):

@@ -11,10 +11,10 @@ LABELS = {"000.jpg": "cat", "001.jpg": "café", "002.jpg": "cat"}
 CLEAN = "file,label\n000.jpg,cat\n001.jpg,café\n002.jpg,cat\n"
 
 
-def read(root, text, encoding="utf-8", **columns):
+def read(root, text, encoding="utf-8", columns=None):
     touch(root, {"images": 3})
     (root / "labels.csv").write_bytes(text.encode(encoding))
-    (source,) = datasets.open_sources(str(root / "labels.csv"), None, None, Columns(**columns))
+    (source,) = datasets.open_sources(f"{root}/labels.csv", None, None, Columns(**columns or {}))
     return {x["image"].rpartition("/")[2]: source.class_names[x["label"]] for x in source.records}
 
 
@@ -35,7 +35,24 @@ def read(root, text, encoding="utf-8", **columns):
     ],
 )
 def test_table_as_spreadsheets_save_it(tmp_path, text, encoding):
-    assert read(tmp_path, text, encoding) == LABELS
+    if encoding.startswith("utf-8"):
+        assert read(tmp_path, text, encoding) == LABELS
+    else:
+        with pytest.raises(UsageError, match="name its `encoding`"):
+            read(tmp_path, text, encoding)
+    assert read(tmp_path, text, encoding, {"encoding": encoding}) == LABELS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("utf-8", "猫"), ("gbk", "猫"), ("cp1251", "кот"), ("utf-16-le", "x")]
+)
+def test_label_keeps_its_letters_or_the_encoding_is_asked_for(tmp_path, encoding, label):
+    text = CLEAN.replace("café", label)
+    if encoding != "utf-8":
+        with pytest.raises(UsageError, match="`encoding`"):
+            read(tmp_path, text, encoding)
+    given = {} if encoding == "utf-8" else {"encoding": encoding}
+    assert read(tmp_path, text, encoding, given)["001.jpg"] == label
 
 
 @pytest.mark.parametrize(
@@ -59,7 +76,7 @@ def test_one_of_several_columns_is_asked_for(tmp_path):
     text = "file,kind,age\n000.jpg,cat,1\n001.jpg,café,2\n002.jpg,cat,3\n"
     with pytest.raises(UsageError, match="Set `label_column` to one of: kind, age"):
         read(tmp_path, text)
-    assert read(tmp_path, text, label_column="kind") == LABELS
+    assert read(tmp_path, text, columns={"label_column": "kind"}) == LABELS
 
 
 def test_column_of_splits(tmp_path):
@@ -68,6 +85,60 @@ def test_column_of_splits(tmp_path):
     (tmp_path / "x.csv").write_text(rows)
     train, test = datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
     assert (len(train.records), list(test.file_names)) == (2, ["images/002.jpg"])
+
+
+def table(root, head, values, splits=("train", "test"), **columns):
+    """Opens twelve images with a third of them for each value, and returns each split's numbers."""
+    touch(root, {"images": 12})
+    rows = [f"{i:03}.jpg,{'ab'[i % 2]},{values[i // 4]}" for i in range(12)]
+    (root / "x.csv").write_text("\n".join([f"file,label,{head}", *rows]))
+    found = datasets.open_sources(str(root / "x.csv"), splits, None, Columns(**columns))
+    return [{int(x[-7:-4]) // 4 for x in y.file_names} for y in found]
+
+
+@pytest.mark.parametrize(
+    "values", [("train", "dev", "test"), ("Training", "extra", "PublicTest"), ("train", "x", "val")]
+)
+def test_splits_are_found_under_any_heading(tmp_path, values, capsys):
+    assert table(tmp_path, "usage", values) == [{0}, {2}]
+    assert f"Left out the split(s) {values[1]!r}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("head", ["is_valid", "partition", "Train", "data split"])
+def test_column_that_may_give_the_splits_is_asked_about(tmp_path, head):
+    with pytest.raises(UsageError, match=f"{head!r}.*`split_column`"):
+        table(tmp_path, head, "001")
+    assert table(tmp_path, head, "001", ("0", "1"), split_column=head) == [{0, 1}, {2}]
+    assert table(tmp_path, head, "001", split_column="none")[0] == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "split"),
+    [(("train", "test"), "abab", "test"), (("invalid", "valid"), "aabb", "val")],
+)
+def test_paths_give_the_splits_unless_they_are_the_classes(tmp_path, folders, labels, split):
+    touch(tmp_path, dict.fromkeys(folders, 2))
+    names = [f"{folder}/00{i}.jpg" for folder in folders for i in (0, 1)]
+    (tmp_path / "x.csv").write_text("\n".join(map(",".join, zip(names, labels, strict=True))))
+    train, held = datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
+    assert held.split == split
+    assert {x["label"] for x in train.records} == {0, 1}
+    assert (sorted(held.file_names) == names[2:]) == (split == "test")
+
+
+@pytest.mark.parametrize(("label", "message"), [("a b", "only one"), ("NA", "cell empty")])
+def test_several_labels_or_none_are_no_class(tmp_path, label, message):
+    touch(tmp_path, {"images": 4})
+    (tmp_path / "x.csv").write_text(f"000,a\n001,a\n002,b\n003,{label}\n")
+    with pytest.raises(UsageError, match=message):
+        datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
+
+
+@pytest.mark.parametrize("key", Columns._fields)
+def test_setting_for_a_table_is_refused_for_a_folder(tmp_path, key):
+    touch(tmp_path, {"a": 2, "b": 2})
+    with pytest.raises(UsageError, match=f"`{key}` is for a CSV file"):
+        datasets.open_sources(str(tmp_path), ["train", "test"], None, Columns(**{key: "x"}))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +166,7 @@ def test_unlabelled_test_folder_is_left_out_at_any_depth(tmp_path, unlabelled, c
     touch(tmp_path, {"train/cat": 5, "train/dog": 5, unlabelled: 4})
     _, held_out = datasets.open_sources(str(tmp_path), ["train", "test"])
     assert (held_out.split, len(held_out.records)) == ("val", 2)
-    assert f"Left out {tmp_path}/test" in capsys.readouterr().err
+    assert f"4 image(s) in no class of a split: {tmp_path}/{unlabelled}/" in capsys.readouterr().err
 
 
 def test_timm_numbers_classes_naturally_and_without_case():

@@ -3,9 +3,10 @@
 import collections
 import difflib
 import itertools
+import os
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,7 @@ def open_folder(
     chosen, labels = {}, dict.fromkeys(parts, np.zeros(0, int))
     for name in sorted(filter(None, {splits.stand_in(x, parts) for x in ("train", *asked)})):
         chosen[name], labels[name] = _labelled(parts[name], class_names)
+    _check_links(chosen, parts)
     choices, remarks = splits.choose_labelled(wanted, labels, top)
     sources = []
     for split, origin, indices in choices:
@@ -75,9 +77,7 @@ def open_folder(
         mark = fingerprint(len(names), [*class_names, *names])  # a name starts with its class
         is_beside = bool(train) and where == parts[train or ""].where
         sources.append(Source(records, tuple(class_names), 3, split, mark, (), where, is_beside))
-    return sources, remarks + left_out("mask(s)", masks) + _unused(
-        root, tree, parts.values(), masks
-    )
+    return sources, remarks + _unused(root, tree, parts.values(), masks)
 
 
 def _subtrees(tree: Tree) -> dict[str, Tree]:
@@ -193,18 +193,24 @@ def _labelled(part: _Part, class_names: Sequence[str]) -> tuple[list[str], np.nd
 
 def _unused(root: str, tree: Tree, parts: Collection[_Part], masks: Sequence[str]) -> list[str]:
     """Accounts for everything in the folder that belongs to no class of a split."""
-    tops = {f"{where}/{name}" for where, classes in parts for name in classes}
-    loose, others, empty = collections.Counter[str](), [], []
-    for folder, names in sorted(tree.items()):
-        path = composed(f"{root}/{folder}".rstrip("/"))
-        above = itertools.accumulate(path.split("/"), lambda x, y: f"{x}/{y}")
-        others += [f"{path}/{name}" for name in names if not listing.is_image(name)]
-        if tops.isdisjoint(above):
-            loose[path] += sum(map(listing.is_image, names))
-            empty += [path] * (not names and not any(x.startswith(f"{path}/") for x in tops))
-    listed = [f"{path} ({count})" for path, count in loose.items() if count]
+    used = {f"{x.where}/{y}" for x in parts for own in x.classes.values() for y in own} | {*masks}
+    left = [{posixpath.join(root, x, name) for name in tree[x]} - used for x in sorted(tree)]
+    # One of each folder comes first, as only a few are shown.
+    paths = [x for row in itertools.zip_longest(*map(sorted, filter(None, left))) for x in row if x]
+    empty = {x for x in tree if x and not tree[x]} - set(map(posixpath.dirname, tree))
     return [
-        *left_out("folder(s) of images in no class of a split", listed),
-        *left_out("folder(s) without files", [x for x in empty if x != composed(root)]),
-        *left_out("file(s) of other kinds", others),
+        *left_out("mask(s)", sorted(masks)),
+        *left_out("image(s) in no class of a split", [*filter(listing.is_image, paths)]),
+        *left_out("empty folder(s)", [f"{root}/{x}" for x in sorted(empty)]),
+        *left_out("file(s) of other kinds", [x for x in paths if not listing.is_image(x)]),
     ]
+
+
+def _check_links(paths: Mapping[str, Sequence[str]], parts: Mapping[str, _Part]) -> None:
+    """Raises for a folder that is linked into two splits, also in a set too large for digests."""
+    owners: dict[str, str] = {}
+    for split, own in paths.items():
+        for folder in sorted(set(map(posixpath.dirname, own))):
+            real = os.path.realpath(f"{parts[split].where}/{folder}")
+            if parts[owners.setdefault(real, split)].where != parts[split].where:
+                splits.sharing(owners[real], split, real)

@@ -29,7 +29,7 @@ Rows = dict[int, list[str]]
 
 
 class Columns(NamedTuple):
-    """The headings of a table's labels and of its splits, and its encoding, where they are given."""
+    """The headings of a table's labels and of its splits, and its encoding, if they are given."""
 
     label_column: str | None = None
     split_column: str | None = None
@@ -181,11 +181,11 @@ def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, 
 def _rows(path: str, text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = {reader.line_num: [" ".join(composed(x).split()) for x in row] for row in reader}
+        rows = [(reader.line_num, [" ".join(composed(x).split()) for x in row]) for row in reader]
     except csv.Error as error:
         raise UsageError(f"Cannot read line {reader.line_num} of {path}: {error}.") from None
-    width = max(map(len, rows.values()), default=0)
-    return {line: row + [""] * (width - len(row)) for line, row in rows.items() if any(row)}
+    width = max((len(row) for _, row in rows), default=0)
+    return {line: row + [""] * (width - len(row)) for line, row in rows if any(row)}
 
 
 def _is_like(cell: str, name: str) -> bool:
