@@ -39,6 +39,7 @@ class Source:
         paths: Each record's file, where the records do not know it themselves.
         root: The folder that the names of its files start from.
         is_beside_training: Whether those of the training split start from there too.
+        numbers: What `numbered` gives for examples that are records in larger files.
     """
 
     records: Sequence[Any]
@@ -49,6 +50,7 @@ class Source:
     paths: Sequence[str] = ()
     root: str = ""
     is_beside_training: bool = False
+    numbers: Any = dataclasses.field(default=(), compare=False)
 
     # What messages call its examples.
     unit: ClassVar[str] = "images"
@@ -60,12 +62,14 @@ class Source:
 
     def name(self, index: int) -> str:
         """What a message calls an example."""
-        return f"{self.root}/{list(self.file_names)[index]}"
+        return f"{self.root}/{list(self.file_names)[index]}" if self.root else f"record {index}"
 
     def digests(self) -> Sequence[str | None]:
         """Identifies each example by its content. None, or no list, is what cannot be told."""
         if len(self.records) > _MOST_DIGESTED or listing.is_remote(self.root):
             return []
+        if len(self.numbers):
+            return [f"{x:x}" for x in self.numbers.tolist()]
         names = tqdm(self.file_names, "Comparing", leave=False, delay=3, disable=None)
         return [_digest(f"{self.root}/{name}") for name in names]
 
@@ -78,15 +82,28 @@ class Source:
         return [i for i, x in enumerate(self.digests()) if x in digests]
 
     def without(self, indices: Sequence[int]) -> Self:
-        """The same split of files, less some examples."""
+        """The same split, less some examples."""
         kept = np.delete(np.arange(len(self.records)), indices).tolist()
-        names, records = list(self.file_names), [self.records[i] for i in kept]
-        changes: dict[str, Any] = {"records": records, "paths": [names[i] for i in kept]}
-        if isinstance(self.records, FileRecords):
-            labels = np.array([record["label"] for record in records])
-            changes = {"records": FileRecords(self.root, changes["paths"], labels)}
-        mark = fingerprint(len(kept), [self.fingerprint, *map(str, indices)])
-        return dataclasses.replace(self, fingerprint=mark, **changes)
+        names, mark = list(self.file_names), [self.fingerprint, *map(str, indices)]
+        return dataclasses.replace(
+            self,
+            records=_Subset(self.records, kept),
+            fingerprint=fingerprint(len(kept), mark),
+            paths=[names[i] for i in kept if names],
+            numbers=self.numbers[kept] if len(self.numbers) else (),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Subset(Sequence[Any]):
+    records: Sequence[Any]
+    indices: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.records[self.indices[index]]
 
 
 class FileRecords(Sequence[Any]):
@@ -119,6 +136,11 @@ def composed(name: str) -> str:
 def fingerprint(count: int, lines: Iterable[str]) -> str:
     digest = hashlib.sha256(composed("\n".join(lines)).encode(errors="surrogateescape"))
     return f"{count} examples, sha256 {digest.hexdigest()[:12]}"
+
+
+def numbered(identity: bytes, places: np.ndarray) -> np.ndarray:
+    """Numbers the records of a file so that no other file's have those numbers."""
+    return int.from_bytes(hashlib.sha256(identity).digest()[:7]) + places
 
 
 def spaced(count: int, limit: int | None) -> list[int]:

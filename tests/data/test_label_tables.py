@@ -44,7 +44,7 @@ def test_table_as_spreadsheets_save_it(tmp_path, text, encoding):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "label"), [("utf-8", "猫"), ("gbk", "猫"), ("cp1251", "кот"), ("utf-16-le", "x")]
+    ("encoding", "label"), [("utf-8", "猫"), ("gbk", "狗"), ("cp1251", "кот"), ("utf-16-le", "x")]
 )
 def test_label_keeps_its_letters_or_the_encoding_is_asked_for(tmp_path, encoding, label):
     text = CLEAN.replace("café", label)

@@ -11,7 +11,6 @@ from tests.support.runs import ROOT
 
 # What a machine with only the model code's dependencies lacks.
 ABSENT = [
-    "charset_normalizer",
     "filelock",
     "grain",
     "imagecodecs",

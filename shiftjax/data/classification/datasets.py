@@ -28,27 +28,24 @@ def open_sources(
         columns: How a CSV file is read.
         takes_all: Whether every image in a class's folder is an example, and every label a class.
     """
-    found, columns = lookup.locate(name, data_dir), columns or Columns()
+    (kind, where, contents), columns = lookup.locate(name, data_dir), columns or Columns()
     given = [key for key, x in columns._asdict().items() if x is not None]
-    if isinstance(found, lookup.Table):
-        where, (sources, remarks) = found.path, label_tables.open_table(*found, splits, columns)
+    if kind == "table":
+        sources, remarks = label_tables.open_table(where, splits, columns)
         if not takes_all and len(splits or ()) > 1:  # a model that is only measured has its classes
             label_tables.check_single(where, sources[0].class_names)
     elif given and not takes_all:
         raise UsageError(f"`{given[0]}` is for a CSV file. Give that file as `name`, not {name}.")
-    elif isinstance(found, lookup.Prepared):
+    elif kind == "tfds":
         from shiftjax.data.classification import tfds_sets
 
-        where, (sources, remarks) = name, tfds_sets.open_set(found.builder, splits or ["test"])
+        sources, remarks = tfds_sets.open_set(contents, splits or ["test"])
         if not remarks:  # it is just what was asked for
             return sources
-    elif isinstance(found, lookup.Shards):
-        where, (sources, remarks) = (
-            found.root,
-            tfrecord_sets.open_shards(*found, splits or ["test"]),
-        )
+    elif kind == "shards":
+        sources, remarks = tfrecord_sets.open_shards(where, contents, splits or ["test"])
     else:
-        where, (sources, remarks) = found.root, class_folders.open_folder(*found, splits, takes_all)
+        sources, remarks = class_folders.open_folder(where, contents, splits, takes_all)
     counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
     classes = f" of {len(sources[0].class_names)} classes" * bool(sources[0].class_names)
     summary = f"Found {counts.removesuffix(' all')} images{classes} in {where}."

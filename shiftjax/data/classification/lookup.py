@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shiftjax.data import listing
 from shiftjax.data.classification import label_tables, tfrecord_sets
@@ -13,30 +13,12 @@ from shiftjax.errors import UsageError, unknown
 _TFDS_NAME = re.compile(r"(\w+)(/[\w.+-]+)?(:[\d.*]+)?", re.ASCII)
 
 
-class Prepared(NamedTuple):
-    """A TFDS set."""
+class Found(NamedTuple):
+    """A data set's `kind`, its `place`, and its builder, its shards' names or its listing."""
 
-    builder: Any
-
-
-class Shards(NamedTuple):
-    """TFRecord files that TFDS does not describe."""
-
-    root: str
-    names: list[str]
-
-
-class Images(NamedTuple):
-    """A folder of image files, and its listing."""
-
-    root: str
-    tree: listing.Tree
-
-
-class Table(NamedTuple):
-    """A CSV file of labels."""
-
-    path: str
+    kind: Literal["tfds", "shards", "table", "folder"]
+    place: str
+    contents: Any = None
 
 
 class NotPrepared(UsageError):
@@ -47,7 +29,7 @@ def tfds_root(data_dir: str | None) -> str:
     return listing.absolute(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
 
 
-def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images | Table:
+def locate(name: str, data_dir: str | None) -> Found:
     """Looks for a prepared TFDS set, then for a folder or a file in `data_dir`, then here."""
     root, match = tfds_root(data_dir), _TFDS_NAME.fullmatch(name)
     if match and (name == BUNDLED or listing.is_folder(f"{root}/{match[1]}")):
@@ -57,13 +39,13 @@ def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images | Tabl
             tfds_build.unpack_bundled(root)
             builder = tfds_sets.find_prepared(name, root)
         if builder:
-            return Prepared(builder)
+            return Found("tfds", name, builder)
 
     places = list(dict.fromkeys([listing.absolute(name, data_dir), listing.absolute(name)]))
     folders = list(filter(listing.is_folder, places))
     if label_tables.is_table(name) and not folders:
         if path := next((x for x in places if listing.filesystem(x).isfile(x)), None):
-            return Table(path)
+            return Found("table", path)
         raise UsageError(f"There is no file {' or '.join(places)}.")
     if name.lower().endswith((".xlsx", ".xls", ".ods")):
         raise UsageError(f"{name} is a spreadsheet. Save it as CSV, and give that file.")
@@ -91,7 +73,7 @@ def locate(name: str, data_dir: str | None) -> Prepared | Shards | Images | Tabl
     raise UsageError(f"There is no {absent}. Name a folder of images or a TFDS set.")
 
 
-def _contents(folder: str) -> Prepared | Shards | Images | None:
+def _contents(folder: str) -> Found | None:
     tree = listing.list_tree(folder)
     described = sorted(x for x in tree if {"dataset_info.json", "features.json"} <= set(tree[x]))
     if described := [x for x in described if "incomplete" not in x]:
@@ -102,8 +84,8 @@ def _contents(folder: str) -> Prepared | Shards | Images | None:
                 f"{folder} holds {len(described)} TFDS sets. Name one, such as "
                 f"{folder}/{described[-1]}."
             )
-        return Prepared(tfds_sets.from_folder(f"{folder}/{described[0]}".rstrip("/")))
+        return Found("tfds", folder, tfds_sets.from_folder(f"{folder}/{described[0]}".rstrip("/")))
     if names := tfrecord_sets.shard_names(tree):
-        return Shards(folder, names)
+        return Found("shards", folder, names)
     has_images = any(listing.is_image(name) for names in tree.values() for name in names)
-    return Images(folder, tree) if has_images else None
+    return Found("folder", folder, tree) if has_images else None

@@ -10,10 +10,10 @@ def prepare(name: str, data_dir: str | None = None, manual_dir: str | None = Non
     except lookup.NotPrepared:
         tfds_build.build(name, lookup.tfds_root(data_dir), manual_dir)
         found = lookup.locate(name, data_dir)
-    if isinstance(found, lookup.Prepared):
-        tfds_sets.check_files(found.builder)
-        tfds_sets.read_index(found.builder, build=True)
-        return str(found.builder.data_dir)
-    if isinstance(found, lookup.Shards):
-        tfrecord_index.read_index(found.root, found.names, labelled=True, build=True)
-    return found.path if isinstance(found, lookup.Table) else found.root
+    if found.kind == "tfds":
+        tfds_sets.check_files(found.contents)
+        tfds_sets.read_index(found.contents, build=True)
+        return str(found.contents.data_dir)
+    if found.kind == "shards":
+        tfrecord_index.read_index(found.place, found.contents, labelled=True, build=True)
+    return found.place

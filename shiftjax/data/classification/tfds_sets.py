@@ -12,7 +12,7 @@ from shiftjax.data import listing, splits
 from shiftjax.data.classification import tfrecord_index
 from shiftjax.data.classification.tf_example import ExampleRecords
 from shiftjax.data.pipeline import machine
-from shiftjax.data.source import Source
+from shiftjax.data.source import Source, numbered
 from shiftjax.errors import UsageError, one_line, unknown
 
 Builder: TypeAlias = tfds.core.DatasetBuilder
@@ -81,11 +81,13 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
     for split in wanted:
         examples = records(found := find(split))
         mark = f"{info.full_name} {found}, {len(examples)} examples"
-        sources.append(Source(examples, names, channels, found, mark))
+        parts = info.splits[found].file_instructions
+        each = [numbered(f"{info.full_name}/{x.basename()}".encode(), _places(x)) for x in parts]
+        sources.append(Source(examples, names, channels, found, mark, numbers=np.concatenate(each)))
         if found != split:
             remarks.append(f"It has no labelled split {split!r}, so {found!r} stands in.")
     for (first, a), (second, b) in itertools.combinations(zip(wanted, sources, strict=True), 2):
-        if _overlap(info, a.split, b.split):
+        if np.isin(a.numbers, b.numbers).any():
             remarks += splits.sharing(first, second, info.name)
     return sources, remarks
 
@@ -135,16 +137,12 @@ def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shar
     for part in (x for x in parts if counts[x.basename()] != x.examples_in_shard):
         raise UsageError(f"{part.filename} lacks some of its examples. Copy it again.")
     first = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
-    indices = np.concatenate([first[x.basename()] + x.skip + np.arange(x.take) for x in parts])
+    indices = np.concatenate([first[x.basename()] + _places(x) for x in parts])
     return tfrecord_index.Reader(_folder(builder), shards, indices)
 
 
-def _overlap(info: tfds.core.DatasetInfo, first: str, second: str) -> bool:
-    parts = itertools.product(*(info.splits[x].file_instructions for x in (first, second)))
-    return any(
-        a.filename == b.filename and a.skip < b.skip + b.take and b.skip < a.skip + a.take
-        for a, b in parts
-    )
+def _places(part: Any) -> np.ndarray:
+    return np.arange(part.skip, part.skip + part.take)
 
 
 def _check_split(info: tfds.core.DatasetInfo, split: str) -> None:

@@ -1,6 +1,7 @@
 """Folders of TFRecord files without TFDS, as the usual scripts for ImageNet write them."""
 
 import collections
+import itertools
 import posixpath
 import re
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ from shiftjax.data import splits
 from shiftjax.data.classification import tfrecord_index
 from shiftjax.data.classification.tf_example import ExampleRecords
 from shiftjax.data.listing import Tree
-from shiftjax.data.source import Source, fingerprint
+from shiftjax.data.source import Source, fingerprint, numbered
+from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError
 
 _SHARD = re.compile(r"([^.]*?)\d+-of-(\d+)(\.tfrec\w*)?|.*\.tfrec\w*(-\d+-of-\d+)?")
-_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])")
 
 
 def shard_names(tree: Tree) -> list[str]:
@@ -31,10 +32,11 @@ def open_shards(
 ) -> tuple[list[Source], list[str]]:
     _check_complete(root, names)
     index = tfrecord_index.read_index(root, names, labelled=True)
-    shards: dict[str, dict[str, tfrecord_index.Shard]] = collections.defaultdict(dict)
-    for name, shard in index.items():
-        if (shard.labels >= 0).all() and shard.labels.size:  # -1 marks a test set without labels
-            shards[match[0] if (match := _SPLIT.search(name.lower())) else "train"][name] = shard
+    # -1 marks a test set without labels.
+    usable = [name for name, x in index.items() if x.labels.size and (x.labels >= 0).all()]
+    groups = splits.by_split(usable, [splits.name_of(x) for x in wanted])
+    groups["train"] = sorted(groups.get("train", []) + groups.pop(splits.WHOLE, []))
+    shards = {split: {name: index[name] for name in own} for split, own in groups.items() if own}
     if not shards:
         raise UsageError(f"The TFRecord files in {root} have no labelled images.")
     labels = {x: np.concatenate([y.labels for y in shards[x].values()]) for x in shards}
@@ -59,8 +61,18 @@ def open_shards(
         )
         lengths = np.concatenate([np.diff(shard.starts) for shard in shards[origin].values()])
         lines = map(str, [*class_names, *np.stack([lengths, labels[origin]])[:, indices].tolist()])
-        sources.append(Source(records, class_names, 3, split, fingerprint(len(records), lines)))
-    return sources, remarks
+        each = itertools.starmap(_numbers, shards[origin].items())
+        mark, numbers = fingerprint(len(records), lines), np.concatenate([*each])[indices]
+        sources.append(Source(records, class_names, 3, split, mark, numbers=numbers))
+    return sources, remarks + left_out("file(s) without labels", sorted(index.keys() - {*usable}))
+
+
+def _numbers(name: str, shard: tfrecord_index.Shard) -> np.ndarray:
+    """The lengths of a file's records stand for its content, unless they hardly vary."""
+    is_told = len(np.unique(np.diff(shard.starts))) > 8
+    return numbered(
+        shard.starts.tobytes() if is_told else name.encode(), np.arange(shard.labels.size)
+    )
 
 
 def _check_complete(root: str, names: Sequence[str]) -> None:
