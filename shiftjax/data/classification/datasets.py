@@ -31,9 +31,7 @@ def open_sources(
     (kind, where, contents), columns = lookup.locate(name, data_dir), columns or Columns()
     given = [key for key, x in columns._asdict().items() if x is not None]
     if kind == "table":
-        sources, remarks = label_tables.open_table(where, splits, columns)
-        if not takes_all and len(splits or ()) > 1:  # a model that is only measured has its classes
-            label_tables.check_single(where, sources[0].class_names)
+        sources, remarks = label_tables.open_table(where, splits, columns, takes_all)
     elif given and not takes_all:
         raise UsageError(f"`{given[0]}` is for a CSV file. Give that file as `name`, not {name}.")
     elif kind == "tfds":

@@ -5,7 +5,8 @@ import csv
 import io
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ def is_table(name: str) -> bool:
 
 
 def open_table(
-    path: str, wanted: Sequence[str] | None, given: Columns
+    path: str, wanted: Sequence[str] | None, given: Columns, takes_all: bool = False
 ) -> tuple[list[Source], list[str]]:
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
@@ -101,7 +102,11 @@ def open_table(
                 "one label and one split."
             )
     class_names = sorted({name for _, name, _ in found.values()})
-    _check_names(path, class_names)
+    if not takes_all:
+        _check_names(path, class_names, "label")
+        _check_names(path, spellings, "split")
+        if len(wanted or ()) > 1:  # a model that is only measured has its classes
+            _check_classes(path, class_names)
     listing.check_heic(f"{root}/{name}" for name in found)
 
     numbers, files = {name: i for i, name in enumerate(class_names)}, collections.defaultdict(list)
@@ -157,9 +162,10 @@ def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, 
     lines, rows = list(tables[delimiter]), list(tables[delimiter].values())
     start = next(i for i, row in enumerate(rows) if images.named(row[file]))
     # Above the data stand titles of one cell and the header. A row that lacks its image is data.
-    start = min(
-        start, 1 + next(i for i, x in enumerate(rows) if sum(map(bool, x)) > 1 or i == start)
-    )
+    if {x.casefold() for x in rows[start - 1]}.isdisjoint(_LABEL_HEADS):
+        start = min(
+            start, 1 + next((i for i, x in enumerate(rows) if sum(map(bool, x)) > 1), start)
+        )
     while start and _is_like(rows[start - 1][file], rows[start][file]):
         start -= 1
     head = rows[start - 1] if start else [str(i + 1) for i in range(len(rows[0]))]
@@ -235,28 +241,31 @@ def _heads_splits(head: str) -> bool:
     return splits.is_word(name) or bool(re.search("split|partition|hold_?out", name))
 
 
-def _check_names(path: str, names: Sequence[str]) -> None:
-    if len(names) < 2:
-        raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
+def _check_names(path: str, names: Collection[str], kind: str) -> None:
+    """Raises for a label or a split that stands for none, or is another in a second spelling."""
     spellings: dict[str, str] = {}
-    for name in names:
-        if re.fullmatch(r"#[A-Z/0]+[!?]?|N/A|NaN|nan|NULL|null", name):
-            raise UsageError(f"{path} has the label {name!r}. Leave a missing label's cell empty.")
-        plain = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold())
-        if (other := spellings.setdefault(plain, name)) != name:
+    for name in sorted(names):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
+        if re.fullmatch(r"#[a-z/0]+[!?]?|n/a|nan|null", plain):
             raise UsageError(
-                f"{path} has the labels {other!r} and {name!r}. Spell them alike if they are one "
-                "class, and further apart if they are two."
+                f"{path} has the {kind} {name!r}. Leave a missing {kind}'s cell empty."
+            )
+        if (other := spellings.setdefault(re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain), name)) != name:
+            raise UsageError(
+                f"{path} has the {kind}s {other!r} and {name!r}. Spell them alike if they are one, "
+                "and further apart if they are two."
             )
 
 
-def check_single(path: str, names: Sequence[str]) -> None:
-    """Raises for a label that seems to be several, or none."""
+def _check_classes(path: str, names: Sequence[str]) -> None:
+    """Raises unless labels can be trained on. R writes NA where one is missing."""
+    if len(names) < 2:
+        raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
+    if "NA" in names:
+        raise UsageError(f"{path} has the label 'NA'. Leave the cell empty, or rename the class.")
     for name in names:
         if len(parts := re.split("[ |;,]+", name)) > 1 and set(parts) <= set(names):
             raise UsageError(
                 f"{path} has the label {name!r}, and its parts are labels too. An image can have "
                 f"only one. If that is a class of its own, write it as {'_'.join(parts)}."
             )
-    if "NA" in names:
-        raise UsageError(f"{path} has the label 'NA'. Leave the cell empty, or rename the class.")
