@@ -177,3 +177,7 @@ def test_unlabelled_test_folder_is_left_out_at_any_depth(tmp_path, unlabelled, c
 def test_timm_numbers_classes_naturally_and_without_case():
     logits, _ = class_matching.match(["B10", "B9", "a"], ["0", "1", "2"], 3)
     assert logits == [2, 1, 0]
+
+
+def test_whole_numbers_that_pandas_wrote_as_floats_are_the_models_classes():
+    assert class_matching.match(["3.0", "10.0"], ["10", "3", "7"], 3) == ([1, 0], "")

@@ -88,8 +88,9 @@ def _natural(name: str) -> list[Any]:
 
 
 def _plain(name: str) -> str:
-    """Folders cannot hold a slash, and often have underscores for spaces."""
-    return re.sub(r"[\s_/-]+", " ", composed(name)).strip().casefold()
+    """Folders cannot hold a slash, and often have underscores for spaces. Tables write 1.0."""
+    name = re.sub(r"^(\d+)[.,]0+$", r"\1", composed(name))
+    return re.sub(r"[\s_/-]+", " ", name).strip().casefold()
 
 
 def _wordnet_ids() -> dict[str, int]:
