@@ -64,7 +64,7 @@ def _parser() -> SourceParser:
         help="what masks were drawn on, where an EXIF tag turns a photo",
     )
     data.add_argument("--label_column", metavar="NAME", help="the heading of a CSV file's labels")
-    data.add_argument("--split_column", metavar="NAME", help="that of its splits, or none")
+    data.add_argument("--split_column", metavar="NAME", help="that of its splits, or ignore")
     data.add_argument("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
     shifts = parser.add_argument_group("shifts of images, in pixels of the model's input")
     shifts.add_argument(

@@ -114,7 +114,7 @@ def test_column_that_may_give_the_splits_is_asked_about(tmp_path, head):
     with pytest.raises(UsageError, match=f"{head!r}.*`split_column`"):
         table(tmp_path, head, "001")
     assert table(tmp_path, head, "001", ("0", "1"), split_column=head) == [{0, 1}, {2}]
-    assert table(tmp_path, head, "001", split_column="none")[0] == {0, 1, 2}
+    assert table(tmp_path, head, "001", split_column="ignore")[0] == {0, 1, 2}
 
 
 @pytest.mark.parametrize(

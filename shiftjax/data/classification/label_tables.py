@@ -18,7 +18,7 @@ from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError, unknown
 
 # The `split_column` of a table that is to be read as if it had no splits.
-NO_SPLITS = "none"
+NO_SPLITS = "ignore"
 
 _DELIMITERS = ",;\t|"
 _LABEL_HEADS = ("label", "labels", "class", "category", "target")
