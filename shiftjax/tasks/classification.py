@@ -18,6 +18,7 @@ TASK = Task(
         "data.skip_unreadable": (False, kinds.FLAG),
         "data.label_column": (None, kinds.optional(kinds.TEXT)),
         "data.split_column": (None, kinds.optional(kinds.TEXT)),
+        "data.literal": (None, kinds.optional(kinds.FLAG)),
         "data.enlarge": (None, kinds.optional(kinds.FLAG)),
         "data.crop_fraction": (None, kinds.optional(kinds.up_to(*limits.CROP_FRACTION[::-1]))),
         "augment.crop_area": (None, kinds.optional(kinds.SHARES)),

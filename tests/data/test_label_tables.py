@@ -139,7 +139,7 @@ def test_several_labels_or_none_are_no_class(tmp_path, label, message):
         datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
 
 
-@pytest.mark.parametrize("key", Columns._fields)
+@pytest.mark.parametrize("key", ["label_column", "split_column", "encoding"])
 def test_setting_for_a_table_is_refused_for_a_folder(tmp_path, key):
     touch(tmp_path, {"a": 2, "b": 2})
     with pytest.raises(UsageError, match=f"`{key}` is for a CSV file"):

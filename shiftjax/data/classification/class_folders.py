@@ -31,12 +31,12 @@ class _Part(NamedTuple):
 
 
 def open_folder(
-    root: str, tree: Tree, wanted: Sequence[str] | None, takes_all: bool = False
+    root: str, tree: Tree, wanted: Sequence[str] | None, literal: bool | None
 ) -> tuple[list[Source], list[str]]:
     """Opens the splits of a listed folder. Also returns remarks on what was done with it.
 
     None is its test split or, if it has no splits, all of it, which then needs no classes.
-    `takes_all` finds neither masks nor splits within a class.
+    `literal` finds neither masks nor splits within a class.
     """
     asked = [splits.name_of(x) for x in wanted or ["test"]]
     images = {folder: list(filter(listing.is_image, names)) for folder, names in tree.items()}
@@ -50,11 +50,11 @@ def open_folder(
 
     has_folders, parts = bool(parts), parts or {"train": _Part(top, _classes(inside))}
     masks = []
-    for where, classes in () if takes_all else parts.values():
+    for where, classes in () if literal else parts.values():
         for name, found in ((name, _masks_among(paths)) for name, paths in classes.items()):
             classes[name] = [x for x in classes[name] if x not in found]
             masks += [f"{where}/{x}" for x in found]
-    if not (has_folders or takes_all):
+    if not (has_folders or literal):
         within = splits.implied([*itertools.chain(*parts["train"].classes.values())], below=1)
         parts = {x: _Part(top, _by_class(y)) for x, y in within.items()} or parts
     wanted = wanted or ["test" if has_folders or len(parts) > 1 else splits.ALL]

@@ -14,7 +14,6 @@ def open_sources(
     splits: Sequence[str] | None,
     data_dir: str | None = None,
     columns: Columns | None = None,
-    takes_all: bool = False,
 ) -> list[Source]:
     """Opens splits together, so that they have the same classes and share no images unawares.
 
@@ -25,14 +24,13 @@ def open_sources(
         splits: Names such as `train`, or slices such as `train[:90%]`. None is the test or
             validation split, or all of a set that has no splits. Such a folder needs no classes.
         data_dir: Where TFDS sets lie, and where a relative folder is looked for first.
-        columns: How a CSV file is read.
-        takes_all: Whether every image in a class's folder is an example, and every label a class.
+        columns: How its labels are read.
     """
     (kind, where, contents), columns = lookup.locate(name, data_dir), columns or Columns()
-    given = [key for key, x in columns._asdict().items() if x is not None]
+    given = [key for key, x in columns._asdict().items() if x is not None and key != "literal"]
     if kind == "table":
-        sources, remarks = label_tables.open_table(where, splits, columns, takes_all)
-    elif given and not takes_all:
+        sources, remarks = label_tables.open_table(where, splits, columns)
+    elif given and not columns.literal:
         raise UsageError(f"`{given[0]}` is for a CSV file. Give that file as `name`, not {name}.")
     elif kind == "tfds":
         from shiftjax.data.classification import tfds_sets
@@ -43,7 +41,7 @@ def open_sources(
     elif kind == "shards":
         sources, remarks = tfrecord_sets.open_shards(where, contents, splits or ["test"])
     else:
-        sources, remarks = class_folders.open_folder(where, contents, splits, takes_all)
+        sources, remarks = class_folders.open_folder(where, contents, splits, columns.literal)
     counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
     classes = f" of {len(sources[0].class_names)} classes" * bool(sources[0].class_names)
     summary = f"Found {counts.removesuffix(' all')} images{classes} in {where}."

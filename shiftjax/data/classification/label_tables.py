@@ -22,6 +22,7 @@ NO_SPLITS = "ignore"
 
 _DELIMITERS = ",;\t|"
 _LABEL_HEADS = ("label", "labels", "class", "category", "target")
+_SPLIT_HEADS = ("split", "set", "subset", "partition")
 # The rows that tell which column names the images.
 _PROBED = 200
 
@@ -30,11 +31,20 @@ Rows = dict[int, list[str]]
 
 
 class Columns(NamedTuple):
-    """The headings of a table's labels and of its splits, and its encoding, if they are given."""
+    """How labelled images are read, where that is given.
+
+    Attributes:
+        label_column: The heading of a table's labels.
+        split_column: That of its splits, or `NO_SPLITS`.
+        encoding: Its encoding.
+        literal: Whether every image of a class is an example and every label a class, and splits
+            are only where they are plainly named.
+    """
 
     label_column: str | None = None
     split_column: str | None = None
     encoding: str | None = None
+    literal: bool | None = None
 
 
 class _Images:
@@ -79,7 +89,7 @@ def is_table(name: str) -> bool:
 
 
 def open_table(
-    path: str, wanted: Sequence[str] | None, given: Columns, takes_all: bool = False
+    path: str, wanted: Sequence[str] | None, given: Columns
 ) -> tuple[list[Source], list[str]]:
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
@@ -102,7 +112,7 @@ def open_table(
                 "one label and one split."
             )
     class_names = sorted({name for _, name, _ in found.values()})
-    if not takes_all:
+    if not given.literal:
         _check_names(path, class_names, "label")
         _check_names(path, spellings, "split")
         if len(wanted or ()) > 1:  # a model that is only measured has its classes
@@ -112,7 +122,8 @@ def open_table(
     numbers, files = {name: i for i, name in enumerate(class_names)}, collections.defaultdict(list)
     for name in sorted(found, key=composed):  # so that sorting the table changes nothing
         files[found[name][0] or "train"].append(name)
-    within = {} if split is not None or given.split_column else splits.implied(files["train"])
+    is_told = split is not None or given.split_column or given.literal
+    within = {} if is_told else splits.implied(files["train"])
     # Folders named valid and invalid may be the classes.
     if {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())} == set(
         numbers
@@ -221,6 +232,12 @@ def _columns(
     }
     split = [i for i, x in values.items() if splits.are_apart(x) or all(map(splits.word_in, x))]
     unclear = [i for i in values if i not in split and _heads_splits(heads[i])]
+    if given.literal:
+        plain = [i for i in split if all(map(splits.is_word, values[i]))]
+        split, unclear = (
+            [i for i in split if i in plain or heads[i].lower() in _SPLIT_HEADS][:1],
+            [],
+        )
     split = [] if given.split_column == NO_SPLITS else find("split_column", split)
     if len(split) > 1 or (unclear and not split and not given.split_column):
         raise UsageError(
@@ -262,10 +279,10 @@ def _check_classes(path: str, names: Sequence[str]) -> None:
     if len(names) < 2:
         raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
     if "NA" in names:
-        raise UsageError(f"{path} has the label 'NA'. Leave the cell empty, or rename the class.")
+        raise UsageError(f"{path} has the label 'NA'. Leave its cell empty, or set `literal`.")
     for name in names:
         if len(parts := re.split("[ |;,]+", name)) > 1 and set(parts) <= set(names):
             raise UsageError(
                 f"{path} has the label {name!r}, and its parts are labels too. An image can have "
-                f"only one. If that is a class of its own, write it as {'_'.join(parts)}."
+                "only one. If that is a class of its own, set `literal`."
             )
