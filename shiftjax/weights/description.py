@@ -14,6 +14,7 @@ from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import Model, create_model, network_of, options_of
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks import task_named, task_of
+from shiftjax.tasks.segmentation import Labels
 
 FORMAT_VERSION = 1
 _PROBLEMS = ("single_label", "multi_label", "regression")
@@ -31,11 +32,13 @@ class Metadata:
             as they are, and has here the names of its `variables`, `constants` and `outputs`.
         problem: `"single_label"` for logits that a softmax takes, `"multi_label"` for those that
             each take a sigmoid, or `"regression"`.
+        labels: What the labels in a segmenter's training masks meant, if that is on record.
     """
 
     class_names: tuple[str, ...]
     preprocessing: Any
     problem: str = "single_label"
+    labels: Labels | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +106,10 @@ class Description:
         return {path: x.shape for path, x in traverse_util.flatten_dict(variables, sep="/").items()}
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        stored = dataclasses.asdict(self)
+        if self.metadata.labels is None:  # so that earlier releases can open it
+            del stored["metadata"]["labels"]
+        return {"format_version": FORMAT_VERSION, **stored}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -122,6 +128,10 @@ class Description:
             raise unknown("problem", problem, _PROBLEMS)
         task = task_named(stored["task"]) if "task" in stored else task_of(stored["name"])
         fields["preprocessing"] = task.preprocessing(**_with_tuples(fields["preprocessing"]))
+        if labels := fields.get("labels"):
+            fields["labels"] = Labels(**{key: _as_tuples(x) for key, x in labels.items()})
+            if len(labels["values"]) != len(names):
+                raise UsageError(f"Its labels are not for its {len(names)} class_names.")
         description = cls.of(stored["name"], stored["options"], Metadata(**fields), task.name)
         if (named := len(fields["class_names"])) != (description.options.get("num_classes") or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
@@ -142,6 +152,10 @@ class Saved(NamedTuple):
 def numbered_classes(count: int | None) -> tuple[str, ...]:
     """Stands in for class names that are not known."""
     return tuple(map(str, range(count or 0)))
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,67 @@ def test_cityscapes_has_19_classes_and_no_test_labels(tmp_path):
     assert (sources[1].split, sources[1].class_names[13]) == ("val", "car")
 
 
+@pytest.mark.parametrize("start", ["{split}/", ""])
+def test_cityscapes_by_patterns_is_the_benchmark(tmp_path, start, capsys):
+    paths = "a/{split}/{i}_leftImg8bit.png", "b/{split}/{i}_gtFine_labelIds.png"
+    write(tmp_path, *paths, splits=["test"] * 4)
+    write(tmp_path, *paths, lambda x: np.uint8([4, 7, 26])[x])
+    patterns = {"images": f"a/{start}*_leftImg8bit.png", "masks": f"b/{start}*_gtFine_labelIds"}
+    sources = opened(tmp_path, ("train", "test"), **patterns)
+    assert_holds(sources, np.array([IGNORED, 0, 13])[MASKS])
+    assert "Left out the split 'test', whose masks are only" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("above", ["VOC2012", "downloads"])
+@pytest.mark.parametrize(("name", "last"), [("2008_00{i}", "tvmonitor"), ("leaf{i}", "20")])
+def test_pascal_voc_is_known_by_its_files_and_not_by_its_place(tmp_path, above, name, last):
+    root, ramp = tmp_path / above / "set", np.resize(np.arange(21, dtype=np.uint8), (24, 32))
+    write(root, f"JPEGImages/{name}.jpg", f"SegmentationClass/{name}.png", lambda _: ramp)
+    assert opened(root)[0].class_names[-1] == last
+    assert (
+        opened(root, images="JPEGImages/*", masks="SegmentationClass/*")[0].class_names[-1] == last
+    )
+
+
+def test_list_of_names_is_utf_8_or_in_the_encoding_given(tmp_path):
+    write(tmp_path, "JPEGImages/été{i}.jpg", "SegmentationClass/été{i}.png")
+    (lists := tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
+    (lists / "train.txt").write_text("été0\nété1", "cp1252")
+    (lists / "val.txt").write_text("été2\nété3", "cp1252")
+    assert "`encoding`" in refusal(tmp_path)
+    assert_holds(opened(tmp_path, encoding="cp1252"))
+
+
+@pytest.mark.parametrize("blank", [0, 255])
+def test_blank_test_masks_are_no_test_split(tmp_path, blank):
+    expected = write_folder(tmp_path, [(24, 32)] * 4, splits=["train"])
+    write_folder(tmp_path, splits=["test"], encode=lambda x: np.full_like(x, blank))
+    train, held_out = opened(tmp_path, ("train", "test"))
+    np.testing.assert_array_equal(classes(held_out) + classes(train), expected)
+
+
+def test_splits_in_the_names_of_files_are_kept_apart(tmp_path):
+    write(tmp_path, "images/{split}_{i}.png", "masks/{split}_{i}.png")
+    assert_holds(opened(tmp_path))
+    assert [len(x.records) for x in opened(tmp_path, is_stored=True)] == [3, 1]
+
+
+def test_groups_with_their_own_images_and_masks_are_one_set(tmp_path):
+    write(tmp_path, "{split}/images/{i}.png", "{split}/masks/{i}_gt.png", splits="aabb")
+    train, held_out = opened(tmp_path)
+    np.testing.assert_array_equal(classes(held_out) + classes(train), MASKS)
+
+
+def test_order_of_pairs_is_that_of_stored_runs(tmp_path):
+    for name in ("a/x", "b", "c/x"):
+        write(tmp_path, f"images/{name}.png", f"masks/{name}.png")
+    (plain,), (by_pattern,) = (
+        opened(tmp_path, ["all"], **x) for x in ({}, {"images": "images/*", "masks": "masks/*"})
+    )
+    assert plain.paths == ["images/b.png", "images/a/x.png", "images/c/x.png"]
+    assert by_pattern.paths == ["images/a/x.png", "images/b.png", "images/c/x.png"]
+
+
 def test_pets_count_from_one(tmp_path):
     write(tmp_path, "images/pug_{i}.jpg", "annotations/trimaps/pug_{i}.png", lambda x: x + 1)
     (tmp_path / "annotations/trainval.txt").write_text("pug_0 26 2 17\npug_1 26 2 17\n")
@@ -61,13 +122,13 @@ def test_pets_count_from_one(tmp_path):
     assert sources[0].class_names == ("pet", "background", "border")
 
 
-@pytest.mark.parametrize("top", ["", "unpacked/set"])
+@pytest.mark.parametrize("top", ["", "unpacked/train_data"])
 @pytest.mark.parametrize("mask", ["{split}/{i}_mask.png", "{split}/{i}.png"])
 def test_masks_beside_their_images(tmp_path, top, mask):
     write(tmp_path / top, "{split}/{i}.jpg", mask)
     assert_holds(opened(tmp_path))
     masks = mask.replace("{split}/{i}", "*")
-    assert "would mix" in refusal(tmp_path, images="*.jpg", masks=masks)
+    assert_holds(opened(tmp_path, images="*.jpg", masks=masks))
 
 
 def test_unknown_layout_opens_by_the_patterns_that_its_error_prints(tmp_path):

@@ -1,5 +1,9 @@
 """Folders of images and masks, as people save them."""
 
+import ast
+import itertools
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -119,11 +123,29 @@ def test_white_that_looks_like_a_class_is_not_ignored_unasked(tmp_path, levels, 
 def test_palettes_that_disagree(tmp_path):
     first, _ = write_folder(tmp_path, encode=with_palette)
     save(with_palette(2 - first, COLOURS[::-1]), path := tmp_path / "masks/val/00.png")
-    assert f"has the index 0 in the mask {path}, but 2 in" in refusal(tmp_path)
+    assert f"has the index 0 in the mask {path}, but" in refusal(tmp_path)
     np.testing.assert_array_equal(classes(opened(tmp_path, colours=TABLE)[1])[0], first)
     save(with_palette(first, COLOURS + 1), path)
-    with pytest.warns(UserWarning, match="has one colour in"):
-        np.testing.assert_array_equal(classes(opened(tmp_path)[1])[0], first)
+    assert "set `index_is_label`" in refusal(tmp_path)
+    np.testing.assert_array_equal(classes(opened(tmp_path, index_is_label=True)[1])[0], first)
+
+
+def test_palettes_with_one_class_each_are_read_by_the_colours_that_their_error_lists(tmp_path):
+    shapes = [(x > 0).astype(np.uint8) for x in write_folder(tmp_path)]
+    for split, i in itertools.product(("train", "val"), range(2)):
+        save(with_palette(shapes[i], COLOURS[[0, 2 - i]]), tmp_path / f"masks/{split}/0{i}.png")
+    colours = ast.literal_eval(re.findall(r"as in (.*\))", refusal(tmp_path))[0])
+    found = classes(opened(tmp_path, colours=colours)[0])
+    np.testing.assert_array_equal(found, [shapes[0], 2 * shapes[1]])
+
+
+def test_setting_that_equals_its_default_is_used_or_refused(tmp_path):
+    with pytest.raises(UsageError, match="Leave out `first_label`"):
+        opened(BUNDLED, given=["first_label"])
+    expected = np.array(write_folder(tmp_path, encode=lambda x: (x > 0) * np.uint8(255)))
+    assert "Check `ignore_label`" in refusal(tmp_path, given=["ignore_label"])
+    found = classes(opened(tmp_path, given=["ignore_label"], num_classes=2)[0])
+    np.testing.assert_array_equal(found, np.where(expected, IGNORED, 0))
 
 
 @pytest.mark.parametrize(
@@ -167,27 +189,23 @@ def test_ignored_label_0_still_counts_as_a_class(tmp_path):
     assert "count the ignored 0 as a class" in refusal(tmp_path, ignore_label=0, num_classes=2)
 
 
-def test_images_are_checked_too(tmp_path):
+def test_images_are_checked_too(tmp_path, capsys):
     write_folder(tmp_path)
     path = tmp_path / "images/val/01.png"
     path.write_bytes(path.read_bytes()[:-30])
     assert f"Cannot read the image {path}" in refusal(tmp_path)
     path.unlink()
-    with pytest.warns(match="have no image"):
-        opened(tmp_path)
+    opened(tmp_path)
+    left_out = f"Left out 1 file(s) that are in no pair, such as {tmp_path}/masks/val/01.png"
+    assert left_out in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("folders", "splits", "message"),
-    [
-        (("train2017", "val2017"), ("train", "test"), "Did you mean 'train2017'"),
-        (("north", "south"), ("north", "test"), "would share"),
-    ],
-)
-def test_splits_of_other_names_are_never_mixed(tmp_path, folders, splits, message):
-    write_folder(tmp_path, splits=folders)
-    assert message in refusal(tmp_path, splits=splits)
-    assert [len(source.records) for source in opened(tmp_path, folders)] == [2, 2]
+def test_splits_of_other_names_are_never_mixed(tmp_path):
+    write_folder(tmp_path / "a", splits=("train2017", "val2017"))
+    assert [x.split for x in opened(tmp_path / "a", ("train", "test"))] == ["train2017", "val2017"]
+    write_folder(tmp_path / "b", splits=(names := ("north", "south")))
+    assert "Unknown split 'test'" in refusal(tmp_path / "b", splits=("north", "test"))
+    assert [len(source.records) for source in opened(tmp_path / "b", names)] == [2, 2]
 
 
 @pytest.mark.parametrize("layout", ["{kind}/{split}", "{split}/{kind}"])

@@ -10,6 +10,7 @@ from typing import Any
 
 from shiftjax.data import listing
 from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.segmentation import sources
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
 from shiftjax.data.training_files import MOSTLY
 from shiftjax.errors import UsageError, settings_spelled
@@ -23,14 +24,14 @@ from shiftjax.training.config import is_source
 from shiftjax.training.record import record_of
 from shiftjax.weights.description import Saved
 
-_PLACES = ("images", "masks", "mask_orientation", *Columns._fields)
+_PLACES = ("images", "masks", "mask_orientation", "index_is_label", *Columns._fields)
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
     **{name: f"--{name}" for name in ("first_label", *_PLACES)},
     "name": "--data",
     **dict.fromkeys(("splits", "eval_split"), "--split"),
-    **{name: f"the run's data.{name}" for name in ("class_names", "colours")},
+    **{name: f"the run's data.{name}" for name in ("class_names", "colours", "index_is_label")},
     "num_classes": "the model's num_classes",
 }
 
@@ -55,12 +56,13 @@ def audit(
         _check_room(saved)
     elif flags.compare:
         saved = _with_room(saved, settings.reach)
+    saved, data = _data(flags, config, saved)
     baseline = baseline_of(saved, original.description) if flags.compare else None
-    return audit_saved(saved, _data(flags, config, saved), settings, baseline)
+    return audit_saved(saved, data, settings, baseline)
 
 
-def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) -> Data:
-    """A run's own data, unless the flags name other."""
+def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) -> tuple[Saved, Data]:
+    """A run's own data, unless the flags name other, and the model with its record of labels."""
     name, split = flags.data, flags.split
     if name is None:
         name, split = config["data.name"], split or config["data.eval_split"]
@@ -68,25 +70,31 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     # Where a run's files lie says nothing of other data.
     own = bool(config) and _place(config["data.name"], config["data.data_dir"])
     is_own = flags.data is None or _place(name, data_dir) == own
-    settings = {}
-    for key in (*SETTINGS, *Columns._fields):
-        if (flag := vars(flags).get(key)) is not None:
-            settings[key] = flag
-        elif f"data.{key}" in config and (is_own or key not in _PLACES):
-            settings[key] = config[f"data.{key}"]
-    if config and is_own and "data.mask_orientation" not in config:  # as it was trained
-        settings.setdefault("mask_orientation", "upright")
-    if config:  # a run that was stored without the key learnt the value as a class
-        settings.setdefault("nodata_is_label", True)
+    keys = (*SETTINGS, *Columns._fields)
+    given = {key: x for key in keys if (x := vars(flags).get(key)) is not None}
+    # A run that is too old to have these keys was trained with these values.
+    stored: dict[str, Any] = (
+        {"mask_orientation": "upright", "nodata_is_label": True} if config else {}
+    )
+    stored |= {key: config[f"data.{key}"] for key in keys if f"data.{key}" in config}
+    is_stored = bool(config) and saved.description.metadata.labels is None
+    if saved.description.task != "segmentation":
+        for key in given.keys() - set(Columns._fields):
+            raise UsageError(f"--{key} is for segmentation, and this model is a classifier.")
+    elif is_stored and not flags.no_labels:
+        saved = _with_labels(saved, config, _labelling(stored, is_stored=True))
+    if labels := saved.description.metadata.labels:  # it knows more than the config did
+        stored = {key: x for key, x in stored.items() if key in _PLACES}
+        stored["mask_orientation"] = labels.mask_orientation
+    settings = {key: x for key, x in stored.items() if is_own or key not in _PLACES} | given
     columns = Columns(*map(settings.get, Columns._fields))
-    settings = {key: x for key, x in settings.items() if key in SETTINGS}
-    labelling = Labelling(num_classes=saved.description.options["num_classes"], **settings)
+    labelling = _labelling(settings, given=given.keys() & SETTINGS, is_stored=is_stored and is_own)
     seen = record_of(flags.source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
     most = MOSTLY if is_own and flags.split is None and not is_source(config["model.name"]) else 1
     held_out = functools.partial(seen.held_out, asked=split, most=most)
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
-    return Data(
+    return saved, Data(
         name,
         split,
         data_dir,
@@ -97,6 +105,27 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         columns,
         held_out,
     )
+
+
+def _labelling(settings: Mapping[str, Any], **others: Any) -> Labelling:
+    return Labelling(**{key: x for key, x in settings.items() if key in SETTINGS}, **others)
+
+
+def _with_labels(saved: Saved, config: Mapping[str, Any], labelling: Labelling) -> Saved:
+    """Gives a run that has no record of its labels that of its data, if that is still there."""
+    metadata, splits = (
+        saved.description.metadata,
+        [config[f"data.{x}_split"] for x in ("train", "eval")],
+    )
+    labelling = dataclasses.replace(labelling, num_classes=len(metadata.class_names))
+    try:
+        train, _ = sources.open_sources(
+            config["data.name"], splits, config["data.data_dir"], labelling
+        )
+    except UsageError:
+        return saved
+    metadata = dataclasses.replace(metadata, labels=train.labels)
+    return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))
 
 
 def _place(name: str, data_dir: str | None) -> str:

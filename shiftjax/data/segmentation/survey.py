@@ -1,8 +1,10 @@
 """Reading every image and mask once, so that a bad file stops a run before it starts."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +13,13 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from shiftjax.data.segmentation import masks
-from shiftjax.data.segmentation.labels import IGNORED, Labelling, count_labels
-from shiftjax.data.segmentation.layouts import Pairs
+from shiftjax.data.segmentation.labels import IGNORED, Labelling, to_classes
+from shiftjax.data.segmentation.pairs import Pairs
 from shiftjax.errors import UsageError
 from shiftjax.images.files import upright
 from shiftjax.images.inspection import read_either
 from shiftjax.ops.arrays import Pair
+from shiftjax.tasks.segmentation import Labels
 
 
 class Findings(NamedTuple):
@@ -40,57 +43,78 @@ class Findings(NamedTuple):
     labels: dict[int, int]
     mark: str
 
-    def read_classes(
-        self, path: Path, labelling: Labelling, to_classes: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        mask = masks.read_mask(path, labelling.colours, self.mask.manner, labelling.nodata_is_label)
-        if mask.missing is None:
-            return upright(to_classes(mask.labels), self.orientation)
-        classes = np.full_like(mask.labels, IGNORED)
-        classes[~mask.missing] = to_classes(mask.known)
+    def read_classes(self, path: Path, labels: Labels) -> np.ndarray:
+        classes = to_classes(labels, (mask := masks.read_mask(path, labels)).labels)
+        if mask.missing is not None:
+            classes[mask.missing] = IGNORED
         return upright(classes, self.orientation)
 
 
 Survey = Mapping[tuple[Path, Path], Findings]
 
 
-def survey(pairs: Pairs, labelling: Labelling) -> Survey:
+def survey(pairs: Pairs, labelling: Labelling, known: Labels) -> tuple[Survey, Labels]:
+    """Returns what each pair holds and how its mask is read, given how a model's masks were."""
+    nodata_is_label = (labelling if labelling.has("nodata_is_label") else known).nodata_is_label
+    how = Labels(colours=known.colours, by_colour=known.by_colour, nodata_is_label=nodata_is_label)
+    if labelling.colours or (known.by_colour and labelling.has("first_label")):
+        colours = tuple(enumerate(labelling.colours or ()))
+        how = replace(how, colours=colours, by_colour=bool(colours))
+    try:
+        return _survey(pairs, labelling, known, how)
+    except UsageError as error:
+        if how.colours and not how.by_colour:  # they may have its colours under other indices
+            with contextlib.suppress(UsageError):
+                return _survey(pairs, labelling, known, replace(how, by_colour=True))
+        elif how.colours and not labelling.colours and "`colours`" in str(error):
+            error.args = (f"{error} If these masks hold plain labels, set `first_label`.",)
+        raise
+
+
+def _survey(
+    pairs: Pairs, labelling: Labelling, known: Labels, how: Labels
+) -> tuple[Survey, Labels]:
     with ThreadPoolExecutor() as pool:
-        results = pool.map(functools.partial(_examine, labelling=labelling), pairs)
+        results = pool.map(functools.partial(_examine, how=how), pairs)
         progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3, disable=None)
         found = dict(zip(pairs, progress, strict=True))
     shared = masks.shared_manner(
         {mask: x.mask for (_, mask), x in found.items()},
         {mask: x.labels for (_, mask), x in found.items()},
-    )._replace(keeps_zero=_keeps_zero(found, labelling))
+        known,
+    )
+    shared["by_index"] |= labelling.index_is_label
+    settled = (x for x in (how.nodata_is_label, known.keeps_zero) if x is not None)
+    shared["keeps_zero"] = next(settled, _keeps_zero(found, labelling))
+    how = replace(how, **shared)
     for pair, alone in found.items():
-        if (manner := alone.mask.manner.within(shared)) != alone.mask.manner:
-            found[pair] = _examine(pair, labelling, manner)._replace(mark=alone.mark)
-    if found and not any(x.labels for x in found.values()):
+        if not alone.mask.answers.items() <= shared.items():
+            found[pair] = _examine(pair, how)._replace(mark=alone.mark)
+    if not any(x.labels for x in found.values()):
         raise UsageError(f"{pairs[0][1]} and the other masks call all their pixels missing.")
-    masks.check_palettes({mask: x.mask.palette for (_, mask), x in found.items()})
-    return _oriented(found, labelling.mask_orientation)
+    palettes = {f"the mask {mask}": x.mask.palette for (_, mask), x in found.items()}
+    try:
+        colours = masks.shared_palette({"the model's masks": dict(how.colours), **palettes})
+        how = how if how.by_colour else replace(how, colours=colours)
+    except UsageError:
+        if not (labelling.index_is_label or labelling.is_stored):
+            raise
+    oriented, drawn = _oriented(found, labelling.mask_orientation)
+    return oriented, replace(how, mask_orientation=drawn)
 
 
 def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
     """Tools that burn shapes into a raster call the rest nodata, but one class needs a second."""
-    if labelling.nodata_is_label is not None:
-        return labelling.nodata_is_label
     others = {label for x in found.values() for label in x.labels} - {0, labelling.ignore_label}
     count = labelling.num_classes or len(labelling.class_names or ())
     is_background = len(others) < 2 and count <= 2 and labelling.first_label == 0
     return is_background or labelling.ignore_label is None
 
 
-def _examine(
-    pair: tuple[Path, Path], labelling: Labelling, manner: masks.Manner | None = None
-) -> Findings:
-    (image, orientation), mask = (
-        read_either(pair[0]),
-        masks.read_mask(pair[1], labelling.colours, manner, labelling.nodata_is_label),
-    )
-    labels = count_labels(mask.known)
-    stored = labels if mask.missing is None else count_labels(mask.labels)
+def _examine(pair: tuple[Path, Path], how: Labels) -> Findings:
+    (image, orientation), mask = read_either(pair[0]), masks.read_mask(pair[1], how)
+    labels = _count(mask.known)
+    stored = labels if mask.missing is None else _count(mask.labels)
     used = {index: mask.palette[index] for index in labels if index in mask.palette}
     return Findings(
         size=(image.height, image.width),
@@ -103,7 +127,12 @@ def _examine(
     )
 
 
-def _oriented(found: Survey, drawn: str | None) -> Survey:
+def _count(mask: np.ndarray) -> dict[int, int]:
+    labels, counts = np.unique(mask, return_counts=True)
+    return dict(zip(labels.tolist(), counts.tolist(), strict=True))
+
+
+def _oriented(found: Survey, drawn: str | None) -> tuple[Survey, str | None]:
     """Settles whether masks were drawn on upright photos or on their stored pixels.
 
     Sizes tell for a photo that lies on its side, and the others are taken to be like those.
@@ -130,4 +159,4 @@ def _oriented(found: Survey, drawn: str | None) -> Survey:
                 f"The mask {mask} has the size {width}×{height}, but its image {image}, turned "
                 f"upright, has {x.size[1]}×{x.size[0]}."
             )
-    return settled
+    return settled, usual

@@ -16,7 +16,7 @@ from shiftjax.evaluation.shifts import view_size
 from shiftjax.evaluation.sides import Side
 from shiftjax.inference import tiling
 from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.weights.description import Description
+from shiftjax.weights.description import Description, Metadata
 
 _MARGIN = (
     "Beyond its crop, a view repeats the nearest pixel's logits. The shift figures count that "
@@ -39,20 +39,33 @@ def plan(description: Description, data: Data, settings: Settings, baseline: Sid
         )
     settings = dataclasses.replace(settings, batch_size=tiling.tiles_per_device(tile, at_most=2))
     measure = functools.partial(SegmenterMeasure.of, settings=settings)
-    return Plan(*_scenes(data, preprocess), measure, [_MARGIN] * (description.frame == "crop"))
+    scenes = _scenes(data, preprocess, description.metadata)
+    return Plan(*scenes, measure, [_MARGIN] * (description.frame == "crop"))
 
 
-def _scenes(data: Data, preprocess: DensePreprocessing) -> tuple[Iterator[Example], int, Any]:
+def _scenes(
+    data: Data, preprocess: DensePreprocessing, model: Metadata
+) -> tuple[Iterator[Example], int, Any]:
     """A segmenter's examples, their number, and notes on them."""
     split = data.split or "test"
     if (source := sources.open_images(data.name, split, data.data_dir, data.labelling)) is None:
+        if given := set(data.labelling.given) - {"encoding"}:
+            raise UsageError(f"`{min(given)}` is for masks, and {data.name} has none.")
         stored = data.images()
         stored.remark("Found no masks beside the images, so no accuracy is measured.")
         return stored.examples(preprocess, 0), len(stored), stored.notes
     if data.skip_unreadable:
         raise UsageError("--skip_unreadable is not for a folder with masks.")
+    if data.columns and (data.columns.label_column or data.columns.split_column):
+        raise UsageError("--label_column and --split_column are not for a folder with masks.")
     if data.has_labels:
-        (source,) = sources.open_sources(data.name, [split], data.data_dir, data.labelling)
+        labelling = dataclasses.replace(data.labelling, num_classes=len(model.class_names))
+        (source,) = sources.open_sources(data.name, [split], data.data_dir, labelling, model)
+        if (count := len(source.class_names)) != len(model.class_names):
+            raise UsageError(
+                f"{data.name} has {count} classes, and the model {len(model.class_names)}. Add "
+                "--no-labels to measure only the shifts."
+            )
     source, remarks = data.held_out(source)
     say(remarks)
     indices = spaced(len(source.records), data.limit)

@@ -1,5 +1,6 @@
 """One label for each pixel."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,7 +17,7 @@ from ml_collections import ConfigDict
 
 from shiftjax.data.segmentation import sources
 from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
-from shiftjax.data.segmentation.labels import IGNORED, SETTINGS, Labelling
+from shiftjax.data.segmentation.labels import IGNORED, MEANINGS, SETTINGS, Labelling
 from shiftjax.data.source import Source, spaced
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
@@ -30,6 +31,7 @@ from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import class_ious
+from shiftjax.training.config import is_source
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
 from shiftjax.training.tasks.images import (
     ImageExperiment,
@@ -39,6 +41,7 @@ from shiftjax.training.tasks.images import (
     starting_point,
 )
 from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
+from shiftjax.weights.loading import open_saved
 
 _LARGEST_USUAL_CROP = 256
 # The masks whose pixels are counted for balanced weights.
@@ -48,17 +51,42 @@ _COUNTED = 2000
 class Segmentation(ImageExperiment):
     @staticmethod
     def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
-        data, classes, crop = config.data, config.model.get("num_classes"), config.augment.crop_size
+        classes, crop = config.model.get("num_classes"), config.augment.crop_size
         if without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
             record = sources.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
             records = [record] * STAND_IN_EXAMPLES
-            return [Source(records, numbered_classes(classes), 3, split) for split in splits]
-        labelling = Labelling(num_classes=classes, **{key: data[key] for key in SETTINGS})
-        return sources.open_sources(data.name, splits, data.data_dir, labelling)
+            return [sources.MaskSource(records, numbered_classes(classes), 3, x) for x in splits]
+        labelling = _labelling(config)
+        if is_source(config.model.name) and not labelling.has(*MEANINGS):
+            with contextlib.suppress(UsageError):  # it may be about to learn other classes
+                if (model := open_saved(config.model.name).description.metadata).labels:
+                    return _open(config, splits, labelling, model)
+        return _open(config, splits, labelling)
+
+    @classmethod
+    def reopen_splits(
+        cls,
+        config: ConfigDict,
+        splits: Sequence[str],
+        resumed: Mapping[str, Any],
+        described: Mapping[str, Any],
+    ) -> list[Source]:
+        model, labelling = Description.from_json(described).metadata, _labelling(config)
+        # The stored run says what the labels mean. A config that differs from it is refused later.
+        settled: dict[str, Any] = {key: getattr(Labelling, key) for key in MEANINGS if model.labels}
+        settled |= {"num_classes": len(model.class_names), "class_names": None, "given": ()}
+        labelling = dataclasses.replace(labelling, is_stored=not model.labels, **settled)
+        try:
+            opened = _open(config, splits, labelling, model if model.labels else None)
+        except UsageError:  # they may be other masks, and then the checkpoint says what differs
+            return cls.open_splits(config, splits, False)
+        names, labels = model.class_names, model.labels
+        return [dataclasses.replace(x, class_names=names, labels=labels) for x in opened]
 
     @staticmethod
     def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+        assert isinstance(source, sources.MaskSource)
         # The tile depends on the scaling, so it is settled afterwards.
         new = functools.partial(DensePreprocessing, image_size=None, tile=(1, 1))
         pretrained, scaling = starting_point(config, source, new)
@@ -75,7 +103,8 @@ class Segmentation(ImageExperiment):
         # Tiles can follow the content only in an image that is larger than they are.
         is_whole = not others and math.prod(size) <= tiling.PIXELS_PER_DEVICE and not is_cropping
         tile = config.evaluation.tile or (size if is_whole else seen)
-        metadata = Metadata(source.class_names, dataclasses.replace(scaling, tile=tile))
+        tiled = dataclasses.replace(scaling, tile=tile)
+        metadata = Metadata(source.class_names, tiled, labels=source.labels)
         description = described(config, pretrained, metadata, max(seen))
         _check_sizes(config, description, crop, as_pair("tile", tile))
         return description, pretrained
@@ -139,6 +168,17 @@ class Segmentation(ImageExperiment):
     def circumstances(self) -> dict[str, Any]:
         examples, tile = len(self.eval_source.records), list(self.preprocessing.tile)
         return {"examples": examples, **super().circumstances(), "tile": tile}
+
+
+def _labelling(config: ConfigDict) -> Labelling:
+    settings = {key: config.data[key] for key in SETTINGS}
+    return Labelling(num_classes=config.model.get("num_classes"), **settings)
+
+
+def _open(
+    config: ConfigDict, splits: Sequence[str], labelling: Labelling, model: Metadata | None = None
+) -> list[Any]:
+    return sources.open_sources(config.data.name, splits, config.data.data_dir, labelling, model)
 
 
 def _crop_size(config: ConfigDict, source: Source, scaling: DensePreprocessing) -> Pair:

@@ -1,0 +1,201 @@
+"""A segmenter's record of what its labels mean, and other masks read through it."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from shiftjax.cli import evaluate
+from shiftjax.cli.audits import images
+from shiftjax.data.segmentation import sources
+from shiftjax.data.segmentation.labels import IGNORED, Labelling
+from shiftjax.errors import UsageError
+from shiftjax.training.checkpoints import identity
+from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
+from shiftjax.weights.description import Description, Metadata, Saved
+from tests.data.test_mask_layouts import MASKS, write
+from tests.data.test_masks import TABLE, classes, opened, with_palette
+from tests.support.folders import COLOURS, write_folder
+
+SKIP = IGNORED
+PLAIN = "images/{split}/{i}.png", "masks/{split}/{i}.png"
+CITYSCAPES = "leftImg8bit/{split}/{i}_leftImg8bit.png", "gtFine/{split}/{i}_gtFine_labelIds.png"
+TRAIN_IDS = CITYSCAPES[0], CITYSCAPES[1].replace("Ids", "TrainIds")
+
+
+def as_labels(*labels):
+    return lambda x: np.uint8(labels)[x]
+
+
+def renumbered(x):
+    return with_palette(2 - x, COLOURS[::-1])
+
+
+def trained(root, encode, paths=PLAIN, **labelling):
+    write(root, *paths, encode)
+    source = opened(root, **labelling)[0]
+    return Metadata(source.class_names, None, labels=source.labels)
+
+
+def read_by(model, root, **flags):
+    labelling = Labelling(num_classes=len(model.class_names), given=flags, **flags)
+    return classes(sources.open_sources(str(root), ["val"], None, labelling, model)[0])
+
+
+@pytest.mark.parametrize(
+    ("before", "labelling", "after", "expected"),
+    [
+        (as_labels(0, 1, 11), {"ignore_label": 11}, as_labels(1, 11, 255), (1, SKIP, SKIP)),
+        (as_labels(1, 2, 3), {"first_label": 1}, as_labels(1, 1, 2), (0, 0, 1)),
+        (as_labels(0, 255, 255), {}, as_labels(0, 1, 0), (0, 1, 0)),
+        (as_labels(0, 1, 1), {}, as_labels(0, 255, 0), (0, 1, 0)),
+        (lambda x: COLOURS[x], {"colours": TABLE}, renumbered, (0, 1, 2)),
+        (with_palette, {}, renumbered, (0, 1, 2)),
+        (with_palette, {}, lambda x: COLOURS[x], (0, 1, 2)),
+        (with_palette, {}, lambda x: with_palette(0 * x), (0, 0, 0)),
+        (
+            as_labels(0, 1, 99),
+            {},
+            lambda x: with_palette(x % 2, np.uint8([0] * 3 + [99] * 3)),
+            (0, 99, 0),
+        ),
+    ],
+)
+def test_other_masks_are_read_as_the_model_s_were(tmp_path, before, labelling, after, expected):
+    model = trained(tmp_path / "own", before, **labelling)
+    write(tmp_path / "other", *PLAIN, after)
+    np.testing.assert_array_equal(read_by(model, tmp_path / "other"), np.array(expected)[MASKS[2:]])
+
+
+@pytest.mark.parametrize(
+    ("before", "labelling", "after", "flags", "expected"),
+    [
+        (as_labels(1, 2, 3), {"first_label": 1}, as_labels(0, 1, 2), {"first_label": 0}, (0, 1, 2)),
+        (as_labels(0, 1, 2), {}, as_labels(0, 1, 9), {"ignore_label": 9}, (0, 1, SKIP)),
+        (as_labels(0, 1, 255), {}, as_labels(0, 0, 255), {"ignore_label": 255}, (0, 0, SKIP)),
+        (as_labels(0, 1, 2), {}, as_labels(0, 0, 255), {"ignore_label": 255}, (0, 0, SKIP)),
+        (as_labels(0, 0, 255), {}, as_labels(0, 1, 255), {"first_label": 0}, (0, 1, SKIP)),
+        (
+            lambda x: COLOURS[x],
+            {"colours": TABLE},
+            as_labels(0, 1, 2),
+            {"first_label": 0},
+            (0, 1, 2),
+        ),
+        (
+            with_palette,
+            {},
+            lambda x: with_palette(x, COLOURS + 1),
+            {"index_is_label": True},
+            (0, 1, 2),
+        ),
+    ],
+)
+def test_doubt_is_refused_naming_what_settles_it(
+    tmp_path, before, labelling, after, flags, expected
+):
+    model = trained(tmp_path / "own", before, **labelling)
+    write(other := tmp_path / "other", *PLAIN, after)
+    with pytest.raises(UsageError, match=f"`{min(flags)}`"):
+        read_by(model, other)
+    np.testing.assert_array_equal(read_by(model, other, **flags), np.array(expected)[MASKS[2:]])
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_split_without_the_one_class_keeps_its_white_ignored(tmp_path, has_record):
+    model = trained(tmp_path, as_labels(0, 1, 255))
+    write(tmp_path, *PLAIN, as_labels(0, 0, 255), splits=["val"] * 4)
+    model = model if has_record else dataclasses.replace(model, labels=None)
+    np.testing.assert_array_equal(read_by(model, tmp_path), np.array([0, 0, SKIP])[MASKS])
+
+
+def test_model_of_cityscapes_ids_takes_train_ids_only_by_their_name(tmp_path):
+    model = trained(tmp_path / "ids", as_labels(0, 7, 26), CITYSCAPES)
+    write(tmp_path / "named", *TRAIN_IDS, as_labels(255, 0, 13))
+    write(tmp_path / "plain", *PLAIN, as_labels(255, 0, 13))
+    for name, flags in {"ids": {}, "named": {}, "plain": {"first_label": 0}}.items():
+        found = read_by(model, tmp_path / name, **flags)
+        np.testing.assert_array_equal(found, np.array([SKIP, 0, 13])[MASKS[2:]])
+    with pytest.raises(UsageError, match="`first_label`"):
+        read_by(model, tmp_path / "plain")
+
+
+def experiment_of(root, changes=None, **stored):
+    settings = {"data.name": root, "evaluation.max_shift": 1, **(changes or {})}
+    return create_experiment(load_config("segmentation", settings), **stored)
+
+
+def as_stored(experiment, has_record):
+    described = json.loads(json.dumps(experiment.description.to_json()))
+    if not has_record:
+        del described["metadata"]["labels"]
+    return {"resumed": identity.settings_of(experiment), "described": described}
+
+
+def test_record_survives_being_saved(tmp_path):
+    write_folder(tmp_path, encode=with_palette)
+    experiment = experiment_of(tmp_path, {"data.ignore_label": 2})
+    description = Description.from_json(as_stored(experiment, True)["described"])
+    assert description == experiment.description
+    labels = description.metadata.labels
+    assert (labels.values, labels.ignored, labels.colours) == (
+        (0, 1),
+        (2,),
+        tuple(enumerate(TABLE)),
+    )
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+@pytest.mark.parametrize(
+    ("encode", "changes"),
+    [
+        (as_labels(0, 0, 255), {}),
+        (as_labels(0, 1, 2), {"data.first_label": 1, "data.ignore_label": 0}),
+        (lambda x: COLOURS[x], {"data.colours": TABLE, "data.ignore_label": 2}),
+    ],
+)
+def test_run_resumes_with_the_labels_that_it_had(tmp_path, encode, changes, has_record):
+    write_folder(tmp_path, encode=encode)
+    stored = as_stored(first := experiment_of(tmp_path, changes), has_record)
+    second, saved = (
+        experiment_of(tmp_path, changes, **stored),
+        Description.from_json(stored["described"]),
+    )
+    assert identity.differences(stored["resumed"], saved, second) == []
+    np.testing.assert_array_equal(classes(second.train_source), classes(first.train_source))
+
+
+def test_run_without_a_record_is_evaluated_by_that_of_its_training_data(tmp_path):
+    write(tmp_path / "own", *PLAIN, with_palette)
+    write(tmp_path / "other", *PLAIN, renumbered)
+    stored = as_stored(experiment_of(tmp_path / "own"), has_record=False)
+    flags, _ = evaluate._parser().parse_with_options([str(tmp_path), f"--data={tmp_path}/other"])
+    saved = Saved(Description.from_json(stored["described"]), dict)
+    saved, data = images._data(flags, stored["resumed"], saved)
+    (source,) = sources.open_sources(
+        data.name, ["val"], None, data.labelling, saved.description.metadata
+    )
+    np.testing.assert_array_equal(classes(source), MASKS[2:])
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "expected"),
+    [((0, 1, 11), ("sky", "road"), (0, 1, SKIP)), ((0, 1, 2), ("0", "1", "2"), (0, 1, 2))],
+)
+def test_fine_tuning_keeps_the_source_s_labels_if_the_masks_fit(
+    tmp_path, monkeypatch, labels, names, expected
+):
+    write(tmp_path / "own", *PLAIN, as_labels(0, 1, 11))
+    write(tmp_path / "other", *PLAIN, as_labels(*labels))
+    first = experiment_of(
+        tmp_path / "own", {"data.ignore_label": 11, "data.class_names": ("sky", "road")}
+    )
+    for module in ("images", "segmentation"):
+        monkeypatch.setattr(
+            f"shiftjax.training.tasks.{module}.open_saved", lambda _: Saved(first.description, dict)
+        )
+    second = experiment_of(tmp_path / "other", {"model.name": tmp_path})
+    assert second.description.metadata.class_names == names
+    np.testing.assert_array_equal(classes(second.train_source), np.array(expected)[MASKS[:2]])
