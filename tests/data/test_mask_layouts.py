@@ -92,6 +92,14 @@ def test_blank_test_masks_are_no_test_split(tmp_path, blank):
     np.testing.assert_array_equal(classes(held_out) + classes(train), expected)
 
 
+def test_stored_run_keeps_its_training_split_beside_blank_test_masks(tmp_path):
+    write_folder(tmp_path, splits=["train"])
+    write_folder(tmp_path, splits=["test"], encode=np.zeros_like)
+    assert len(opened(tmp_path, ("train", "test"), is_stored=True)[0].records) == 2
+    write_folder(tmp_path, splits=["val"])
+    assert opened(tmp_path, ("train", "test"), is_stored=True)[1].split == "val"
+
+
 def test_splits_in_the_names_of_files_are_kept_apart(tmp_path):
     write(tmp_path, "images/{split}_{i}.png", "masks/{split}_{i}.png")
     assert_holds(opened(tmp_path))

@@ -58,9 +58,11 @@ def find(root: Path, wanted: Sequence[str], labelling: Labelling) -> Found | Non
         remarks += [f"Left out {len(others)} file(s) that are in no pair, such as {example}."]
     benchmark = benchmarks.named_by([mask for pairs in available.values() for _, mask in pairs])
     is_cityscapes = benchmark in (benchmarks.CITYSCAPES, benchmarks.CITYSCAPES_IDS)
+    # Without its test split, a stored run would have to give up a tenth of its training images.
+    may_drop = not labelling.is_stored or splits.stand_in("val", available)
     for name in [x for x in available if splits.kind_of(x) == "test" and len(available) > 1]:
         paths = (root / mask for _, mask in available[name])
-        if is_cityscapes or (not labelling.is_stored and masks.are_blank(paths)):
+        if is_cityscapes or (may_drop and masks.are_blank(paths)):
             remarks.append(f"Left out the split {name!r}, whose masks are only stand-ins.")
             del available[name]
 
