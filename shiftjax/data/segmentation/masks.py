@@ -170,7 +170,7 @@ def shared_palette(palettes: Mapping[str, Palette]) -> tuple[tuple[int, Colour],
             continue
         for index, colour in (x for x in palette.items() if x not in owners):
             if other := next((x for x in owners if index == x[0] or colour == x[1]), None):
-                colours = tuple(sorted({x for xs in palettes.values() for x in xs.values()}))
+                colours = tuple(dict.fromkeys(x for xs in palettes.values() for x in xs.values()))
                 listed = f", as in {colours}" * (len(colours) <= _MOST_LISTED)
                 raise UsageError(
                     f"The colour {colour} has the index {index} in {name}, but {other[1]} has "

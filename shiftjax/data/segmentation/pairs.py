@@ -103,7 +103,8 @@ def _paired(
         parts = composed(path).split("/")
         return (parts[:-1], parts[-1]) if known[0].is_plain else (parts, "")
 
-    files, lacking = sorted(files, key=place), {}
+    files = sorted(files, key=place)
+    lacking: _Named = {}
     found: dict[str, _Named] = collections.defaultdict(dict)
     for layout in known:
         by_name = collections.defaultdict(list)
