@@ -1,13 +1,18 @@
 """`shiftjax evaluate`."""
 
+import argparse
+import ast
+import contextlib
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.evaluation.audit.result import output_paths
 from shiftjax.evaluation.measures import SHIFTS
 from shiftjax.tasks import task_named
+from shiftjax.tasks.config_types import COLOURS
 from shiftjax.weights import runs
 
 
@@ -32,6 +37,13 @@ def run(arguments: Sequence[str]) -> None:
     print(f"Wrote {paths[0]} and {paths[1]}")
 
 
+def _colours(text: str) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        if COLOURS.accepts(colours := ast.literal_eval(text)):
+            return colours
+    raise argparse.ArgumentTypeError(f"expected {COLOURS.expected}")
+
+
 def _parser() -> SourceParser:
     parser = SourceParser(
         "evaluate",
@@ -54,8 +66,12 @@ def _parser() -> SourceParser:
     data.add_argument("--examples", metavar="N", type=int, help="take only N, evenly spaced")
     data.add_argument("--no-labels", action="store_true", help="leave classes and masks unread")
     data.add_argument("--skip_unreadable", action="store_true", help="leave out damaged images")
-    data.add_argument("--ignore_label", metavar="N", type=int, help="in masks (default: 255)")
-    data.add_argument("--first_label", metavar="N", type=int, help="that of class 0 (default: 0)")
+    data.add_argument("--ignore_label", metavar="N", type=int, help="in masks, not to be counted")
+    data.add_argument("--first_label", metavar="N", type=int, help="that of class 0")
+    data.add_argument("--colours", metavar="LIST", type=_colours, help="of the classes in masks")
+    data.add_argument(
+        "--index_is_label", action="store_true", default=None, help="whatever a palette's colours"
+    )
     data.add_argument("--images", metavar="PATTERN", help="such as 'photos/{split}/*.jpg'")
     data.add_argument("--masks", metavar="PATTERN", help="such as 'truth/{split}/*.png'")
     data.add_argument(

@@ -18,6 +18,6 @@ PREDICT_FLAGS = ("top", "skip_unreadable")
 EVALUATE_FLAGS = (
     *("cases", "no_labels", "skip_unreadable", "ignore_label"),
     *("label_column", "split_column", "encoding"),
-    *("images", "masks", "first_label", "mask_orientation"),
+    *("images", "masks", "first_label", "colours", "index_is_label", "mask_orientation"),
     *("shifts", "max_shift", "worst_shift", "crop_fraction"),
 )

@@ -77,6 +77,7 @@ SPELLINGS = {
     **{x: f"data.{x}" for x in ("images", "masks", "first_label", "mask_orientation")},
     **{x: f"data.{x}" for x in ("name", "label_column", "pixels", "latitude_weights", "accept")},
     **{x: f"data.{x}" for x in ("split_column", "encoding")},
+    "index_is_label": "data.index_is_label",
     "history": "model.history",
     "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",

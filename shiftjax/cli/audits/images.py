@@ -28,10 +28,10 @@ _PLACES = ("images", "masks", "mask_orientation", "index_is_label", *Columns._fi
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
-    **{name: f"--{name}" for name in ("first_label", *_PLACES)},
+    **{name: f"--{name}" for name in ("first_label", "colours", *_PLACES)},
     "name": "--data",
     **dict.fromkeys(("splits", "eval_split"), "--split"),
-    **{name: f"the run's data.{name}" for name in ("class_names", "colours", "index_is_label")},
+    "class_names": "the run's data.class_names",
     "num_classes": "the model's num_classes",
 }
 
