@@ -11,8 +11,9 @@ from PIL import Image
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, check_positive, unknown
 from shiftjax.images import Bands, Decoded, Encoded, as_bands, as_image, cut, read_image
-from shiftjax.images.bands import KINDS, bands_in
-from shiftjax.images.files import opened
+from shiftjax.images.bands import bands_in, is_deep
+from shiftjax.images.contract import Contract, differences_in, is_finite
+from shiftjax.images.files import first_bytes, opened
 from shiftjax.ops.arrays import Pair, as_pair, as_side
 from shiftjax.ops.crops import view_side
 
@@ -43,13 +44,12 @@ class Part(NamedTuple):
         return image if is_whole else image.crop((left, top, left + width, top + height))
 
 
-class _Pixels:
+class _Pixels(Contract):
     """What both preprocessings know: how files are read, and what their values mean."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     interpolation: str
-    raw: str | None
 
     @property
     def background(self) -> tuple[Any, ...]:
@@ -67,27 +67,32 @@ class _Pixels:
     ) -> Decoded:
         """Decodes a file as this model needs it. `images.read_image` explains the arguments."""
         if not self.raw:
-            return read_image(source, name=name, at_least=at_least, background=self.background)
+            return read_image(
+                source, name=name, at_least=at_least, background=self.background, contract=self
+            )
         with opened(source, name=name) as file:
-            return bands_in(file).filled(self.mean, self.raw)
+            return self.filled(bands_in(file), self.mean)
 
     def decoded(self, image: Any) -> Decoded:
         """Takes a path, a Pillow image or an array to the model's channels."""
+        if getattr(image, "mode", "") in ("RGB", "RGBA") and is_deep(image) and not image.tell():
+            image = first_bytes(image.fp, -1)  # Pillow would load only the upper 8 bits of colours
         if isinstance(image, str | os.PathLike | bytes):
             image = self.read(image)
-        if self.raw:
-            return as_bands(image).filled(self.mean, self.raw)
-        return in_channels(image, len(self.mean))
+        elif self.raw:
+            image = self.filled(as_bands(image), self.mean)
+        return image if self.raw else in_channels(as_image(image, self), len(self.mean))
 
     def wrapped(self, pixels: np.ndarray) -> Decoded:
         """Takes an array that was cut from a decoded image back to one."""
         return Bands(pixels, self.raw) if self.raw else in_channels(pixels, len(self.mean))
 
-    def _check_pixels(self) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("mean", "std"):
             values = getattr(self, name)
             values = values.tolist() if hasattr(values, "tolist") else values
-            if not (isinstance(values, tuple | list) and values and all(map(_is_finite, values))):
+            if not (isinstance(values, tuple | list) and values and all(map(is_finite, values))):
                 raise UsageError(f"{name} must list a number for each channel, got {values!r}.")
             object.__setattr__(self, name, tuple(map(float, values)))
         check_integer("The number of channels", len(self.mean), maximum=limits.CHANNELS)
@@ -97,8 +102,6 @@ class _Pixels:
             check_positive("std", deviation)
         if self.interpolation not in _INTERPOLATIONS:
             raise unknown("interpolation", self.interpolation, _INTERPOLATIONS)
-        if self.raw not in (None, *KINDS):
-            raise unknown("raw", self.raw, KINDS)
         for name in ("enlarge", "keep_aspect", "framed"):
             if (value := getattr(self, name, False)) not in (True, False):
                 raise UsageError(f"{name} must be True or False, got {value!r}.")
@@ -107,6 +110,9 @@ class _Pixels:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Preprocessing(_Pixels):
     """Fits an image to a model's size and normalises it.
+
+    `images.contract.Contract` explains `raw`, `bits`, `fill_value`, `value_range` and `accept`. For
+    raw images `mean` and `std` are in the files' own units.
 
     Attributes:
         image_size: The side of the square that the model was trained on, or a height and a width.
@@ -121,8 +127,8 @@ class Preprocessing(_Pixels):
         interpolation: The name of a Pillow filter, such as `"bilinear"`.
         framed: Whether the result has a margin for the crop frame to spend: it is 256 pixels a side
             for an `image_size` of 224.
-        raw: None reads files as photos. `"8-bit"`, `"integer"` or `"float"` reads every band as it
-            is stored, in numbers of that kind. `mean` and `std` are then in the files' own units.
+        assumed: The steps that a published checkpoint does not state, of `"resize"`, `"crop"` and
+            `"normalisation"`. An image that needs one is refused, unless `accept` names it.
 
     Example:
         >>> preprocess = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(0.5,))
@@ -140,7 +146,7 @@ class Preprocessing(_Pixels):
     crop_rounding: str = "down"
     interpolation: str = "bicubic"
     framed: bool = False
-    raw: str | None = None
+    assumed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         size = as_pair("image_size", self.image_size, maximum=limits.SIDE)
@@ -153,7 +159,8 @@ class Preprocessing(_Pixels):
             )
         if self.crop_rounding not in tuple(_ROUNDINGS):
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
-        self._check_pixels()
+        object.__setattr__(self, "assumed", differences_in(self.assumed))
+        super().__post_init__()
 
     @property
     def trained_size(self) -> Pair:
@@ -239,6 +246,7 @@ class Preprocessing(_Pixels):
 
     def _scaled_size(self, size: Pair) -> Pair | None:
         """The height and width that an image of this height and width is scaled to, if it is."""
+        self._check_assumptions(size)
         if not self.enlarge and (np.array(size) <= self.size).all():
             return None
         if not self.keep_aspect:
@@ -249,6 +257,21 @@ class Preprocessing(_Pixels):
         else:
             height, width = (round(n / min(np.divide(size, side))) for n in size)
         return height, width
+
+    def _check_assumptions(self, size: Pair) -> None:
+        height, width = self.trained_size
+        sizes = f"An image is {size[0]}×{size[1]}, and the model takes {height}×{width}."
+        if "resize" in self.assumed and tuple(size) != (height, width):
+            self.refuse("resize", f"{sizes} Its processor does not say how to scale or crop it.")
+        if "crop" in self.assumed and size[0] * width != size[1] * height:
+            self.refuse("crop", f"{sizes} Its processor keeps the ends that would be cut off here.")
+        if "normalisation" in self.assumed:
+            self.refuse(
+                "normalisation",
+                "The checkpoint has no preprocessor_config.json, and its family has several "
+                f"normalisations. Save its processor beside it, or a mean of {self.mean[0]:g} and "
+                f"a std of {self.std[0]:g} are a guess.",
+            )
 
     def _central_corner(self, size: Pair) -> np.ndarray:
         return np.array(
@@ -263,6 +286,8 @@ class Preprocessing(_Pixels):
 class DensePreprocessing(_Pixels):
     """Scales an image for a segmenter and normalises it. Nothing is cropped.
 
+    It takes images as `Preprocessing` does, by the attributes of `images.contract.Contract`.
+
     Attributes:
         image_size: The length that the short side is scaled to. None keeps the image's size.
         tile: The height and width that evaluation and prediction run the model at. A smaller image
@@ -271,7 +296,6 @@ class DensePreprocessing(_Pixels):
         std: As for `Preprocessing`.
         keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to a square.
         interpolation: The name of a Pillow filter.
-        raw: As for `Preprocessing`.
     """
 
     image_size: int | None
@@ -280,13 +304,12 @@ class DensePreprocessing(_Pixels):
     std: tuple[float, ...]
     keep_aspect: bool = True
     interpolation: str = "bilinear"
-    raw: str | None = None
 
     def __post_init__(self) -> None:
         if self.image_size is not None:
             check_integer("image_size", self.image_size, maximum=limits.SIDE)
         object.__setattr__(self, "tile", as_pair("tile", self.tile, maximum=limits.SIDE))
-        self._check_pixels()
+        super().__post_init__()
 
     @property
     def trained_size(self) -> tuple[int, int]:
@@ -322,11 +345,3 @@ def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing)
     """Takes the pixels of a decoded image to a model's scale."""
     pixels = np.atleast_3d(pixels.astype(np.float32)) / (1 if settings.raw else 255)
     return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
-
-
-def _is_finite(value: Any) -> bool:
-    return bool(
-        isinstance(value, int | float | np.number)
-        and not isinstance(value, bool)
-        and -1e300 < value < 1e300
-    )

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -14,10 +13,11 @@ from tqdm.auto import tqdm
 from shiftjax.data import listing
 from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
-from shiftjax.images import Encoded, UnreadableImage, read_bands, read_image
+from shiftjax.images import Encoded, UnreadableImage, read_bands
 from shiftjax.images.bands import bands_in
+from shiftjax.images.contract import Contract, is_dim
 from shiftjax.images.files import opened
-from shiftjax.images.inspection import is_scientific
+from shiftjax.images.inspection import is_scientific, peak_in
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
@@ -53,26 +53,26 @@ def format_of(source: Source, stated_bands: int) -> Format:
     return found.most_common(1)[0][0]
 
 
-def can_be_photos(source: Source) -> bool:
-    """Whether a split's first image can be read as a photo at all, as a float one cannot."""
-    with warnings.catch_warnings(action="ignore"):
-        return bool(list(_each(read_image, source, 1, skip_unreadable=True)))
+def fill_16_bits(source: Source) -> bool:
+    """Whether most of a split's photos of 16 bits are bright, so that the others are just dark."""
+    peaks = list(filter(None, _each(peak_in, source, _most(source) // 10, skip_unreadable=True)))
+    return 2 * sum(map(is_dim, peaks)) < len(peaks)
 
 
 def statistics(
-    source: Source, form: Format, skip_unreadable: bool
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and the standard deviation of each band, over the pixels that are not missing."""
-    found = _each(functools.partial(_moments, form=form), source, _most(source), skip_unreadable)
-    counts, means, squares = np.stack(list(found), axis=1)
+    source: Source, bands: int, contract: Contract, skip_unreadable: bool
+) -> list[tuple[float, ...]]:
+    """The mean and the standard deviation of each band, and the range of all values."""
+    moments = functools.partial(_moments, bands=bands, contract=contract)
+    found = _each(moments, source, _most(source), skip_unreadable)
+    counts, means, squares, least, peak = np.stack(list(found), axis=1)
     if not (total := counts.sum(axis=0)).all():
         raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
     mean = (counts * means).sum(axis=0) / total
     std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
     # A constant band normalises to zero. Rounding hides how a machine sums.
     std = np.where(std > 1e-7 * np.abs(mean), std, 1)
-    first, second = (tuple(float(f"{x:.7g}") for x in values) for values in (mean, std))
-    return first, second
+    return [tuple(float(f"{x:.7g}") for x in y) for y in (mean, std, (least.min(), peak.max()))]
 
 
 def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing) -> np.dtype:
@@ -81,42 +81,43 @@ def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing)
     Raw images keep their own, unless that is wider than float32 or has no place for the mean that
     a missing pixel is given.
     """
-    if not (kind := preprocessing.raw):
+    if not preprocessing.raw:
         return np.dtype(np.uint8)
 
     def look(image: Encoded) -> np.dtype:
         with opened(image) as file:
-            bands = bands_in(file)
-            values = bands.values(len(preprocessing.mean), kind)
-        is_whole = bands.nodata is None and not np.isnan(values).any()
-        return bands.pixels.dtype if is_whole else np.dtype(np.float32)
+            values = preprocessing.values(bands := bands_in(file), preprocessing.mean)
+        has_mark = bands.nodata is not None or preprocessing.fill_value is not None
+        return np.dtype(np.float32) if has_mark or np.isnan(values).any() else bands.pixels.dtype
 
     found = set(_each(look, source, _MEASURED_IN_A_BUCKET, skip_unreadable=True))
     common = np.result_type(*found or [np.float32])
     return common if common.kind in "iu" and common.itemsize < 4 else np.dtype(np.float32)
 
 
-def check_format(source: Source, form: Format) -> None:
-    """Raises if an image of a split has other bands. A large split is only sampled."""
-    list(_each(lambda x: _values(x, form).size, source, _most(source), skip_unreadable=False))
+def check(source: Source, preprocessing: Preprocessing | DensePreprocessing, skips: bool) -> None:
+    """Raises if the preprocessing refuses an image of a split. A large split is only sampled."""
+
+    def look(image: Encoded) -> None:
+        if preprocessing.raw or is_scientific(image):
+            preprocessing.read(image)
+
+    list(_each(look, source, _most(source) // (1 if preprocessing.raw else 10), skips))
 
 
 def _most(source: Source) -> int:
     return _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
 
 
-def _values(image: Encoded, form: Format) -> np.ndarray:
+def _moments(image: Encoded, bands: int, contract: Contract) -> np.ndarray:
+    """Each band's count of values, their mean, squared distances from that, least and greatest."""
     with opened(image) as file:
-        return bands_in(file).values(form.bands, form.kind)
-
-
-def _moments(image: Encoded, form: Format) -> np.ndarray:
-    """For each band the count of its values, their mean, and their squared distances from that."""
-    moments = []
-    for band in np.moveaxis(_values(image, form), 2, 0):
+        values, moments = contract.values(bands_in(file), (0,) * bands), []
+    for band in np.moveaxis(values, 2, 0):
         known = band[~np.isnan(band)].astype(np.float64)
         mean = known.sum() / max(known.size, 1)
-        moments.append((known.size, mean, np.square(known - mean).sum()))
+        ends = known.min(initial=np.inf), known.max(initial=-np.inf)
+        moments.append((known.size, mean, np.square(known - mean).sum(), *ends))
     return np.transpose(moments)
 
 

@@ -1,6 +1,7 @@
 """Scientific images: any number of bands, with the values that their files hold."""
 
 import dataclasses
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
@@ -63,10 +64,12 @@ class Bands:
         total = self.pixels.shape[2]
         if (made := self.for_model(count)) is not self:
             return made.values(count, kind)
-        if count not in (total, total - self.has_alpha) or kind != self.kind:
+        if not (fits := count in (total, total - self.has_alpha)) or kind != self.kind:
             raise UsageError(
                 f"It has {total} band(s) of {self.kind} values, but the model takes {count} "
                 f"of {kind} values. Save it as the other training images are"
+                + ", or set `accept` to kind if their units are the same"
+                * fits
             )
         stored = self.pixels[..., :count]
         with np.errstate(over="ignore"):
@@ -83,14 +86,6 @@ class Bands:
         return Bands(
             np.dstack([self.pixels, np.logical_not(self.hidden)]), self.kind, nodata=self.nodata
         )
-
-    def filled(self, mean: Sequence[float], kind: str) -> "Bands":
-        """Returns its `values`, with each band's mean for those that are missing."""
-        values = self.values(len(mean), kind)
-        if (is_missing := np.isnan(values)).any():
-            warnings.warn("Missing pixels are given their band's mean.", stacklevel=1)
-            values = np.where(is_missing, np.array(mean, np.float32), values)
-        return Bands(values, kind)
 
     def resize(self, size: Sequence[int], resample: Image.Resampling, box: Any = None) -> "Bands":
         if box is None and tuple(size) == self.size:
@@ -151,7 +146,8 @@ def as_bands(image: Any) -> Bands:
 
 def is_deep(image: Image.Image) -> bool:
     """Whether the file of an image that is not yet loaded has more than 8 bits a value."""
-    return image.mode[0] in "IF" or any(";16B" in str(tile[3]) for tile in image.tile)  # type: ignore[attr-defined]
+    tiles = getattr(image, "tile", ())
+    return image.mode[0] in "IF" or any(re.search(";16[BLN]", str(tile[3])) for tile in tiles)
 
 
 def is_measurement(alpha: np.ndarray) -> bool:

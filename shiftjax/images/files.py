@@ -24,6 +24,10 @@ class UnreadableImage(UsageError):
     """An image that is missing, damaged or too large. The message names it."""
 
 
+class OtherPixels(UsageError):
+    """A sound image that means something else than a model takes it to. It is never skipped."""
+
+
 @contextlib.contextmanager
 def opened(source: Encoded, *, name: str | None = None) -> Iterator[BinaryIO]:
     """Opens an image's file. Whatever goes wrong while it is read is reported with its name."""
@@ -35,6 +39,8 @@ def opened(source: Encoded, *, name: str | None = None) -> Iterator[BinaryIO]:
         raise UnreadableImage(f"{name} is not an image that Pillow can read.") from None
     except FileNotFoundError:
         raise UnreadableImage(f"Cannot read the image {name}: No such file.") from None
+    except OtherPixels as error:
+        raise OtherPixels(f"The image {name} does not suit the model. {error}") from None
     except (ConnectionError, MemoryError):
         raise
     except Exception as error:  # decoders raise errors of every kind for damaged files

@@ -7,6 +7,7 @@ from PIL import Image
 
 from shiftjax.images import photos
 from shiftjax.images.bands import Bands, bands_in
+from shiftjax.images.contract import peak_of
 from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
 from shiftjax.images.tiff import Tiff, as_picture, is_tiff
 
@@ -26,6 +27,13 @@ def is_scientific(source: Encoded) -> bool:
     """Whether a file holds more than a photo of it would."""
     with opened(source) as file:
         return holds_more_than_a_photo(file)
+
+
+def peak_in(source: Encoded) -> int:
+    """The greatest value of a photo of 16 bits, and 0 for any other file."""
+    with opened(source) as file:
+        bands = bands_in(file) if holds_more_than_a_photo(file) else None
+    return peak_of(bands) if bands and bands.kind == "integer" else 0
 
 
 def holds_more_than_a_photo(file: BinaryIO) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from shiftjax.errors import UsageError
-from shiftjax.images.bands import is_deep, is_measurement
+from shiftjax.images.bands import as_bands, bands_in, is_deep, is_measurement
+from shiftjax.images.contract import Contract
 from shiftjax.images.files import Encoded, opened, orientation_of
 from shiftjax.images.tiff import Tiff, as_picture, gaps_in, is_tiff
 
@@ -24,6 +25,9 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _KEEPS_ALL = "A model that is trained on such files keeps all that they hold"
+_LOWER_BITS = "only the upper 8 of its 16 bits are read"
+_FADED = "its last band is taken for alpha, and fades it to white"
+_ANY_PHOTO = Contract()
 
 
 def read_image(
@@ -32,6 +36,7 @@ def read_image(
     name: str | None = None,
     at_least: int | None = None,
     background: Sequence[int] | None = None,
+    contract: Contract = _ANY_PHOTO,
 ) -> Image.Image:
     """Decodes an image to upright grey or RGB pixels of 8 bits.
 
@@ -41,6 +46,7 @@ def read_image(
         at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, as long as its short side
             keeps this many pixels.
         background: The grey level or the RGB colour for the pixels that a GeoTIFF calls missing.
+        contract: Says what to do with a file that holds more than a photo.
     """
     with opened(path, name=name) as file, _as_photo(file) as image:
         if at_least and image.format in ("JPEG", "MPO"):
@@ -48,7 +54,11 @@ def read_image(
         loss = lost_as_photo(file, image)
         is_film = image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False)
         photo = plain(image)  # before any warning, since it may refuse the file
-        if loss:
+        if loss and loss != _LOWER_BITS and is_tiff(file):  # in other formats alpha is just that
+            contract.refuse("bands", f"The model takes photos, so {loss}. {_KEEPS_ALL}.")
+        if loss and (deep := bands_in(file)).kind == "integer":
+            photo = contract.in_8_bits(deep, photo)
+        if loss and not (loss == _LOWER_BITS and contract.bits):
             # Without the file's name, Python shows each kind once.
             warnings.warn(f"An image is read as a photo, so {loss}. {_KEEPS_ALL}.", stacklevel=1)
         elif is_film:
@@ -62,17 +72,18 @@ def read_image(
 
 def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
     """Says what a photo would lack of an image that has not been loaded yet."""
+    has_more_bits = is_deep(image)
     if image.format in ("TIFF", None):  # one that tifffile decoded has no format
         with Tiff(file) as tiff:
-            if not tiff.is_plain and (tiff.bands > len(image.getbands()) or not tiff.is_deep):
+            is_whole = tiff.is_deep and tiff.is_first and tiff.bands <= len(image.getbands())
+            if not (tiff.is_plain or is_whole):
                 return "not all of its bands or pages are read"
-            if not tiff.is_plain:
-                return "only the upper 8 of its 16 bits are read"
-    elif is_deep(image):
-        return "only the upper 8 of its 16 bits are read"
-    if image.mode in ("RGBA", "LA") and is_measurement(np.asarray(image.getchannel("A"))):
-        return "its last band is taken for alpha, and fades it to white"
-    return None
+            has_more_bits = not tiff.is_plain
+    return _FADED if _has_band_as_alpha(image) else _LOWER_BITS if has_more_bits else None
+
+
+def _has_band_as_alpha(image: Image.Image) -> bool:
+    return image.mode in ("RGBA", "LA") and is_measurement(np.asarray(image.getchannel("A")))
 
 
 def _as_photo(file: BinaryIO) -> Image.Image:
@@ -122,13 +133,17 @@ def _grey_or_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def as_image(image: Any) -> Image.Image:
+def as_image(image: Any, contract: Contract = _ANY_PHOTO) -> Image.Image:
     """Takes a Pillow image or a uint8 array to upright grey or RGB pixels of 8 bits."""
-    if isinstance(image, Image.Image):
-        if image.mode.startswith("I"):
-            warnings.warn("Only the upper 8 of an image's 16 bits are read.", stacklevel=2)
-        return plain(image)
-    pixels = np.asarray(image)
+    is_array = not isinstance(image, Image.Image)
+    image = _of_array(np.asarray(image)) if is_array else image
+    if (is_array or image.format == "TIFF") and _has_band_as_alpha(image):
+        contract.refuse("bands", f"The model takes photos, so {_FADED}.")
+    photo = plain(image)
+    return contract.in_8_bits(as_bands(image), photo) if image.mode.startswith("I") else photo
+
+
+def _of_array(pixels: np.ndarray) -> Image.Image:
     if (
         pixels.dtype != np.uint8
         or pixels.ndim < 2
@@ -138,4 +153,4 @@ def as_image(image: Any) -> Image.Image:
             "Expected one Pillow image or one uint8 array (height, width[, channels]), "
             f"got {pixels.dtype} of shape {pixels.shape}."
         )
-    return _grey_or_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

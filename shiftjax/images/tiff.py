@@ -67,6 +67,7 @@ class Tiff:
         bands: Their number, alpha included.
         has_alpha: Whether the last is tagged as alpha.
         is_deep: Whether its values are more than unsigned bytes.
+        is_first: Whether it starts the file, as it does not after a thumbnail.
         is_plain: Whether it is one picture of 8 bits, in grey or colour, and perhaps with alpha.
         nodata: The value that GDAL's tag gives to missing pixels.
         may_have_gaps: Whether it has that tag, a mask of missing pixels, or room for NaN.
@@ -104,8 +105,8 @@ class Tiff:
         kind = getattr(page.photometric, "name", "")
         colours = {"RGB": 3, "MINISBLACK": 1, "MINISWHITE": 1}.get(kind, page.samplesperpixel)
         self.is_deep = self.dtype.kind not in "bu" or self.dtype.itemsize > 1
-        is_first = first is self._file.series[0]
-        is_picture = is_single and is_first and self.bands - self.has_alpha <= colours
+        self.is_first = first is self._file.series[0]
+        is_picture = is_single and self.is_first and self.bands - self.has_alpha <= colours
         is_coded = kind not in (*_MEASURED, "MINISWHITE", "PALETTE")
         self.is_plain = is_picture and (is_coded or not self.is_deep)
         self.is_measured = kind in _MEASURED or not self.is_plain

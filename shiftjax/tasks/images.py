@@ -5,6 +5,9 @@ from shiftjax.tasks import config_types as kinds
 KEYS = {
     "data.image_size": (None, kinds.optional(kinds.SIZE)),
     "data.pixels": (None, kinds.optional(kinds.one_of("photo", "raw"))),
+    "data.bits": (None, kinds.optional(kinds.count_up_to(16, least=8))),
+    "data.fill_value": (None, kinds.optional(kinds.NUMBER)),
+    "data.accept": (None, kinds.optional(kinds.LIST)),
     "data.mean": (None, kinds.optional(kinds.per_channel(kinds.NUMBER))),
     "data.std": (None, kinds.optional(kinds.per_channel(kinds.POSITIVE))),
     "augment.max_shift": (3, kinds.NATURAL),

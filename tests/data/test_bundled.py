@@ -74,8 +74,8 @@ def test_preprocessing_fits_and_normalises():
     wide = np.zeros((4, 24, 3), np.uint8)
     wide[:, 6:18, 0] = 255
     np.testing.assert_array_equal(colour(wide), np.broadcast_to([1, 0, 0], (8, 8, 3)))
-    sixteen_bit = Image.fromarray(np.full((32, 32), 0x3333, np.uint16))
-    np.testing.assert_allclose(GREY(sixteen_bit), 0.2)
+    sixteen_bit = Image.fromarray(np.full((32, 32), 0x6666, np.uint16))
+    np.testing.assert_allclose(GREY(sixteen_bit), 0.4)
     with pytest.raises(UsageError, match="uint8"):
         GREY(np.zeros((28, 28)))
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, read_bands, read_image
+from shiftjax.images.files import OtherPixels
 from shiftjax.images.inspection import is_scientific
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
@@ -87,7 +88,7 @@ def test_file_keeps_every_value_and_a_photo_of_it_is_never_silent(kind, recwarn)
     assert is_scientific(file)
     try:
         read_image(file)
-    except UnreadableImage:
+    except (UnreadableImage, OtherPixels):
         return
     assert any("is read as a photo" in str(x.message) for x in recwarn)
 

@@ -1,7 +1,9 @@
 """From scientific files, through training, to every command."""
 
+import dataclasses
 import json
 import shutil
+import warnings
 
 import chex
 import jax
@@ -12,9 +14,11 @@ from PIL import Image
 
 import shiftjax
 from shiftjax.errors import UsageError
+from shiftjax.training.checkpoints.identity import differences, settings_of
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
+from shiftjax.weights.description import Description
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
 from tests.support.folders import blocks, save
@@ -69,9 +73,8 @@ def test_classes_that_no_photo_shows_are_learned_and_every_command_agrees(draw, 
 
 @pytest.mark.slow
 def test_control_as_photos_they_cannot_be_learned(tmp_path):
-    config = config_of(write_classes(tmp_path / "data", twelve_bits), {"data.pixels": "photo"})
-    with pytest.warns(UserWarning, match="only the upper 8 of its 16 bits"):
-        assert train(config, tmp_path / "run")["top1"] == 50
+    config = config_of(write_classes(tmp_path / "data", twelve_bits), {"data.bits": 16})
+    assert train(config, tmp_path / "run")["top1"] == 50
 
 
 @pytest.mark.slow
@@ -89,17 +92,95 @@ def test_run_resumes_with_its_own_statistics(tmp_path):
     assert shiftjax.metadata(run) == metadata
 
 
+def resumed_from_release(config, stored, **preprocessing):
+    """Resumes the run of `stored` as a release without the contract wrote it, or raises."""
+    earlier = create_experiment(stored)
+    settings, described = (
+        settings_of(earlier),
+        json.loads(json.dumps(earlier.description.to_json())),
+    )
+    for key in ("bits", "fill_value", "accept", "value_range", "assumed"):
+        settings.pop(f"data.{key}", None)
+        del described["metadata"]["preprocessing"][key]
+    described["metadata"]["preprocessing"] |= preprocessing
+    resumed = create_experiment(config, resumed=settings, described=described)
+    assert differences(settings, Description.from_json(described), resumed) == []
+    return resumed.preprocessing
+
+
 def test_run_stored_before_the_key_goes_on_reading_photos(tmp_path):
     config = config_of(write_classes(tmp_path, twelve_bits, count=2))
     assert create_experiment(config).preprocessing.raw == "integer"
-    stored = create_experiment(config, resumed={"seed": 0}).preprocessing
+    described = create_experiment(config_of(tmp_path, {"data.bits": 16})).description.to_json()
+    for key in ("bits", "accept"):
+        del described["metadata"]["preprocessing"][key]
+    with pytest.warns(UserWarning, match="only the upper 8"):
+        stored = create_experiment(config, resumed={"seed": 0}, described=described).preprocessing
     assert (stored.raw, stored.mean) == (None, (0.5,) * 3)
+    with warnings.catch_warnings(action="ignore"):
+        assert np.unique(stored.read(tmp_path / "val/a/0.tif")).tolist() == [8]
+
+
+def with_fill(rng, labels):
+    pixels = rng.uniform(1, 3, labels.shape).astype(np.float32)
+    pixels[:4] = -9999
+    return pixels
+
+
+@pytest.mark.filterwarnings("ignore:Missing pixels")
+def test_undeclared_fill_is_refused_until_it_is_named_but_a_stored_run_goes_on(tmp_path):
+    config = config_of(write_classes(tmp_path, with_fill, count=2))
+    with pytest.raises(UsageError, match=r"train/.*tif.* exactly -9999.0.* data\.fill_value"):
+        create_experiment(config_of(tmp_path, {"data.skip_unreadable": True}))
+    experiment = create_experiment(config_of(tmp_path, {"data.fill_value": -9999}))
+    preprocess = Description.from_json(experiment.description.to_json()).metadata.preprocessing
+    assert preprocess.mean == pytest.approx([2], abs=0.05)
+    assert preprocess.value_range == pytest.approx((1, 3), abs=0.01)
+    assert not preprocess(tmp_path / "val/a/0.tif")[:4].any()
+
+    stored = resumed_from_release(config, config_of(tmp_path, {"data.accept": "values"}))
+    assert stored.mean == pytest.approx([-9999 / 8 + 2 * 7 / 8], abs=0.05)
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_one_dark_frame_passes_among_bright_ones_but_not_among_8_bits(split, tmp_path):
+    def with_dark_frame(draw):
+        write_classes(tmp_path, draw, count=2)
+        tifffile.imwrite(tmp_path / split / "a/0.tif", np.full((32, 32), 900, np.uint16))
+        return create_experiment(config_of(tmp_path, {"data.pixels": "photo"}))
+
+    preprocess = with_dark_frame(lambda *x: 16 * twelve_bits(*x)).preprocessing
+    assert preprocess.bits == 16
+    assert np.unique(preprocess.read(tmp_path / split / "a/0.tif")).tolist() == [3]
+    with pytest.raises(UsageError, match=f"{split}/a/0.tif.* reach only 900"):
+        with_dark_frame(lambda *x: twelve_bits(*x).astype(np.uint8))
+
+
+def test_split_in_other_units_is_refused_before_training(tmp_path):
+    write_classes(tmp_path, twelve_bits, count=2)
+    tifffile.imwrite(tmp_path / "val/b/1.tif", np.full((32, 32), 16 * 2100, np.uint16))
+    with pytest.raises(UsageError, match=r"val/b/1.tif.* from 2048 to 2187.* data\.accept"):
+        create_experiment(config_of(tmp_path))
+
+
+def test_only_the_sets_of_the_mnist_family_get_a_black_background(tmp_path, data_dir):
+    bundled = create_experiment(load_config(overrides={"data.data_dir": data_dir})).preprocessing
+    assert (bundled.mean, bundled.std) == ((0,), (0.5,))
+    folder = tmp_path / "mnist"
+    config = config_of(write_classes(folder, lambda *x: twelve_bits(*x).astype(np.uint8), count=2))
+    usual = create_experiment(config).preprocessing
+    assert (usual.mean, usual.std) == ((0.5,) * 3, (0.25,) * 3)
+
+    black = {"mean": (0.0,) * 3, "std": (0.5,) * 3}
+    moved = config_of(shutil.copytree(folder, tmp_path / "digits"))
+    for now in (config, moved):
+        assert resumed_from_release(now, config, **black) == dataclasses.replace(usual, **black)
 
 
 def test_settings_for_photos_and_splits_of_another_kind_are_named(tmp_path):
     data = write_classes(tmp_path, twelve_bits, count=2)
-    with pytest.warns(UserWarning, match="set data.mean to None"):
-        assert create_experiment(config_of(data, {"data.mean": 0.4})).preprocessing.raw is None
+    with pytest.raises(UsageError, match=r"set data\.mean to None.* set data\.pixels=photo"):
+        create_experiment(config_of(data, {"data.mean": 0.4}))
     given = {"data.pixels": "raw", "data.mean": 2000, "data.std": 50}
     assert create_experiment(config_of(data, given)).preprocessing.mean == (2000,)
     save(np.zeros((32, 32), np.uint8), data / "val/a/0.tif")

@@ -176,14 +176,15 @@ def test_segmenter_as_a_source_keeps_all_but_its_heads(config_of, tmp_path):
     chex.assert_trees_all_equal(variables["params"]["stage_3"], before["backbone"]["stage_3"])
 
 
-def test_grey_source_warns_of_lost_colours(config_of, tmp_path, monkeypatch):
+def test_grey_source_takes_colours_unless_it_is_kept_grey(config_of, tmp_path, monkeypatch):
     grey = Preprocessing(image_size=32, enlarge=True, mean=(0.0,), std=(1.0,))
     description = Description.of("swin_micro", {"num_classes": 2}, Metadata(("a", "b"), grey))
     monkeypatch.setattr(
         "shiftjax.training.tasks.images.open_saved", lambda _: Saved(description, dict)
     )
+    assert create_experiment(config_of({"model.name": tmp_path})).preprocessing.mean == (0,) * 3
     with pytest.warns(UserWarning, match="colours are lost"):
-        create_experiment(config_of({"model.name": tmp_path}))
+        create_experiment(config_of({"model.name": tmp_path, "model.channels": 1}))
 
 
 def test_a_segmenter_s_name_is_enough_to_train_offline():

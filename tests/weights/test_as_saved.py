@@ -112,6 +112,62 @@ def test_processor_with_a_step_changed_gives_the_same_pixels(tmp_path, changes):
     )
 
 
+def processed_by(folder, name="transformers_vit", **processor):
+    (write_checkpoint(name, folder) / "preprocessor_config.json").write_text(json.dumps(processor))
+    return shiftjax.metadata(folder).preprocessing
+
+
+@pytest.mark.parametrize(
+    ("processor", "step", "fitting", "other"),
+    [
+        ({"size": {"shortest_edge": 32}}, "crop", (48, 48), (96, 32)),
+        ({"do_resize": False}, "resize", (32, 32), (48, 48)),
+    ],
+)
+def test_image_that_needs_a_step_which_the_processor_lacks_is_refused(
+    tmp_path, processor, step, fitting, other
+):
+    preprocess = processed_by(tmp_path, **processor)
+    assert preprocess(random_photo().resize(fitting)).shape == (32, 32, 3)
+    with pytest.raises(UsageError, match=f"set `accept` to {step}"):
+        preprocess(photo := random_photo().resize(other))
+    assert preprocess.with_settings({"accept": step})(photo).shape == (32, 32, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no preprocessor_config")
+def test_normalisation_of_a_vit_is_not_guessed(tmp_path):
+    (write_checkpoint("transformers_vit", tmp_path) / "preprocessor_config.json").unlink()
+    with pytest.raises(UsageError, match="Save its processor beside it"):
+        shiftjax.metadata(tmp_path).preprocessing(random_photo())
+
+
+def test_segmenter_whose_processor_does_not_resize_keeps_an_images_size(tmp_path):
+    preprocess = processed_by(tmp_path, "transformers_upernet", do_resize=False)
+    assert preprocess(random_photo().resize((90, 70))).shape == (70, 90, 3)
+
+
+def test_processor_has_the_defaults_of_its_class(tmp_path):
+    bit = processed_by(tmp_path, image_processor_type="BitImageProcessor", size=40, crop_size=32)
+    assert (bit.image_size, bit.crop_fraction, bit.keep_aspect) == (32, 0.8, True)
+    assert bit.mean == pytest.approx((0.481, 0.458, 0.408), abs=1e-3)
+    deit = processed_by(tmp_path, feature_extractor_type="DeiTFeatureExtractor", size=256)
+    assert (deit.image_size, deit.crop_fraction, deit.keep_aspect) == (224, 0.875, False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"image_processor_type": "LevitImageProcessor"}, "is LevitImageProcessor"),
+        ({"do_flip_channel_order": True}, "do_flip_channel_order is True"),
+        ({"do_pad": True}, "do_pad is True"),
+        ({"size": {"shortest_edge": 32, "longest_edge": 32}}, "only a shortest_edge"),
+    ],
+)
+def test_processor_with_a_step_of_its_own_is_refused(tmp_path, changes, message):
+    edit(write_checkpoint("transformers_vit", tmp_path) / "preprocessor_config.json", **changes)
+    assert message in refusal(tmp_path)
+
+
 def test_layout_that_is_not_read_is_named_with_its_remedy(tmp_path):
     folder = write_checkpoint("timm_swin", tmp_path / "old")
     rename(folder, lambda x: x.replace("layers.1.downsample", "layers.0.downsample"))

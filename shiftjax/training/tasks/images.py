@@ -3,8 +3,8 @@
 import abc
 import dataclasses
 import functools
-import warnings
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,10 @@ from ml_collections import ConfigDict
 
 from shiftjax.data import pixels
 from shiftjax.data.pipeline.loader import Batches
-from shiftjax.data.source import Source
+from shiftjax.data.source import BUNDLED, Source
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
+from shiftjax.images.contract import SETTINGS, Contract
 from shiftjax.models.registry import option_names
 from shiftjax.ops.arrays import Pair
 from shiftjax.training.class_weights import class_weights
@@ -26,16 +27,45 @@ from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
 
+# The sets of TFDS whose background is black.
+_MNIST_FAMILY = (
+    *(BUNDLED, "emnist", "fashion_mnist", "kmnist"),
+    *("mnist", "mnist_corrupted", "pneumonia_mnist"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Resumed(Source):
+    """The training split of a run that goes on, with the `preprocessing` that the run stored."""
+
+    preprocessing: Any
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageExperiment(Experiment):
     def __post_init__(self) -> None:
-        """Raises now, and not after training, if a split has other bands than the model."""
-        if (kind := self.preprocessing.raw) and not self.config.data.skip_unreadable:
-            form = pixels.Format(len(self.preprocessing.mean), kind, "")
-            pixels.check_format(self.eval_source, form)
-            if self.validation_source is not self.eval_source:
-                pixels.check_format(self.validation_source, form)
+        """Raises now, and not during or after training, if a split does not suit the model."""
+        sources = {id(x): x for x in (self.eval_source, self.validation_source)}
+        if not self.preprocessing.raw:  # raw training images have been read for their statistics
+            sources = {id(self.train_source): self.train_source, **sources}
+        for source in sources.values():
+            pixels.check(source, self.preprocessing, self.config.data.skip_unreadable)
+
+    @classmethod
+    def reopen_splits(
+        cls,
+        config: ConfigDict,
+        splits: Sequence[str],
+        resumed: Mapping[str, Any],
+        described: Mapping[str, Any],
+    ) -> list[Source]:
+        first, *others = cls.open_splits(config, splits, False)
+        if (stored := Description.from_json(described)).task != config.task:
+            return [first, *others]
+        preprocessing = stored.metadata.preprocessing
+        if "accept" not in described["metadata"]["preprocessing"]:  # it began before the check
+            preprocessing = dataclasses.replace(preprocessing, accept=("bands", "values"))
+        return [_Resumed(**vars(first), preprocessing=preprocessing), *others]
 
     @property
     @abc.abstractmethod
@@ -85,29 +115,43 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
             f"model.num_classes is {stated}, but {config.data.name} has {count} classes. Leave it "
             "out to take the data's count."
         )
+    for key in options.keys() & SETTINGS:
+        raise UsageError(f"In training, model.{key} is called data.{key}. Set that instead.")
     saved = open_saved(name) if is_source(name := options.pop("name")) else None
     before: Any = saved and saved.description.metadata.preprocessing
-    was_raw = bool(getattr(before, "raw", None))
-    # The mean is also the background, which in the MNIST family is black.
-    mean, std = (0.0, 0.5) if "mnist" in config.data.name else (0.5, 0.25)
-    colours: dict[str, Any] = {
-        "mean": (mean,) * source.channels,
-        "std": (std,) * source.channels,
-        "raw": None,
-    }
-    if _settle_pixels(config, source, was_raw) == "raw":
-        colours = _measured(config, source)
-    elif saved and not was_raw:
-        colours = {}
+    reading = _reading(config, source, before)
     if saved is None:
-        return None, _configured(config, new(**colours))
+        return None, _configured(config, new(**reading))
 
     if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
         raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
-    options |= {"channels": len(colours["mean"])} if colours else {}
+    if "mean" in reading:
+        options["channels"] = len(reading["mean"])
+    elif len(getattr(before, "mean", ())) == 1:  # a grey model would lose the data's colours
+        options.setdefault("channels", source.channels)
     saved = adapt(saved, {**options, "task": config.task}, seed=config.seed)
-    usual = dataclasses.replace(saved.description.metadata.preprocessing, **colours)
-    return saved, _configured(config, usual)
+    usual = saved.description.metadata.preprocessing
+    if hasattr(usual, "assumed"):  # the model learns whatever it is given now
+        reading["assumed"] = ()
+    return saved, _configured(config, dataclasses.replace(usual, **reading))
+
+
+def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
+    """The attributes of the preprocessing that follow from the data, and not from a source."""
+    was_raw, blank = bool(getattr(before, "raw", None)), dataclasses.asdict(Contract())
+    is_raw = _settle_pixels(config, source, was_raw) == "raw"
+    if isinstance(source, _Resumed) and is_raw == bool(source.preprocessing.raw):
+        return dataclasses.asdict(source.preprocessing)
+    if is_raw:
+        return blank | _measured(config, source)
+    blank["bits"] = 16 if pixels.fill_16_bits(source) else None
+    if before and not was_raw:
+        del blank["raw"]  # another count of channels may set it
+        return blank
+    # The mean is also the background. A TFDS set's fingerprint starts with its name.
+    is_black = re.split(r"\W", source.fingerprint)[0] in _MNIST_FAMILY
+    mean, std = (0.0, 0.5) if is_black else (0.5, 0.25)
+    return {**blank, "mean": (mean,) * source.channels, "std": (std,) * source.channels}
 
 
 def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
@@ -116,29 +160,28 @@ def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
         given = {"data.mean": data.mean, "data.std": data.std}
         given["augment.rand_augment"] = config.augment.rand_augment
         for_photos = [key for key, value in given.items() if value is not None]
-        is_raw = was_raw or pixels.are_scientific(source)
-        if is_raw and for_photos:
-            remedy = f"To keep all that the images hold, set {' and '.join(for_photos)} to None."
+        is_raw = was_raw or data.fill_value is not None or pixels.are_scientific(source)
+        if (is_raw := is_raw and data.bits is None) and for_photos:
+            remedy = f"To keep all that they hold, set {' and '.join(for_photos)} to None."
             if "augment.rand_augment" not in for_photos:
                 remedy += " If that is in the files' own units, set data.pixels=raw instead."
-            if not pixels.can_be_photos(source):
-                raise UsageError(f"{for_photos[0]} is for photos, and these are none. {remedy}")
-            message = f"{for_photos[0]} is for photos, so only 8 bits of three bands are read."
-            warnings.warn(f"{message} {remedy}", stacklevel=1)
-        data.pixels = "raw" if is_raw and not for_photos else "photo"
+            raise UsageError(
+                f"{for_photos[0]} is for photos, and these images would be read raw. {remedy} To "
+                "read only 8 bits of three bands, set data.pixels=photo."
+            )
+        data.pixels = "raw" if is_raw else "photo"
     return str(data.pixels)
 
 
 def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
     data = config.data
     form = pixels.format_of(source, max(np.size(data.mean), np.size(data.std)))
-    mean, std = (0.0,) * form.bands, (1.0,) * form.bands
-    if data.mean is None or data.std is None:
-        mean, std = pixels.statistics(source, form, data.skip_unreadable)
-        data.mean = mean if data.mean is None else data.mean
-        data.std = std if data.std is None else data.std
+    contract = Contract(raw=form.kind).with_settings(data)
+    mean, std, ends = pixels.statistics(source, form.bands, contract, data.skip_unreadable)
+    data.mean = mean if data.mean is None else data.mean
+    data.std = std if data.std is None else data.std
     say([f"Reading {form.bands} band(s) of {form.kind} values at their full range.{form.remark}"])
-    return {"mean": mean, "std": std, "raw": form.kind}
+    return {"mean": mean, "std": std, "raw": form.kind, "value_range": ends}
 
 
 def _configured(config: ConfigDict, usual: Any) -> Any:
@@ -149,7 +192,7 @@ def _configured(config: ConfigDict, usual: Any) -> Any:
         if np.size(data[key]) not in (1, channels):
             raise UsageError(f"data.{key} is {data[key]}, but the input has {channels} channel(s).")
         settings[key] = tuple(np.broadcast_to(np.array(data[key], float), channels).tolist())
-    return dataclasses.replace(usual, **settings)
+    return dataclasses.replace(usual, **settings).with_settings(data)
 
 
 def described(

@@ -1,6 +1,7 @@
 """The image processors of transformers, as our preprocessing."""
 
 import math
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,60 +10,104 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.errors import UsageError
+from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.foreign import pytorch
-from shiftjax.weights.foreign.pytorch import Config, side_of, size_of
+from shiftjax.weights.foreign.pytorch import Config, require, side_of, size_of
 from shiftjax.weights.hub import Files
 
 _PROCESSOR = "preprocessor_config.json"
+_IMAGENET = {"image_mean": pytorch.IMAGENET_MEAN, "image_std": pytorch.IMAGENET_STD}
+_CROPPING = {"do_center_crop": True, "crop_size": 224, "resample": 3}
+_CLIP = {
+    **_CROPPING,
+    "default_to_square": False,
+    "image_mean": (0.48145466, 0.4578275, 0.40821073),
+    "image_std": (0.26862954, 0.26130258, 0.27577711),
+}
+# The processors whose steps are known, each with its defaults where those are not ViT's.
+_KINDS: dict[str, Config] = {
+    "ViT": {},
+    "Beit": {"resample": 3},
+    "Bit": _CLIP,
+    "CLIP": _CLIP,
+    "ConvNext": {"size": 384, "resample": 3},
+    "DeiT": {**_CROPPING, "size": 256},
+    "Segformer": {**_IMAGENET, "size": 512},
+    "Siglip": {"resample": 3},
+}
 
 
 def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
-    """Follows ConvNextImageProcessor, which CvT uses, or else ViT's and DINOv2's processors."""
-    processor, folder = files.read_json(_PROCESSOR), Path(files.location)
-    if processor is None and not files.on_hub and folder.name.startswith("checkpoint-"):
-        processor = Files.at(folder.parent).read_json(_PROCESSOR)  # saved once, for all its steps
-    if processor is None:
-        processor = dict(usual)
-        warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {processor}.", stacklevel=2)
-    size = processor.get("size", 224)
-    if resizes := processor.get("do_resize", True):
-        size = size if not isinstance(size, dict) else {key: n for key, n in size.items() if n}
-    else:  # its users did that themselves
-        size = (
-            processor["crop_size"]
-            if processor.get("do_center_crop")
-            else config.get("image_size", 224)
-        )
-        warnings.warn(
-            f"{files.location} does not resize, so images are fitted to {size}.", stacklevel=2
-        )
-    kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
-    is_convnext = kind.startswith("ConvNext") if kind else config["model_type"] == "cvt"
-    keep_aspect, crop_fraction = isinstance(size, dict) and "shortest_edge" in size, 1.0
-    size = side_of("size", list(size.values())) if keep_aspect else size_of("size", size)
-    if is_convnext and resizes:
-        keep_aspect = side_of("size", size) < 384
+    """Follows a checkpoint's processor, or else the `usual` one. What it leaves open is assumed."""
+    stored, folder, assumed = files.read_json(_PROCESSOR), Path(files.location), []
+    is_step = folder.name.startswith("checkpoint-") or (folder / "trainer_state.json").exists()
+    if stored is None and not files.on_hub and is_step:
+        stored = Files.at(folder.parent).read_json(_PROCESSOR)  # saved once, for all its steps
+    if stored is None:
+        stored = dict(usual)
+        warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {stored}.", stacklevel=2)
+        assumed += ["normalisation"] * (config["model_type"] == "vit")  # DINO's is not Google's
+    kind, processor = _with_defaults(stored, config)
+    crops = processor.get("do_center_crop") and kind != "ConvNext"
+    crop = size_of("crop_size", processor["crop_size"]) if crops else None
+
+    size: Any
+    crop_fraction = 1.0
+    if not processor.get("do_resize", True):  # its users did that themselves
+        size, keep_aspect = crop or size_of("image_size", config.get("image_size", 224)), True
+        assumed.append("resize")
+    elif kind == "ConvNext":
+        keep_aspect = (size := side_of("size", _size(processor)[0])) < 384
         crop_fraction = (processor.get("crop_pct") or 0.875) if keep_aspect else 1.0
-    elif processor.get("do_center_crop"):
-        crop = size_of("crop_size", processor["crop_size"])
-        if np.ptp(fractions := np.divide(crop, size)):
+    else:
+        size, keep_aspect = _size(processor)
+        if crop and np.ptp(fractions := np.divide(crop, size)):
             raise UsageError(
                 f"It crops {crop} out of {size}, and only one shape for both is supported."
             )
-        size, crop_fraction = crop, float(np.max(fractions))
+        if crop:
+            size, crop_fraction = crop, float(np.max(fractions))
+        elif keep_aspect:
+            assumed.append("crop")
 
-    mean, std = _colours(files, processor, config.get("num_channels", 3))
     return Preprocessing(
         image_size=size,
         enlarge=True,
-        **pytorch.colours(mean, std),
-        keep_aspect=keep_aspect or not resizes,
+        **pytorch.colours(*_colours(files, processor, config.get("num_channels", 3))),
+        keep_aspect=keep_aspect,
         crop_fraction=crop_fraction,
-        interpolation=Image.Resampling(
-            processor.get("resample", 3 if is_convnext else 2)
-        ).name.lower(),
+        interpolation=Image.Resampling(processor.get("resample", 2)).name.lower(),
+        assumed=tuple(assumed),
     )
+
+
+def _with_defaults(stored: Config, config: Config) -> tuple[str, Config]:
+    """Returns a processor's kind and all its settings, or raises if it has a step that we lack."""
+    name = stored.get("image_processor_type") or stored.get("feature_extractor_type") or ""
+    kind = re.sub("^Auto|(ImageProcessor|FeatureExtractor).*", "", name)
+    kind = kind or ("ConvNext" if config["model_type"] == "cvt" else "ViT")
+    if kind not in _KINDS:
+        raise UsageError(f"Its processor is {name}. Those of {', '.join(_KINDS)} are supported.")
+    given = {key: x for key, x in stored.items() if x is not None}
+    require(given, do_pad=False, do_flip_channel_order=False, use_square_size=False)
+    switches = {key: bool(x) for key, x in stored.items() if key.startswith("do_")}
+    return kind, {**_KINDS[kind], **given, **switches}
+
+
+def _size(processor: Config) -> tuple[int | Pair, bool]:
+    """Returns the size that a processor scales to, and whether that is only the short side's."""
+    if not isinstance(size := processor.get("size", 224), dict):
+        is_square = np.ndim(size) > 0 or processor.get("default_to_square") is not False
+        return size_of("size", size), not is_square
+    size = {key: n for key, n in size.items() if n}
+    if size.keys() == {"shortest_edge"}:
+        return side_of("size", size["shortest_edge"]), True
+    if size.keys() != {"height", "width"}:
+        raise UsageError(
+            f"Its size is {size}, and only a shortest_edge, or a height and a width, are supported."
+        )
+    return size_of("size", size), False
 
 
 def _colours(files: Files, processor: Config, channels: int) -> list[tuple[float, ...]]:
@@ -88,7 +133,6 @@ def usual_processor(config: Config) -> dict[str, Any]:
     size = {"size": config.get("image_size", 224)}
     if config["model_type"] == "vit":
         return {**size, "resample": 2, "image_mean": 0.5, "image_std": 0.5}
-    colours = {"image_mean": pytorch.IMAGENET_MEAN, "image_std": pytorch.IMAGENET_STD}
     if config["model_type"].startswith("dinov2"):
         size = {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": 224}
-    return {**size, "resample": 3, **colours}
+    return {**size, "resample": 3, **_IMAGENET}

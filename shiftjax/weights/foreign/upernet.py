@@ -57,10 +57,11 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     }
     square = transformers_processors.preprocessing(files, backbone, _USUAL_PROCESSOR)
     preprocessing = DensePreprocessing(
-        image_size=min(square.trained_size),
+        image_size=None if "resize" in square.assumed else min(square.trained_size),
         tile=square.shape[:2],
         mean=square.mean,
         std=square.std,
+        raw=square.raw,
         keep_aspect=square.keep_aspect or len(set(square.trained_size)) > 1,
         interpolation=square.interpolation,
     )
