@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -63,8 +62,7 @@ def statistics(
     source: Source, bands: int, contract: Contract, skip_unreadable: bool
 ) -> list[tuple[float, ...]]:
     """The mean and the standard deviation of each band, and the range of all values."""
-    moments = functools.partial(_moments, bands=bands, contract=contract)
-    found = _each(moments, source, _most(source), skip_unreadable)
+    found = _each(lambda x: _moments(x, bands, contract), source, _most(source), skip_unreadable)
     counts, means, squares, least, peak = np.stack(list(found), axis=1)
     if not (total := counts.sum(axis=0)).all():
         raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
