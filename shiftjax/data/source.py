@@ -34,6 +34,7 @@ class Source:
             a `label` and an `image`, which is a path or a file's bytes.
         class_names: The name of each label.
         channels: 1 for grey images and 3 for colour.
+        resumed: The description that a run stored, if that run goes on with this split.
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
         paths: Each record's file, where the records do not know it themselves.
@@ -45,6 +46,7 @@ class Source:
     records: Sequence[Any]
     class_names: tuple[str, ...]
     channels: int
+    resumed: Any = dataclasses.field(default=None, kw_only=True)
     split: str = ""
     fingerprint: str = ""
     paths: Sequence[str] = ()

@@ -63,6 +63,7 @@ _BEFORE_THE_KEY = {
     "data.pixels": "photo",
     "data.mask_orientation": "upright",
     "data.nodata_is_label": True,
+    "data.literal": True,
 }
 
 # The keys behind the settings that errors in the data name.
@@ -76,8 +77,7 @@ SPELLINGS = {
     },
     **{x: f"data.{x}" for x in ("images", "masks", "first_label", "mask_orientation")},
     **{x: f"data.{x}" for x in ("name", "label_column", "pixels", "latitude_weights", "accept")},
-    **{x: f"data.{x}" for x in ("split_column", "encoding")},
-    "index_is_label": "data.index_is_label",
+    **{x: f"data.{x}" for x in ("split_column", "encoding", "literal", "index_is_label", "bits")},
     "history": "model.history",
     "unroll": "config.unroll",
     "splits": "config.data.train_split and config.data.eval_split",

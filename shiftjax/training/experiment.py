@@ -184,6 +184,7 @@ def create_experiment(
     splits = [data.train_split, data.eval_split, *apart]
     if described:
         sources = kind.reopen_splits(config, splits, resumed or {}, described)
+        sources[0] = dataclasses.replace(sources[0], resumed=described)
     else:
         sources = kind.open_splits(config, splits, without_data)
     if config.total_epochs:

@@ -11,6 +11,7 @@ from flax import traverse_util
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_integer, unknown
+from shiftjax.images.contract import SETTINGS
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
 from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
@@ -35,8 +36,8 @@ _STEM = "params/tokenizer/kernel"
 def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
     """Applies the options of `load`. The seed draws a new head or decoder."""
     old, new = saved.description, _changed(saved.description, dict(changes))
-    if new == old:
-        return saved
+    if new == old:  # but for what it accepts
+        return saved._replace(description=new)
 
     def read() -> Variables:
         shapes = new.shapes()
@@ -99,7 +100,7 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
             raise UsageError(f"{old.name} is for {old.task}, and none of its weights suit {task}.")
         old = _retasked(old, task)
     valid = dict.fromkeys(
-        ["adaptive", *["image_size", "channels"] * takes_images, "task", *old.options]
+        ["adaptive", *["image_size", "channels", *SETTINGS] * takes_images, "task", *old.options]
     )
     for option in changes:
         if option not in valid:
@@ -134,7 +135,7 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
     preprocessing = dataclasses.replace(
         _with_channels(before, changes.pop("channels", None)),
         image_size=changes.get("image_size", before.image_size),
-    )
+    ).with_settings({key: changes.pop(key, None) for key in SETTINGS})
     size = preprocessing.image_size
     if "image_size" not in options or backbone.keeps_tables:
         changes.pop("image_size", None)

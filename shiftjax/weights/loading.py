@@ -52,7 +52,8 @@ def load(
             `channels` fits the first layer to that many. Another `task`,
             `"classification"` or `"segmentation"`, keeps only the backbone. With
             `frame="crop"` a classifier takes the larger view that `metadata` then prepares, and
-            `frame=None` takes a saved frame off.
+            `frame=None` takes a saved frame off. `bits`, `fill_value` and `accept` say how that
+            preprocessing reads images, and leave the weights as they are.
 
     Returns:
         The model and its variables, on the default device.

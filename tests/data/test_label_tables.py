@@ -3,7 +3,7 @@
 import pytest
 
 from shiftjax.data.classification import class_matching, datasets
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.errors import UsageError
 from tests.data.test_class_folders import touch
 
@@ -14,7 +14,9 @@ CLEAN = "file,label\n000.jpg,cat\n001.jpg,café\n002.jpg,cat\n"
 def read(root, text, encoding="utf-8", columns=None):
     touch(root, {"images": 3})
     (root / "labels.csv").write_bytes(text.encode(encoding))
-    (source,) = datasets.open_sources(f"{root}/labels.csv", None, None, Columns(**columns or {}))
+    (source,) = datasets.open_sources(
+        f"{root}/labels.csv", None, None, LabelOptions(**columns or {})
+    )
     return {x["image"].rpartition("/")[2]: source.class_names[x["label"]] for x in source.records}
 
 
@@ -97,7 +99,7 @@ def table(root, head, values, splits=("train", "test"), **columns):
     touch(root, {"images": 12})
     rows = [f"{i:03}.jpg,{'ab'[i % 2]},{values[i // 4]}" for i in range(12)]
     (root / "x.csv").write_text("\n".join([f"file,label,{head}", *rows]))
-    found = datasets.open_sources(str(root / "x.csv"), splits, None, Columns(**columns))
+    found = datasets.open_sources(str(root / "x.csv"), splits, None, LabelOptions(**columns))
     return [{int(x[-7:-4]) // 4 for x in y.file_names} for y in found]
 
 
@@ -143,7 +145,7 @@ def test_several_labels_or_none_are_no_class(tmp_path, label, message):
 def test_setting_for_a_table_is_refused_for_a_folder(tmp_path, key):
     touch(tmp_path, {"a": 2, "b": 2})
     with pytest.raises(UsageError, match=f"`{key}` is for a CSV file"):
-        datasets.open_sources(str(tmp_path), ["train", "test"], None, Columns(**{key: "x"}))
+        datasets.open_sources(str(tmp_path), ["train", "test"], None, LabelOptions(**{key: "x"}))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import tifffile
 from PIL import Image
 
 import shiftjax
+from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.training.checkpoints.identity import differences, settings_of
 from shiftjax.training.config_files import load_config
@@ -154,6 +155,17 @@ def test_one_dark_frame_passes_among_bright_ones_but_not_among_8_bits(split, tmp
     assert np.unique(preprocess.read(tmp_path / split / "a/0.tif")).tolist() == [3]
     with pytest.raises(UsageError, match=f"{split}/a/0.tif.* reach only 900"):
         with_dark_frame(lambda *x: twelve_bits(*x).astype(np.uint8))
+
+
+def test_commands_name_the_option_that_reads_dim_photos(tmp_path, capsys):
+    source = write_checkpoint("transformers_vit", tmp_path / "vit")
+    levels = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)
+    save(levels.astype(np.uint16) << 4, dim := tmp_path / "dim.png")
+    assert main(["predict", str(source), str(dim)]) == 2
+    assert "Set --model.bits to" in capsys.readouterr().err
+    preprocess = shiftjax.metadata(source, bits=12).preprocessing
+    np.testing.assert_array_equal(preprocess(dim), preprocess(levels))
+    assert shiftjax.metadata(source, accept="values").preprocessing.accept == ("values",)
 
 
 def test_split_in_other_units_is_refused_before_training(tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shiftjax.data import listing
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.segmentation import sources
 from shiftjax.data.segmentation.labels import SETTINGS, Labelling
 from shiftjax.data.training_files import MOSTLY
@@ -24,7 +24,7 @@ from shiftjax.training.config import is_source
 from shiftjax.training.record import record_of
 from shiftjax.weights.description import Saved
 
-_PLACES = ("images", "masks", "mask_orientation", "index_is_label", *Columns._fields)
+_PLACES = ("images", "masks", "mask_orientation", "index_is_label", *LabelOptions._fields)
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
@@ -70,16 +70,15 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     # Where a run's files lie says nothing of other data.
     own = bool(config) and _place(config["data.name"], config["data.data_dir"])
     is_own = flags.data is None or _place(name, data_dir) == own
-    keys = (*SETTINGS, *Columns._fields)
+    keys = (*SETTINGS, *LabelOptions._fields)
     given = {key: x for key in keys if (x := vars(flags).get(key)) is not None}
     # A run that is too old to have these keys was trained with these values.
-    stored: dict[str, Any] = (
-        {"mask_orientation": "upright", "nodata_is_label": True} if config else {}
-    )
+    earlier = {"mask_orientation": "upright", "nodata_is_label": True, "literal": True}
+    stored: dict[str, Any] = earlier if config else {}
     stored |= {key: config[f"data.{key}"] for key in keys if f"data.{key}" in config}
     is_stored = bool(config) and saved.description.metadata.labels is None
     if saved.description.task != "segmentation":
-        for key in given.keys() - set(Columns._fields):
+        for key in given.keys() - set(LabelOptions._fields):
             raise UsageError(f"--{key} is for segmentation, and this model is a classifier.")
     elif is_stored and not flags.no_labels:
         saved = _with_labels(saved, config, _labelling(stored, is_stored=True))
@@ -87,7 +86,7 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         stored = {key: x for key, x in stored.items() if key in _PLACES}
         stored["mask_orientation"] = labels.mask_orientation
     settings = {key: x for key, x in stored.items() if is_own or key not in _PLACES} | given
-    columns = Columns(*map(settings.get, Columns._fields))
+    options = LabelOptions(*map(settings.get, LabelOptions._fields))
     labelling = _labelling(settings, given=given.keys() & SETTINGS, is_stored=is_stored and is_own)
     seen = record_of(flags.source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
@@ -102,7 +101,7 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
         not flags.no_labels,
         skips,
         labelling,
-        columns,
+        options,
         held_out,
     )
 

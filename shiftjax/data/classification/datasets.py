@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shiftjax.data.classification import class_folders, label_tables, lookup, tfrecord_sets
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
@@ -13,7 +13,7 @@ def open_sources(
     name: str,
     splits: Sequence[str] | None,
     data_dir: str | None = None,
-    columns: Columns | None = None,
+    options: LabelOptions | None = None,
 ) -> list[Source]:
     """Opens splits together, so that they have the same classes and share no images unawares.
 
@@ -24,13 +24,13 @@ def open_sources(
         splits: Names such as `train`, or slices such as `train[:90%]`. None is the test or
             validation split, or all of a set that has no splits. Such a folder needs no classes.
         data_dir: Where TFDS sets lie, and where a relative folder is looked for first.
-        columns: How its labels are read.
+        options: How its labels are read.
     """
-    (kind, where, contents), columns = lookup.locate(name, data_dir), columns or Columns()
-    given = [key for key, x in columns._asdict().items() if x is not None and key != "literal"]
+    (kind, where, contents), options = lookup.locate(name, data_dir), options or LabelOptions()
+    given = [key for key, x in options._asdict().items() if x is not None and key != "literal"]
     if kind == "table":
-        sources, remarks = label_tables.open_table(where, splits, columns)
-    elif given and not columns.literal:
+        sources, remarks = label_tables.open_table(where, splits, options)
+    elif given and not options.literal:
         raise UsageError(f"`{given[0]}` is for a CSV file. Give that file as `name`, not {name}.")
     elif kind == "tfds":
         from shiftjax.data.classification import tfds_sets
@@ -41,7 +41,7 @@ def open_sources(
     elif kind == "shards":
         sources, remarks = tfrecord_sets.open_shards(where, contents, splits or ["test"])
     else:
-        sources, remarks = class_folders.open_folder(where, contents, splits, columns.literal)
+        sources, remarks = class_folders.open_folder(where, contents, splits, options.literal)
     counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
     classes = f" of {len(sources[0].class_names)} classes" * bool(sources[0].class_names)
     summary = f"Found {counts.removesuffix(' all')} images{classes} in {where}."

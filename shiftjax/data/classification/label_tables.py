@@ -30,7 +30,7 @@ _PROBED = 200
 Rows = dict[int, list[str]]
 
 
-class Columns(NamedTuple):
+class LabelOptions(NamedTuple):
     """How labelled images are read, where that is given.
 
     Attributes:
@@ -89,7 +89,7 @@ def is_table(name: str) -> bool:
 
 
 def open_table(
-    path: str, wanted: Sequence[str] | None, given: Columns
+    path: str, wanted: Sequence[str] | None, given: LabelOptions
 ) -> tuple[list[Source], list[str]]:
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
@@ -210,7 +210,7 @@ def _is_like(cell: str, name: str) -> bool:
 
 
 def _columns(
-    path: str, heads: Mapping[int, str], rows: Rows, given: Columns
+    path: str, heads: Mapping[int, str], rows: Rows, given: LabelOptions
 ) -> tuple[int, int | None]:
     """The column of the labels, and that of the splits. Whatever may be one of splits is asked."""
 

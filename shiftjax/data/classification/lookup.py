@@ -76,7 +76,7 @@ def locate(name: str, data_dir: str | None) -> Found:
 def _contents(folder: str) -> Found | None:
     tree = listing.list_tree(folder)
     described = sorted(x for x in tree if {"dataset_info.json", "features.json"} <= set(tree[x]))
-    if described := [x for x in described if "incomplete" not in x]:
+    if described := [x for x in described if not tfrecord_sets.INCOMPLETE.search(x)]:
         from shiftjax.data.classification import tfds_sets
 
         if len(described) > 1:

@@ -16,12 +16,14 @@ from shiftjax.data.source import Source, fingerprint, numbered
 from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError
 
+# What TFDS calls a folder while it builds a set in it.
+INCOMPLETE = re.compile(r"(^|/)incomplete\.|\d\.incomplete")
 _SHARD = re.compile(r"([^.]*?)\d+-of-(\d+)(\.tfrec\w*)?|.*\.tfrec\w*(-\d+-of-\d+)?")
 
 
 def shard_names(tree: Tree) -> list[str]:
     """The files that are named like shards, in the folder itself or in one for each split."""
-    near = (folder for folder in tree if "/" not in folder and "incomplete" not in folder)
+    near = (folder for folder in tree if "/" not in folder and not INCOMPLETE.search(folder))
     return sorted(
         posixpath.join(x, name) for x in near for name in tree[x] if _SHARD.fullmatch(name)
     )

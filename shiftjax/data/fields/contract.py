@@ -15,17 +15,11 @@ from shiftjax.data.fields.files.series import Series
 from shiftjax.data.fields.variables import is_same_unit
 from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError, unknown
+from shiftjax.images.contract import USUAL_FILLS
 from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
 
 _LONGEST_MONTH = 1.15  # over the shortest
 _PROBED = 8  # trajectories
-_USUAL_FILLS = np.array(
-    [
-        *(-999, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768, -9.99e8, -9.99e33),
-        *(1e20, -1e20, 1e30, -1e30, -1e34, 1e35, 1e36, np.finfo("f").min, np.finfo("f").max),
-    ],
-    np.float32,
-)
 
 
 def check(
@@ -79,7 +73,7 @@ def check_fills(
 ) -> None:
     """Raises if a channel's extreme is a number that usually marks what is missing."""
     for name, *ends in zip(names, least, greatest, strict=True) if "values" not in accept else ():
-        if ends[0] < ends[1] and (fills := np.intersect1d(ends, _USUAL_FILLS)).size:
+        if ends[0] < ends[1] and (fills := np.intersect1d(ends, USUAL_FILLS)).size:
             raise UsageError(
                 f"{name} reaches exactly {fills[0]!s} in {path}. If that marks what is missing, "
                 "give it as `fill_value`. If it is a measurement, set `accept` to values."

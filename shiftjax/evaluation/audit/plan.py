@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.data.training_files import HeldOut
 from shiftjax.evaluation.audit.stored_images import StoredImages
@@ -22,7 +22,7 @@ class Data(NamedTuple):
         has_labels: False leaves classes and masks unread.
         skip_unreadable: Whether an image that cannot be decoded is left out.
         labelling: Where the masks are, and what their values mean.
-        columns: How a CSV file of labels is read.
+        options: How a CSV file of labels is read.
         held_out: Takes the images that the model was trained on out of a split, with remarks.
     """
 
@@ -33,7 +33,7 @@ class Data(NamedTuple):
     has_labels: bool
     skip_unreadable: bool
     labelling: Labelling
-    columns: Columns | None = None
+    options: LabelOptions | None = None
     held_out: HeldOut = lambda source: (source, [])
 
     def images(self) -> StoredImages:
@@ -43,7 +43,7 @@ class Data(NamedTuple):
             self.data_dir,
             self.limit,
             self.skip_unreadable,
-            self.columns,
+            self.options,
             self.held_out,
         )
 

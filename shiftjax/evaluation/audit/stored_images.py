@@ -9,7 +9,7 @@ import numpy as np
 
 from shiftjax.data import listing
 from shiftjax.data.classification import class_matching, datasets
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
 from shiftjax.data.training_files import HeldOut
@@ -36,10 +36,10 @@ class StoredImages:
         data_dir: str | None,
         limit: int | None = None,
         skip_unreadable: bool | None = None,
-        columns: Columns | None = None,
+        options: LabelOptions | None = None,
         held_out: HeldOut | None = None,
     ) -> None:
-        (source,) = datasets.open_sources(name, [split] if split else None, data_dir, columns)
+        (source,) = datasets.open_sources(name, [split] if split else None, data_dir, options)
         source, remarks = held_out(source) if held_out else (source, [])
         self._source = source
         self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable

@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from shiftjax.data.augment import geometry, mixing
 from shiftjax.data.classification import datasets
 from shiftjax.data.classification.batches import Augmentation, EvaluationImages, TrainingImages
-from shiftjax.data.classification.label_tables import Columns
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.prefetch import prefetched
@@ -49,8 +49,8 @@ class Classification(ImageExperiment):
             names = numbered_classes(config.model.num_classes)
             return [Source([{"label": 0}] * STAND_IN_EXAMPLES, names, 3, split) for split in splits]
         data = config.data
-        columns = Columns(*(data[key] for key in Columns._fields))
-        sources = datasets.open_sources(data.name, splits, data.data_dir, columns)
+        options = LabelOptions(*(data[key] for key in LabelOptions._fields))
+        sources = datasets.open_sources(data.name, splits, data.data_dir, options)
         for source in () if data.skip_unreadable else sources:
             check_images(source)
         return sources

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -35,13 +35,6 @@ _MNIST_FAMILY = (
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Resumed(Source):
-    """The training split of a run that goes on, with the `preprocessing` that the run stored."""
-
-    preprocessing: Any
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageExperiment(Experiment):
     def __post_init__(self) -> None:
         """Raises now, and not during or after training, if a split does not suit the model."""
@@ -50,22 +43,6 @@ class ImageExperiment(Experiment):
             sources = {id(self.train_source): self.train_source, **sources}
         for source in sources.values():
             pixels.check(source, self.preprocessing, self.config.data.skip_unreadable)
-
-    @classmethod
-    def reopen_splits(
-        cls,
-        config: ConfigDict,
-        splits: Sequence[str],
-        resumed: Mapping[str, Any],
-        described: Mapping[str, Any],
-    ) -> list[Source]:
-        first, *others = cls.open_splits(config, splits, False)
-        if (stored := Description.from_json(described)).task != config.task:
-            return [first, *others]
-        preprocessing = stored.metadata.preprocessing
-        if "accept" not in described["metadata"]["preprocessing"]:  # it began before the check
-            preprocessing = dataclasses.replace(preprocessing, accept=("bands", "values"))
-        return [_Resumed(**vars(first), preprocessing=preprocessing), *others]
 
     @property
     @abc.abstractmethod
@@ -140,8 +117,12 @@ def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
     """The attributes of the preprocessing that follow from the data, and not from a source."""
     was_raw, blank = bool(getattr(before, "raw", None)), dataclasses.asdict(Contract())
     is_raw = _settle_pixels(config, source, was_raw) == "raw"
-    if isinstance(source, _Resumed) and is_raw == bool(source.preprocessing.raw):
-        return dataclasses.asdict(source.preprocessing)
+    if source.resumed and (run := Description.from_json(source.resumed)).task == config.task:
+        stored = dataclasses.asdict(run.metadata.preprocessing)
+        if "accept" not in source.resumed["metadata"]["preprocessing"]:  # it began before the check
+            stored["accept"] = ("bands", "values")
+        if is_raw == bool(stored["raw"]):
+            return stored
     if is_raw:
         return blank | _measured(config, source)
     blank["bits"] = 16 if pixels.fill_16_bits(source) else None
