@@ -99,7 +99,7 @@ def _classes(tree: Tree) -> dict[str, list[str]]:
 
 
 def _by_class(paths: Sequence[str]) -> dict[str, list[str]]:
-    found = collections.defaultdict(list)
+    found: dict[str, list[str]] = collections.defaultdict(list)
     for folder, own in itertools.groupby(paths, lambda path: path.partition("/")[0]):
         found[composed(folder)] += own
     return dict(found)

@@ -6,7 +6,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from shiftjax.data import listing
-from shiftjax.data.source import FileRecords, Source
+from shiftjax.data.source import Source
 from shiftjax.images import UnreadableImage, read_bands, read_image
 from shiftjax.images.files import opened
 from shiftjax.images.inspection import is_scientific, read_header
@@ -21,9 +21,9 @@ _CHEAP_PIXELS = 2**18
 def check_images(source: Source, can_skip: bool = True) -> None:
     """Raises if a file is no image, too large or cut short. Large folders are only sampled."""
     records = source.records
-    if not isinstance(records, FileRecords):
+    if not source.root:
         return
-    most = _MOST_REMOTE if listing.is_remote(records[0]["image"]) else _MOST_LOCAL
+    most = _MOST_REMOTE if listing.is_remote(source.root) else _MOST_LOCAL
     indices = np.linspace(0, len(records) - 1, min(most, len(records))).round().astype(int)
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(_fault, [records[i]["image"] for i in indices])

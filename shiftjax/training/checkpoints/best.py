@@ -5,6 +5,7 @@ from typing import Any
 
 from etils import epath
 
+from shiftjax.data.splits import kind_of
 from shiftjax.tasks import task_named
 from shiftjax.training.checkpoints.latest import read_checked, set_aside, texts_of
 from shiftjax.training.checkpoints.series import Series
@@ -27,7 +28,7 @@ class Best:
         self.record: dict[str, Any] | None = None
         stored = _read_progress(workdir / "best", experiment, shapes)
         # Choosing on a test split would spend it.
-        if not experiment.config.eval_every or "test" in source.split.lower():
+        if not experiment.config.eval_every or kind_of(source.split) == "test":
             return
         if stored and stored["data"] != source.fingerprint:
             if hosts.is_primary():
