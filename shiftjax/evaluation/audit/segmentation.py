@@ -56,7 +56,7 @@ def _scenes(
         return stored.examples(preprocess, 0), len(stored), stored.notes
     if data.skip_unreadable:
         raise UsageError("--skip_unreadable is not for a folder with masks.")
-    if data.options and (data.columns.label_column or data.columns.split_column):
+    if data.options and (data.options.label_column or data.options.split_column):
         raise UsageError("--label_column and --split_column are not for a folder with masks.")
     if data.has_labels:
         labelling = dataclasses.replace(data.labelling, num_classes=len(model.class_names))
