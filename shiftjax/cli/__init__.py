@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"shiftjax: {error}", file=sys.stderr)
         return 2
     except OSError as error:
+        if argv is None:
+            process.drop_unprinted()
         print(f"shiftjax: {error}", file=sys.stderr)
         return 1
     except Preempted as notice:

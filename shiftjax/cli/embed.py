@@ -1,9 +1,8 @@
 """`shiftjax embed`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from shiftjax import limits
+from shiftjax import limits, writing
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.embeddings import embeddings, write_archive
@@ -26,19 +25,15 @@ def run(arguments: Sequence[str]) -> None:
     flags, options = parser.parse_with_options(arguments)
     check_integer("--batch_size", flags.batch_size, maximum=limits.BATCH)
     refuse_new_head(options)
-    path = Path(flags.output).expanduser()
-    if "://" in flags.output or path.suffix != ".npz" or path.is_dir():
-        raise UsageError(
-            f"--output must be a file on a disk that ends in .npz, got {flags.output}."
-        )
-    if path.exists() and not flags.overwrite:
-        raise UsageError(f"{path} exists. Choose another --output, or add --overwrite.")
+    if (path := writing.on_disk(flags.output)).suffix != ".npz":
+        raise UsageError(f"--output must be a file that ends in .npz, got {flags.output}.")
 
     _, saved = open_with_options(flags.source, options)
     if isinstance(saved.description.metadata.preprocessing, FieldSpec):
         raise UsageError("A model of fields has no embeddings. Use `shiftjax predict`.")
     images = ImageFiles(flags.inputs, skip_unreadable=flags.skip_unreadable)
+    writing.check([path], overwrite=flags.overwrite, inputs=(x.path for x in images.files))
     rows = embeddings(saved, images, dense=flags.dense, batch_size=flags.batch_size)
-    shape = write_archive(path, rows)
+    shape = write_archive(path, rows, overwrite=flags.overwrite)
     skipped = f", and skipped {len(images.skipped)} of the images" if images.skipped else ""
     print(f"Wrote embeddings of shape {shape} to {path}{skipped}")

@@ -40,6 +40,14 @@ def take_over() -> None:
     _keep_freed_memory()
 
 
+def drop_unprinted() -> None:
+    """What the standard output has no room for, Python would try again at exit, and complain."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def leave_own_cache() -> None:
     """For a run on several hosts, where only process 0 would write the cache, on its own disk.
 

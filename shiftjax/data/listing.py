@@ -1,14 +1,18 @@
-"""Listing folders, on a disk or in a bucket, without the litter that file browsers leave."""
+"""Listing folders, on a disk or in a bucket, without litter or what shiftjax has written."""
 
 import collections
+import functools
 import os
 import posixpath
-from collections.abc import Iterable
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import fsspec
 
+from shiftjax import writing
 from shiftjax.errors import UsageError
 from shiftjax.images.files import enable_heic
 
@@ -21,6 +25,9 @@ EXTENSIONS = (
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 _LITTER = frozenset(("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"))
+_FORECASTS = tuple(f"_{x}.{y}" for x in ("forecast", "prediction") for y in ("nc", "npy", "npz"))
+# A run that has no mark is known by a checkpoint.
+_RUN = re.compile(r"(.+)/steps/\d+/description")
 
 
 def is_litter(name: str) -> bool:
@@ -29,6 +36,11 @@ def is_litter(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
+
+
+def natural(name: str) -> list[str | int]:
+    """A key that sorts run_2 before run_10."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", name))]
 
 
 def is_remote(path: str) -> bool:
@@ -63,23 +75,33 @@ def is_folder(path: str) -> bool:
         return False
 
 
-def list_tree(root: str) -> Tree:
-    """Lists everything under `root` but litter, in no particular order. Links are followed."""
-    if is_remote(root):
-        return _list_bucket(root)
-    tree: Tree = {}
+def list_tree(root: str, named: Callable[[str], Any] | None = None) -> Tree:
+    """Lists everything under `root` but litter, in no particular order. Links are followed.
 
-    def visit(folder: str, above: tuple[Path, ...]) -> None:
-        if (real := Path(root, folder).resolve()) in above:  # a link back up would never end
-            return
-        with os.scandir(real) as entries:
-            found = [(x.name, x.is_dir()) for x in entries if not is_litter(x.name)]
-        tree[folder] = [name for name, is_dir in found if not is_dir]
-        for name in (name for name, is_dir in found if is_dir and name != "lost+found"):
-            visit(posixpath.join(folder, name), (*above, real))
-
-    visit("", ())
-    return tree
+    What shiftjax has written is left out, with the folders that hold nothing else. It is kept if
+    `root` holds nothing else, and where `named` says that the user asked for its path from there.
+    """
+    tree, marks = _list_bucket(root) if is_remote(root) else _list_disk(root)
+    runs = [x[1] for x in map(_RUN.fullmatch, tree) if x]
+    runs += [x for x in marks if x and writing.FOLDER_MARK in marks[x]]
+    inside, kept, left_out = tuple({f"{x}/" for x in runs}), {}, []
+    for folder, names in tree.items():
+        is_run = f"{folder}/".startswith(inside)
+        own = set(names if is_run else _written(f"{root}/{folder}", names, marks.get(folder, [])))
+        own = {x for x in own if not (named and named(posixpath.join(folder, x)))}
+        left_out += [posixpath.join(folder, x) for x in own]
+        kept[folder] = [x for x in names if x not in own] if own else names
+    if not runs and not (left_out and any(kept.values())):
+        return tree
+    if left_out:
+        _report(root, len(left_out), min(left_out))
+    emptied = _with_parents([*map(posixpath.dirname, left_out), *runs])
+    used = _with_parents(["", *filter(kept.get, kept)])
+    return {
+        folder: names
+        for folder, names in kept.items()
+        if folder in used or not (folder in emptied or folder.startswith(inside))
+    }
 
 
 def image_paths(tree: Tree) -> list[str]:
@@ -87,14 +109,64 @@ def image_paths(tree: Tree) -> list[str]:
     return [posixpath.join(x, name) for x in tree for name in tree[x] if is_image(name)]
 
 
-def _list_bucket(root: str) -> Tree:
+def _list_disk(root: str) -> tuple[Tree, Tree]:
+    """Returns the files, and apart from them the writer's marks."""
+    tree: Tree = {}
+    marks: Tree = {}
+
+    def visit(folder: str, above: tuple[Path, ...]) -> None:
+        if (real := Path(root, folder).resolve()) in above:  # a link back up would never end
+            return
+        tree[folder], folders = [], []
+        with os.scandir(real) as entries:
+            for entry in entries:
+                if not is_litter(name := entry.name):
+                    (folders if entry.is_dir() else tree[folder]).append(name)
+                elif name.startswith(writing.MARK) and entry.is_file():
+                    marks.setdefault(folder, []).append(name)
+        for name in (name for name in folders if name != "lost+found"):
+            visit(posixpath.join(folder, name), (*above, real))
+
+    visit("", ())
+    return tree, marks
+
+
+def _list_bucket(root: str) -> tuple[Tree, Tree]:
     tree: Tree = collections.defaultdict(list, {"": []})
+    marks: Tree = {}
     for path in filesystem(root).find(root):
         relative = f"gs://{path}"[len(root) + 1 :]
         folder, name = posixpath.split(relative)
-        if name and not any(map(is_litter, relative.split("/"))):
+        if name.startswith(writing.MARK):
+            marks.setdefault(folder, []).append(name)
+        elif name and not any(map(is_litter, relative.split("/"))):
             tree[folder].append(name)
-    return dict(tree)
+    return dict(tree), marks
+
+
+def _written(folder: str, names: list[str], ledgers: list[str]) -> Iterator[str]:
+    """Yields the files of a folder that a ledger lists, and the forecasts that were moved there."""
+    files, folder = filesystem(folder), folder.rstrip("/")
+    size = files.size if is_remote(folder) else os.path.getsize
+    listed = set().union(*(writing.entries(files.cat_file(f"{folder}/{x}")) for x in ledgers))
+    for name in {name for name, _ in listed}.intersection(names) if listed else ():
+        if (name, str(size(f"{folder}/{name}"))) in listed:
+            yield name
+    yield from (x for x in names if x.endswith(_FORECASTS) and writing.is_signed(f"{folder}/{x}"))
+
+
+def _with_parents(folders: Iterable[str]) -> set[str]:
+    paths = [x.split("/") for x in set(folders)]
+    return {"/".join(parts[:end]) for parts in paths for end in range(len(parts) + 1)}
+
+
+@functools.cache  # a command may list a folder several times
+def _report(root: str, count: int, example: str) -> None:
+    print(
+        f"shiftjax: Left out {count:,} file(s) that shiftjax wrote, such as {root}/{example}. "
+        "To read such a file, name it, or a folder that holds no others.",
+        file=sys.stderr,
+    )
 
 
 def check_heic(paths: Iterable[str]) -> None:

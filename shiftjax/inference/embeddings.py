@@ -1,9 +1,9 @@
 """Embedding image files, into an archive that NumPy opens."""
 
 import collections
+import dataclasses
 import functools
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib import format as npy
 
+from shiftjax import writing
 from shiftjax.errors import UsageError
 from shiftjax.inference import views
 from shiftjax.inference.inputs import ImageFiles
@@ -32,6 +33,9 @@ def embeddings(
     assert isinstance(preprocess, Preprocessing)
     if dense and description.options["views"] > 1:
         raise UsageError("The tokens of several views lie on different grids. Give --views=1.")
+    if dense:  # stretched, so that photos of all shapes have as many tokens
+        fraction = max(preprocess.crop_fraction, 1.0)
+        preprocess = dataclasses.replace(preprocess, keep_aspect=False, crop_fraction=fraction)
 
     @jax.jit
     def embed(variables: Any, batch: np.ndarray) -> Any:
@@ -57,15 +61,16 @@ def embeddings(
         yield row
 
 
-def write_archive(path: Path, rows: Iterable[Mapping[str, Any]]) -> tuple[int, ...]:
+def write_archive(
+    path: Path, rows: Iterable[Mapping[str, Any]], *, overwrite: bool
+) -> tuple[int, ...]:
     """Writes an .npz whole or not at all, and returns the shape of its `embeddings`.
 
     Those wait on the disk, since they may not fit in memory and their count is known only last.
     """
     others: dict[str, list[Any]] = collections.defaultdict(list)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        spool, partial = Path(scratch, "embeddings"), Path(scratch, "archive.npz")
+    with writing.whole(path, overwrite=overwrite) as (partial,):
+        spool = partial.with_suffix(".rows")
         with spool.open("wb") as file:
             for row in rows:
                 file.write(row["embeddings"].tobytes())
@@ -82,5 +87,4 @@ def write_archive(path: Path, rows: Iterable[Mapping[str, Any]]) -> tuple[int, .
             header = npy.header_data_from_array_1_0(row["embeddings"])
             npy.write_array_header_1_0(member, {**header, "shape": shape, "fortran_order": False})
             shutil.copyfileobj(file, member)
-        partial.replace(path)
     return shape

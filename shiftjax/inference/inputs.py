@@ -29,7 +29,7 @@ class ImageFile(NamedTuple):
 
 
 class ImageFiles:
-    """Files, and the images at any depth of folders, in the order given and then by path."""
+    """Files, and the images at any depth of folders, in the order given and then naturally."""
 
     def __init__(self, inputs: Sequence[str], *, skip_unreadable: bool = False) -> None:
         self.files = [file for path in inputs for file in _listed(path)]
@@ -75,7 +75,8 @@ def _listed(path: str) -> list[ImageFile]:
     if not names:
         raise UsageError(f"Found no images in {path}. Expected {', '.join(listing.EXTENSIONS)}.")
     start = root if path.startswith("~") else path
-    return [ImageFile(posixpath.join(start, name), name) for name in sorted(names)]
+    names.sort(key=lambda name: (listing.natural(name), name))  # 01.png and 1.png tie
+    return [ImageFile(posixpath.join(start, name), name) for name in names]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Segmenting image files, and saving a mask and an overlay of each."""
 
+import collections
 import dataclasses
 import functools
 import math
@@ -12,13 +13,16 @@ import jax
 import numpy as np
 from PIL import Image
 
-from shiftjax import limits
+from shiftjax import limits, writing
 from shiftjax.errors import UsageError
 from shiftjax.images import Decoded
 from shiftjax.inference import tiling
 from shiftjax.inference.inputs import ImageFile, ImageFiles, remark
 from shiftjax.inference.pictures import palette, shown
+from shiftjax.inference.seams import seam_of
+from shiftjax.models.framed_model import FramedModel
 from shiftjax.ops.arrays import Pair, as_pair
+from shiftjax.ops.boundaries import Boundary
 from shiftjax.preprocessing import DensePreprocessing, normalised
 from shiftjax.weights.description import Description, Saved
 
@@ -43,12 +47,14 @@ class _Scene(NamedTuple):
         padding: For each axis, the file's pixels that were added before it and after it.
         point: In the crop frame, the pixel of `pixels` that the tiles are laid from.
         file_point: The same pixel in the file.
+        seam: The pixel of the file that was rolled to the corner.
     """
 
     pixels: np.ndarray
     padding: np.ndarray = np.zeros((2, 2), int)
     point: np.ndarray | None = None
     file_point: np.ndarray | None = None
+    seam: np.ndarray = np.zeros(2, int)
 
 
 def write_masks(
@@ -73,15 +79,21 @@ def write_masks(
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
-    folder = Path(output or "predictions").expanduser()
+    folder = writing.on_disk(output or "predictions")
     if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
-    outputs = _output_paths(images.files, folder, overwrite)
+    outputs, boundary = _output_paths(images.files, folder), _promised_boundary(description)
+    writing.check(
+        [path for paths in outputs.values() for path in paths.values()],
+        overwrite=overwrite,
+        inputs=(file.path for file in images.files),
+    )
 
     apply = functools.partial(description.model.apply, method=description.placed_method)
     segment = functools.partial(jax.jit(apply), jax.device_put(saved.read()))
+    done: set[ImageFile] = set()
     for file, image in images.read(preprocess.read, ahead=1):
-        scene = _Scene(preprocess(image))
+        scene = _from_seam(image, preprocess, boundary) if boundary else _Scene(preprocess(image))
         if tiles and description.frame == "crop":
             if (np.array(scene.pixels.shape[:2]) > tiles.size).any():
                 scene = _following(image, preprocess, tiles.size)
@@ -95,13 +107,14 @@ def write_masks(
         height, width = (scene.padding.sum(axis=1) + image.size[::-1]).tolist()
         above, left = scene.padding[:, 0]
         classes = tiling.classes_at(logits, (height, width))[above:, left:]
-        classes = classes[: image.height, : image.width]
+        classes = np.roll(classes[: image.height, : image.width], scene.seam, (0, 1))
 
-        paths = outputs[file]
-        paths["mask"].parent.mkdir(parents=True, exist_ok=True)
-        _mask(classes, len(names)).save(paths["mask"])
-        paint = Image.fromarray(palette(len(names))[classes])
-        Image.blend(shown(image), paint, 0.5).save(paths["overlay"])
+        paths, paint = outputs[file], Image.fromarray(palette(len(names))[classes])
+        # An image that was given twice replaces its own files.
+        with writing.whole(*paths.values(), overwrite=overwrite or file in done) as (mask, overlay):
+            _mask(classes, len(names)).save(mask)
+            Image.blend(shown(image), paint, 0.5).save(overlay)
+        done.add(file)
 
         shares = np.bincount(classes.ravel()) / classes.size
         largest = [i for i in np.argsort(-shares, kind="stable")[:top].tolist() if shares[i]]
@@ -119,6 +132,21 @@ def _logits(segment: tiling.Segmenter, scene: _Scene, tiles: Tiles | None, strid
     is_alone = len(lattice.rows) == len(lattice.columns) == 1
     batch_size = 1 if is_alone else tiling.tiles_per_device(size, most)
     return next(tiling.blended_logits(segment, [(scene.pixels, lattice)], batch_size))
+
+
+def _promised_boundary(description: Description) -> Boundary | None:
+    """Says along which axes a model's masks move exactly with its input, if they do at all."""
+    if not description.anchored or description.frame == "crop":
+        return None
+    model = description.model
+    return model.frame.boundary if isinstance(model, FramedModel) else model.policy.boundary
+
+
+def _from_seam(image: Decoded, preprocess: DensePreprocessing, boundary: Boundary) -> _Scene:
+    """Scaling and tiling lay fixed grids, so all rolls of a file must be one array before that."""
+    pixels = np.atleast_3d(np.asarray(preprocess.decoded(image)))
+    seam = seam_of(pixels, np.multiply(preprocess.std, 1 if preprocess.raw else 255), boundary)
+    return _Scene(preprocess(preprocess.wrapped(np.roll(pixels, -seam, (0, 1)))), seam=seam)
 
 
 def _following(image: Decoded, preprocess: DensePreprocessing, tile: Pair) -> _Scene:
@@ -154,25 +182,17 @@ def _mask(classes: np.ndarray, count: int) -> Image.Image:
     return mask
 
 
-def _output_paths(
-    images: Sequence[ImageFile], folder: Path, overwrite: bool
-) -> dict[ImageFile, dict[str, Path]]:
+def _output_paths(images: Sequence[ImageFile], folder: Path) -> dict[ImageFile, dict[str, Path]]:
     """Names the files after their images, and numbers those whose names would clash."""
-    outputs, taken = {}, set()
+    outputs, taken, copies = {}, set(), collections.Counter[str]()
     for image in dict.fromkeys(images):
         name = PurePath(image.name)
-        stem, copy = (first := str(name.parent / name.stem)), 1
+        stem = first = str(name.parent / name.stem)
         while stem.casefold() in taken:
-            copy += 1
-            stem = f"{first}-{copy}"
+            copies[first] += 1
+            stem = f"{first}-{copies[first] + 1}"
         taken.add(stem.casefold())
         outputs[image] = {kind: folder / f"{stem}_{kind}.png" for kind in _KINDS}
-    inputs = {Path(image.path).resolve() for image in images}
-    for file in (file for files in outputs.values() for file in files.values()):
-        if file.resolve() in inputs:
-            raise UsageError(f"{file} is one of the images. Choose another --output.")
-        if file.exists() and not overwrite:
-            raise UsageError(f"{file} exists. Choose another --output, or add --overwrite.")
     return outputs
 
 

@@ -3,8 +3,7 @@
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,11 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
+from shiftjax import writing
 from shiftjax.errors import UsageError
 from shiftjax.weights.description import Description, Saved, Variables
 from shiftjax.weights.hub import CONFIG, WEIGHTS, Files
 from shiftjax.weights.tensors import Origin, assemble
-
-_PARTIAL = ".partial-"
 
 
 def open_export(files: Files, config: Mapping[str, Any]) -> Saved:
@@ -30,8 +28,10 @@ def open_export(files: Files, config: Mapping[str, Any]) -> Saved:
     return Saved(description, read)
 
 
-def write_export(folder: str | os.PathLike[str], saved: Saved) -> None:
-    """Writes what `load` opens."""
+def write_export(
+    folder: str | os.PathLike[str], saved: Saved, extras: Mapping[str, bytes] | None = None
+) -> None:
+    """Writes what `load` opens, and any `extras`, which are small files by their names."""
 
     def weights() -> bytes:
         variables = traverse_util.flatten_dict(saved.read(), sep="/")
@@ -40,7 +40,7 @@ def write_export(folder: str | os.PathLike[str], saved: Saved) -> None:
             {path: np.ascontiguousarray(x) for path, x in variables.items()}
         )
 
-    write_files(folder, saved.description, (WEIGHTS, CONFIG), weights)
+    write_files(folder, saved.description, (WEIGHTS, CONFIG), weights, extras)
 
 
 def write_files(
@@ -48,31 +48,31 @@ def write_files(
     description: Description,
     names: tuple[str, str],
     make: Callable[[], bytes],
+    extras: Mapping[str, bytes] | None = None,
 ) -> None:
-    """Writes a model and then its description into a new or empty folder, or else nothing."""
-    if "://" in str(folder):
-        raise UsageError(f"An export is written to a folder on a disk, not to {folder}.")
-    folder = Path(folder).expanduser()
-    _check_free(folder, names)
+    """Writes a model, any `extras` and its description into a new or empty folder, or nothing."""
+    folder, extras = writing.on_disk(folder), extras or {}
+    paths = [folder / name for name in (names[0], *extras, names[1])]
+    _check_free(folder, paths)
+    writing.check(paths, overwrite=True)
     if callable(description.options["criterion"]):
         raise UsageError("criterion must be a name: a function cannot be saved.")
-    model, text = make(), json.dumps(description.to_json(), indent=2, ensure_ascii=False) + "\n"
+    text = json.dumps(description.to_json(), indent=2, ensure_ascii=False) + "\n"
+    contents = make(), *extras.values(), text.encode("utf-8", "backslashreplace")  # as JSON escapes
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_PARTIAL) as scratch:
-        Path(scratch, names[0]).write_bytes(model)
-        Path(scratch, names[1]).write_text(text, "utf-8", "backslashreplace")  # as JSON escapes
-        _check_free(folder, names, own=Path(scratch).name)
-        for name in names:
-            Path(scratch, name).replace(folder / name)
-    for leftover in folder.glob(f"{_PARTIAL}*"):
+    with writing.whole(*paths, overwrite=True) as drafts:
+        for draft, content in zip(drafts, contents, strict=True):
+            draft.write_bytes(content)
+        _check_free(folder, paths, own=drafts[0].parent.name)
+    for leftover in folder.glob(f"{writing.PARTIAL}*"):
         shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _check_free(folder: Path, files: tuple[str, str], own: str = "") -> None:
+def _check_free(folder: Path, paths: Sequence[Path], own: str = "") -> None:
     """Raises if a folder holds more than hidden files and what a killed export has left."""
+    *first, last = (path.name for path in paths)
     names = {x.name for x in folder.iterdir()} - {own} if folder.is_dir() else set()
-    if any((folder / x / files[1]).is_file() for x in names if x.startswith(_PARTIAL)):
-        names.discard(files[0])  # it was killed between moving its two files
+    if any((folder / x / last).is_file() for x in names if x.startswith(writing.PARTIAL)):
+        names.difference_update(first)  # it was killed between moving its files
     if folder.is_file() or not all(name.startswith(".") for name in names):
         raise UsageError(f"{folder} is in use. Export to a new or empty folder.")

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -18,6 +19,8 @@ from scripts.random_weights import random_photo
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import option_names
+from shiftjax.weights.exports import write_export
+from shiftjax.weights.loading import open_saved
 from tests.support.checkpoints import write_checkpoint
 
 
@@ -44,7 +47,10 @@ def test_export_needs_nothing_else(name, shell, tmp_path, request):
     shutil.rmtree(source)
 
     export = (tmp_path / "new/export").rename(tmp_path / "moved")
-    assert sorted(path.name for path in export.iterdir()) == ["config.json", "model.safetensors"]
+    assert sorted(path.name for path in export.glob("[!.]*")) == [
+        "config.json",
+        "model.safetensors",
+    ]
     assert (shiftjax.load(export)[0], shiftjax.metadata(export)) == (model, metadata)
     chex.assert_trees_all_equal(shiftjax.load(export)[1], variables)
     stored = json.loads((export / "config.json").read_text())
@@ -88,6 +94,28 @@ def test_export_overwrites_nothing_and_leaves_nothing_when_it_fails(shell, vit, 
     assert {path: path.read_bytes() for path in vit.iterdir()} == before
     assert "do not fit" in shell("export", vit, tmp_path / "export", "--model.width=8", status=2)
     assert not (tmp_path / "export").exists()
+
+
+def test_export_takes_extra_files(vit, tmp_path):
+    write_export(tmp_path / "export", open_saved(vit), {"record.gz": b"seen"})
+    assert (tmp_path / "export/record.gz").read_bytes() == b"seen"
+    assert shiftjax.metadata(tmp_path / "export") == shiftjax.metadata(vit)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_full_standard_output_gets_one_line(vit, tmp_path):
+    program = "import sys, shiftjax.cli; sys.exit(shiftjax.cli.main())"
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-c", program, "export", vit, tmp_path / "export"],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "PYTHONUNBUFFERED": ""},
+            check=False,
+        )
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, b"No space left" in line) == (1, True)
 
 
 def test_export_of_a_newer_format_is_refused(shell, vit, tmp_path):

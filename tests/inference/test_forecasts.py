@@ -10,10 +10,12 @@ import pytest
 import xarray as xr
 
 import shiftjax
+from shiftjax import writing
 from shiftjax.data.fields import contract
 from shiftjax.data.fields.variables import is_same_unit
+from shiftjax.data.listing import list_tree
 from shiftjax.errors import UsageError
-from shiftjax.inference.fields import films, forecasts
+from shiftjax.inference.fields import films, forecasts, layout
 from shiftjax.tasks.regression import FieldSpec
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
@@ -23,6 +25,7 @@ from shiftjax.training.tasks import regression
 from shiftjax.weights.description import Description, Saved
 from shiftjax.weights.exports import write_export
 from tests.data.test_field_files import FIELDS, GLOBE, from_date_line
+from tests.support.disks import files_of_at_most
 from tests.support.fields import TINY, globe, opened, rotated, waves, write_well
 from tests.support.runs import read_results, without_speed
 
@@ -232,6 +235,30 @@ def test_full_disk_gets_one_line(predict, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(UsageError, match="disk is too full"):
         predict(GLOBE)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".npy", ".npz"])
+def test_forecast_is_no_data_even_after_a_move(suffix, predict, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    save = {".nc": GLOBE.to_netcdf, ".npy": lambda x: np.save(x, FIELDS)}
+    for name in ("wind", "theirs_forecast"):
+        save.get(suffix, lambda x: np.savez(x, u=FIELDS))(folder / f"{name}{suffix}")
+    predict(folder / f"wind{suffix}")
+    moved = (tmp_path / f"out/wind_forecast{suffix}").rename(folder / f"wind_forecast{suffix}")
+    assert sorted(list_tree(str(folder))[""]) == [f"theirs_forecast{suffix}", f"wind{suffix}"]
+    assert opened(moved).lengths[0] == FLAGS["steps"]
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".npy", ".npz"])
+def test_libraries_that_find_no_room_get_one_line(suffix, tmp_path):
+    data, path = xr.Dataset({"u": (("y", "x"), np.ones((200, 200)))}), tmp_path / f"x{suffix}"
+    with (
+        pytest.raises(OSError, match=rf"^Cannot write \S+x{suffix}: File too large.$"),
+        files_of_at_most(50_000),
+        writing.whole(path, overwrite=False) as (draft,),
+    ):
+        layout.write(draft, data)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_fine_tuning_keeps_the_order_and_the_units_of_its_source(tmp_path):

@@ -12,7 +12,9 @@ from safetensors.numpy import load_file, save_file
 import shiftjax
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
+from shiftjax.inference.inputs import ImageFiles
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.writing import MARK
 from tests.support.arrays import scenes
 from tests.support.checkpoints import write_checkpoint
 
@@ -113,7 +115,7 @@ def test_embeddings_are_the_models_in_the_order_of_their_names(shell, folder):
         assert archive["names"].tolist() == names
         expected = jax.jit(model.apply)(variables, images)
         np.testing.assert_allclose(archive["embeddings"], expected, atol=1e-5)
-    assert [path.name for path in (folder / "x").iterdir()] == ["y.npz"]
+    assert [path.name for path in (folder / "x").iterdir() if MARK not in path.name] == ["y.npz"]
 
 
 @pytest.mark.parametrize("frame", ["none", "crop"])
@@ -134,6 +136,36 @@ def test_dense_embeddings_are_located_in_the_files_pixels(frame, shell, folder):
         token = (np.array([150, 70]) - archive["offsets"][0]) // archive["strides"][0]
         assert token.tolist() == list(np.unravel_index(change.argmax(), change.shape))
         assert change.shape * archive["strides"][0] == pytest.approx(archive["boxes"][0, 2:])
+
+
+def test_dense_embeddings_cover_photos_of_every_shape(shell, folder):
+    """This model's preprocessing keeps the proportions, and crops even a square."""
+    sizes = [(72, 200), (150, 60), (90, 90)]
+    for i, size in enumerate(sizes):
+        save(folder / f"photos/{i}.png", photo(*size))
+    pixels = photo(*sizes[0])
+    pixels[:4, -4:] = 255
+    save(folder / "photos/3.png", pixels)
+    shell("embed", "swin", "photos", "--dense")
+    with np.load("embeddings.npz") as archive:
+        tokens = archive["embeddings"]
+        assert not archive["offsets"].any()
+        np.testing.assert_allclose(archive["strides"][:3] * tokens.shape[1:3], sizes, rtol=1e-6)
+    assert np.abs(tokens[0] - tokens[3]).max() > 1e-4
+
+
+def test_numbered_files_come_in_their_natural_order(folder):
+    names = ["take2/f01.png", "take2/f1.png", "take2/f2.png", "take2/f10.png", "take10/f1.png"]
+    for name in names:
+        save(folder / "film" / name, np.zeros((4, 4), np.uint8))
+    assert [file.name for file in ImageFiles(["film"]).files] == names
+
+
+def test_archive_never_replaces_an_image(shell, cuts, folder):
+    (folder / "link.npz").symlink_to("cuts/a.png")
+    assert "is an input" in shell(
+        "embed", "vit", cuts, "--output=link.npz", "--overwrite", status=2
+    )
 
 
 @pytest.mark.parametrize("size", [(90, 50), (51, 133), (20, 24)])

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from shiftjax.cli import main
-from shiftjax.inference import tiling
+from shiftjax.inference import masks, tiling
+from shiftjax.inference.seams import seam_of
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.exports import write_export
@@ -75,6 +76,71 @@ def test_two_cuts_of_a_scene_get_one_mask_under_whole_tiles(image_size, shell, t
             [[90, 130], [77, 101]] if is_same else [None] * 2
         )
         assert answers[1]["mask"] == str(tmp_path / frame / "deep/a_mask.png")
+
+
+@pytest.fixture
+def mask_of(tmp_path, monkeypatch):
+    """Predicts with a stand-in for the network, whose classes depend on where the tiles lie."""
+    places = np.random.default_rng(0).normal(size=(24, 24, 3))
+    monkeypatch.setattr(tiling, "each_logits", lambda _, tiles, __: (x + places for x in tiles))
+
+    def run(pixels, name="a_swin_micro_upernet", image_size=None, **options):
+        preprocess = DensePreprocessing(
+            image_size=image_size, tile=(24, 24), mean=(0.4,) * 3, std=(0.1,) * 3
+        )
+        description = Description.of(name, TINY | options, Metadata(tuple("abcde"), preprocess))
+        save(tmp_path / "photo.png", pixels)
+        flags = {"top": 1, "batch_size": 2, "whole": False, "tile": None, "overlap": None}
+        (answer,) = masks.write_masks(
+            Saved(description, dict),
+            [str(tmp_path / "photo.png")],
+            skip_unreadable=False,
+            output=str(tmp_path),
+            overwrite=True,
+            **flags,
+        )
+        return np.asarray(Image.open(answer["mask"]))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("size", "shift", "options", "moves"),
+    [
+        ((50, 77), (5, 31), {}, True),
+        ((50, 77), (5, 31), {"image_size": 33}, True),
+        ((13, 17), (5, 3), {}, True),
+        ((50, 77), (0, 31), {"boundary": ("open", "circular")}, True),
+        ((50, 77), (5, 31), {"name": "swin_micro_upernet", "frame": "seam"}, True),
+        ((50, 77), (5, 31), {"name": "swin_micro_upernet"}, False),
+        ((50, 77), (5, 31), {"anchor": False}, False),
+    ],
+)
+def test_mask_of_a_rolled_file_is_the_rolled_mask(size, shift, options, moves, mask_of):
+    pixels = photo(*size)
+    first, second = (mask_of(x, **options) for x in (pixels, np.roll(pixels, shift, (0, 1))))
+    assert np.array_equal(np.roll(first, shift, (0, 1)), second) == moves
+
+
+def test_photo_is_tiled_as_it_was_taken(mask_of):
+    pixels = photo(50, 77) + np.indices((50, 77)).sum(axis=0).astype(np.uint8)[..., None]
+    np.testing.assert_array_equal(mask_of(pixels), mask_of(pixels, anchor=False))
+
+
+def test_object_on_a_plain_background_is_not_cut():
+    pixels = np.zeros((40, 40, 3), np.uint8)
+    pixels[10:30, 10:30] = photo(20, 20) // 8
+    pixels[20:30, 10:30] += 200
+    pixels[25:30, 10:30] -= 195
+    assert not 10 < seam_of(pixels, np.array([58]), "circular")[0] < 30
+
+
+def test_seam_moves_with_an_image_whose_cuts_tie():
+    pixels = np.zeros((20, 30, 1), np.uint8)
+    pixels[4:9, 7:19] = 255
+    shifts = [(0, 0), (13, 0), (2, 17), (15, 20)]
+    seams = [seam_of(np.roll(pixels, x, (0, 1)), np.ones(1), "circular") for x in shifts]
+    assert len(np.unique(np.subtract(seams, shifts) % (20, 30), axis=0)) == 1
 
 
 def test_flags_lay_the_tiles(shell, tmp_path, monkeypatch, capsys):

@@ -16,6 +16,7 @@ ORDER = [
     *(
         "limits",
         "errors",
+        "writing",
         "images",
         "ops",
         "preprocessing",

@@ -215,5 +215,6 @@ def test_what_a_killed_export_left_does_not_block_the_next(tmp_path):
     (left / "config.json").touch()
     (left.parent / "model.safetensors").write_text("moved before the kill")
     write_export(left.parent, saved)
-    assert sorted(x.name for x in left.parent.iterdir()) == ["config.json", "model.safetensors"]
+    assert not left.exists()
+    assert sorted(x.name for x in left.parent.glob("[!.]*")) == ["config.json", "model.safetensors"]
     chex.assert_trees_all_equal(weights(left.parent), saved.read())

@@ -2,12 +2,13 @@
 
 import math
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from shiftjax import writing
 
 TRAJECTORIES, FRAMES, SIDE = 200, 21, 32
 # The solver works on a finer grid, of which the frames keep the wavenumbers that they can hold.
@@ -44,11 +45,10 @@ SYSTEMS = {
 def simulate(name: str, path: Path) -> None:
     """Writes a system's field, `(trajectory, time, height, width, channel)`, to an archive."""
     print(f"Simulating {TRAJECTORIES} trajectories of {name}, once, for {path}", file=sys.stderr)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    arrays: dict[str, Any] = {SYSTEMS[name].field: _solve(SYSTEMS[name])}
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        np.savez(Path(scratch, path.name), **arrays)
-        Path(scratch, path.name).replace(path)
+    # Another process may be making the same file.
+    with writing.whole(path, overwrite=True) as (draft,):
+        arrays: dict[str, Any] = {SYSTEMS[name].field: _solve(SYSTEMS[name])}
+        np.savez(draft, **arrays)
 
 
 def _solve(system: _System) -> np.ndarray:

@@ -3,12 +3,11 @@
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftjax.errors import UsageError
+from shiftjax import writing
 from shiftjax.evaluation.audit.intervals import Estimate
 from shiftjax.evaluation.measures import SHIFTS, Case
 from shiftjax.evaluation.metrics import METRICS, PROSE_COLUMNS
@@ -100,24 +99,18 @@ def as_texts(key: str, figure: Estimate, sign: str = "") -> tuple[str, str]:
 
 def output_paths(folder: str | os.PathLike[str], overwrite: bool) -> list[Path]:
     """Returns the paths of the JSON and the report, if they are free and can be written."""
-    if "://" in str(folder):
-        raise UsageError(f"An audit is written to a folder on a disk, not to {folder}.")
-    paths = [Path(folder).expanduser() / name for name in (JSON_FILE, REPORT_FILE)]
-    nearest = next(x for x in paths[0].absolute().parents if x.exists())
-    tempfile.TemporaryFile(dir=nearest).close()
-    for path in paths:
-        if path.exists() and not overwrite:
-            raise UsageError(f"{path} exists. Choose another folder, or ask to overwrite it.")
+    paths = [writing.on_disk(folder) / name for name in (JSON_FILE, REPORT_FILE)]
+    writing.check(paths, overwrite=overwrite)
     return paths
 
 
 def write(folder: str | os.PathLike[str], overwrite: bool, found: Any, page: str) -> None:
     """Writes an audit's JSON and its report."""
     texts = json.dumps(found, indent=2) + "\n", page
-    for path, text in zip(output_paths(folder, overwrite), texts, strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # A file's name need not be valid Unicode.
-        path.write_text(text, "utf-8", errors="backslashreplace")
+    with writing.whole(*output_paths(folder, overwrite), overwrite=overwrite) as drafts:
+        for draft, text in zip(drafts, texts, strict=True):
+            # A file's name need not be valid Unicode.
+            draft.write_text(text, "utf-8", errors="backslashreplace")
 
 
 def as_columns(rows: Sequence[Sequence[str]]) -> list[str]:

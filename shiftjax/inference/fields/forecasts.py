@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from shiftjax import limits
+from shiftjax import limits, writing
 from shiftjax.data.fields import contract, splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
 from shiftjax.data.fields.files import series, times
@@ -22,7 +21,7 @@ from shiftjax.data.fields.files.formats import Place
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.inference.batches import batched, each_output
-from shiftjax.inference.fields import films, writing
+from shiftjax.inference.fields import films, layout
 from shiftjax.inference.inputs import remark
 from shiftjax.inference.rollout import advance, latest_frame
 from shiftjax.tasks.config_types import names_in
@@ -101,22 +100,19 @@ def write_forecasts(
 
     The keywords are flags of `shiftjax predict`.
     """
-    if "://" in (output := output or "predictions"):
-        raise UsageError(f"--output must be a folder on a disk, got {output}.")
-    folder, planned, read = Path(output).expanduser(), [], set()
+    folder, planned, read = writing.on_disk(output or "predictions"), [], []
     with settings_spelled(READER_SPELLINGS | {"steps": "--steps", "start": "--start"}):
         for name in inputs:
             root: Any = splitting.locate(name, None)
             files: list[Any] = [*itertools.chain(*series.files_by_split(root).values())]
-            read |= {x.resolve() for x in files}
+            read += files
             base = root.parent if [root] == files else root
             planned += [(x, _paths(x, base, folder)) for x in _jobs(saved, files, **flags)]
-    _check_paths(planned, read, overwrite)
+    writing.check(_distinct(planned), overwrite=overwrite, inputs=read)
 
     function = _function_of(saved)
-    folder.mkdir(parents=True, exist_ok=True)
     for job, paths in planned:
-        _carry_out(job, paths, function, batch_size)
+        _carry_out(job, paths, function, batch_size, overwrite)
         film = paths.film and str(paths.film)
         yield {"input": job.stored[-1].path, "arrays": str(paths.arrays), "film": film}
 
@@ -125,21 +121,25 @@ def _function_of(saved: Saved) -> Callable[..., Any]:
     return functools.partial(jax.jit(saved.description.model.apply), jax.device_put(saved.read()))
 
 
-def _carry_out(job: _Job, paths: _Paths, function: Callable[..., Any], batch_size: int) -> None:
-    """The outputs wait on the disk, and a failure leaves no half-written file."""
-    # A mapped file on a full disk would kill the process without a word.
-    if (needed := 2 * 4 * np.prod(job.shape)) > shutil.disk_usage(paths.arrays.parent).free:
-        raise UsageError(
-            f"Writing {paths.arrays} needs {needed / 1e6:,.1f} MB, and the disk is too full."
-        )
-    with tempfile.TemporaryDirectory(dir=paths.arrays.parent, prefix=".partial-") as scratch:
-        outputs = np.memmap(Path(scratch, "outputs"), np.float32, "w+", shape=job.shape)
+def _carry_out(
+    job: _Job, paths: _Paths, function: Callable[..., Any], batch_size: int, overwrite: bool
+) -> None:
+    """The outputs wait on the disk, since they may not fit in memory."""
+    with writing.whole(*filter(None, paths), overwrite=overwrite) as (arrays, *film):
+        if (needed := 2 * 4 * np.prod(job.shape)) > shutil.disk_usage(arrays.parent).free:
+            raise UsageError(
+                f"Writing {paths.arrays} needs {needed / 1e6:,.1f} MB, and the disk is too full."
+            )
+        # A mapped file that finds no room, as under a quota, kills the process without a word.
+        with arrays.with_suffix(".outputs").open("w+b") as file:
+            frame = np.zeros(job.shape[2:], np.float32).data
+            file.writelines(itertools.repeat(frame, job.shape[0] * job.shape[1]))
+            outputs = np.memmap(file, np.float32, "r+", shape=job.shape)
         _run(function, job, outputs, batch_size)
-        if paths.film:
-            _write_film(Path(scratch, paths.film.name), job, outputs)
-        writing.write(Path(scratch, paths.arrays.name), _laid_out(job, outputs))
-        for path in filter(None, paths):
-            Path(scratch, path.name).replace(path)
+        if film:
+            _write_film(film[0], job, outputs)
+        layout.write(arrays, _laid_out(job, outputs))
+        del outputs  # on a network's disk, an open file would keep its folder from being deleted
 
 
 def _jobs(
@@ -183,24 +183,20 @@ def _paths(job: _Job, base: Path, folder: Path) -> _Paths:
     place = Path(array.path).relative_to(base).with_suffix("")
     stem = "_".join([*place.parts, *Path(array.group).parts, ending])
     film = folder / f"{stem}.gif" if job.trajectories[0] == 0 else None
-    return _Paths(folder / (stem + writing.suffix_for(job.dataset)), film)
+    return _Paths(folder / (stem + layout.suffix_for(job.dataset)), film)
 
 
-def _check_paths(planned: Sequence[tuple[_Job, _Paths]], read: set[Path], overwrite: bool) -> None:
+def _distinct(planned: Sequence[tuple[_Job, _Paths]]) -> list[Path]:
+    """Lists the files to be written, and raises if two jobs have one."""
     owners: dict[Path, _Job] = {}
     for job, paths in planned:
         for path in filter(None, paths):
-            if path.resolve() in read:
-                raise UsageError(
-                    f"{path} is an input, and is never replaced. Choose another --output."
-                )
             if (other := owners.setdefault(path, job)) is not job:
                 raise UsageError(
                     f"{other.stored[-1].path} and {job.stored[-1].path} would both be written to "
                     f"{path}. Give each its own --output."
                 )
-            if path.exists() and not overwrite:
-                raise UsageError(f"{path} exists. Choose another --output, or add --overwrite.")
+    return list(owners)
 
 
 def _run(function: Callable[..., Any], job: _Job, outputs: np.ndarray, batch_size: int) -> None:
@@ -244,7 +240,7 @@ def _laid_out(job: _Job, outputs: np.ndarray) -> xr.Dataset:
         if frame < array.length("time"):
             break
         frame -= array.length("time")
-    return writing.lay_out(job.dataset, job.trained, (array, frame), outputs, _elapsed(job, first))
+    return layout.lay_out(job.dataset, job.trained, (array, frame), outputs, _elapsed(job, first))
 
 
 def _elapsed(job: _Job, first: int) -> tuple[np.ndarray, str] | None:

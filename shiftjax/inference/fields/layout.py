@@ -1,5 +1,6 @@
 """A model's output in the layout of the file that its input came from."""
 
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from shiftjax.data.fields.files.arrays import ROLES, SPACE, Array
 from shiftjax.data.fields.files.axes import LEADS, levels_of
 from shiftjax.data.fields.files.formats import library
 from shiftjax.tasks.regression import FieldSpec
+from shiftjax.writing import SIGNATURE
 
 _KEPT = ("units", "calendar", "axis", "standard_name", "long_name", "grid_mapping")
 
@@ -24,15 +26,21 @@ def suffix_for(dataset: Dataset) -> str:
 
 
 def write(path: Path, laid_out: xr.Dataset) -> None:
+    """Writes a file that ends with the signature, which lies beyond what its readers read."""
     arrays: dict[str, Any] = {str(name): x.data for name, x in laid_out.data_vars.items()}
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = SIGNATURE
+        return
     if path.suffix == ".npy":
         np.save(path, *arrays.values())
-    elif path.suffix == ".npz":
-        np.savez(path, **arrays)
     else:
         library("netCDF4")
         names = {name: name.replace("/", "_") or "field" for name in arrays}
         laid_out.rename_vars(names).to_netcdf(path, engine="netcdf4")
+    with path.open("ab") as file:
+        file.write(SIGNATURE)
 
 
 def lay_out(
