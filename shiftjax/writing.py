@@ -75,7 +75,8 @@ def whole(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        raise OSError(f"Cannot write {paths[0]}: {os.strerror(error.errno)}.") from error
+        names = " and ".join(map(str, paths))
+        raise OSError(f"Cannot write {names}: {os.strerror(error.errno)}.") from error
 
 
 def mark_folder(folder: Any) -> None:

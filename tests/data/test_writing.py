@@ -52,7 +52,7 @@ def test_full_disk_gets_one_line_and_leaves_the_old_files():
             )
 
     with (
-        pytest.raises(OSError, match=r"^Cannot write a.json: File too large.$"),
+        pytest.raises(OSError, match=r"^Cannot write a.json and b.png: File too large.$"),
         files_of_at_most(5000),
     ):
         again()

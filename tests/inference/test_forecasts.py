@@ -221,6 +221,12 @@ def test_overflow_fails_at_its_step_and_leaves_no_file(predict, tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
 
 
+def test_prediction_that_is_not_finite_is_not_written_as_missing(predict):
+    settings = {"data.variables": "u", "data.targets": "v"}
+    with pytest.raises(UsageError, match="not finite"):
+        predict(GLOBE, settings=settings, function=lambda x: x + np.inf, steps=None)
+
+
 def test_input_is_never_replaced(predict, tmp_path):
     (folder := tmp_path / "data").mkdir()
     for name in ("wind", "wind_forecast"):
@@ -246,7 +252,7 @@ def test_forecast_is_no_data_even_after_a_move(suffix, predict, tmp_path):
     predict(folder / f"wind{suffix}")
     moved = (tmp_path / f"out/wind_forecast{suffix}").rename(folder / f"wind_forecast{suffix}")
     assert sorted(list_tree(str(folder))[""]) == [f"theirs_forecast{suffix}", f"wind{suffix}"]
-    assert opened(moved).lengths[0] == FLAGS["steps"]
+    assert opened(moved).dataset.lengths[0] == FLAGS["steps"]
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".npy", ".npz"])

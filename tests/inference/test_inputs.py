@@ -150,7 +150,8 @@ def test_dense_embeddings_cover_photos_of_every_shape(shell, folder):
     with np.load("embeddings.npz") as archive:
         tokens = archive["embeddings"]
         assert not archive["offsets"].any()
-        np.testing.assert_allclose(archive["strides"][:3] * tokens.shape[1:3], sizes, rtol=1e-6)
+        np.testing.assert_allclose(archive["boxes"][:3], np.pad(sizes, [(0, 0), (2, 0)]), rtol=1e-6)
+        assert np.ceil(sizes / archive["strides"][:3]).tolist() == [[*tokens.shape[1:3]]] * 3
     assert np.abs(tokens[0] - tokens[3]).max() > 1e-4
 
 

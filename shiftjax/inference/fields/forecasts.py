@@ -20,7 +20,7 @@ from shiftjax.data.fields.files.arrays import holdings, listed
 from shiftjax.data.fields.files.formats import Place
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.errors import UsageError, check_integer, settings_spelled
-from shiftjax.inference.batches import batched, each_output
+from shiftjax.inference.batches import batched, each_output, finite
 from shiftjax.inference.fields import films, layout
 from shiftjax.inference.inputs import remark
 from shiftjax.inference.rollout import advance, latest_frame
@@ -231,7 +231,7 @@ def _map_frames(
     )
     rows = outputs.reshape(-1, *outputs.shape[2:])
     for i, output in enumerate(each_output(function, inputs, min(batch_size, len(rows)))):
-        rows[i] = output
+        rows[i] = finite(output, job.stored[-1].path)
 
 
 def _laid_out(job: _Job, outputs: np.ndarray) -> xr.Dataset:
