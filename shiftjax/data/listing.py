@@ -117,11 +117,12 @@ def _list_disk(root: str) -> tuple[Tree, Tree]:
     def visit(folder: str, above: tuple[Path, ...]) -> None:
         if (real := Path(root, folder).resolve()) in above:  # a link back up would never end
             return
-        tree[folder], folders = [], []
+        folders: list[str] = []
+        files = tree[folder] = []
         with os.scandir(real) as entries:
             for entry in entries:
                 if not is_litter(name := entry.name):
-                    (folders if entry.is_dir() else tree[folder]).append(name)
+                    (folders if entry.is_dir() else files).append(name)
                 elif name.startswith(writing.MARK) and entry.is_file():
                     marks.setdefault(folder, []).append(name)
         for name in (name for name in folders if name != "lost+found"):

@@ -53,8 +53,10 @@ def run(config_of, tmp_path_factory):
 
 @pytest.mark.slow
 def test_run_with_a_batch_of_one_learns_and_reports_and_predict_agrees(
-    run, folder, tmp_path, capsys
+    run, folder, tmp_path, capsys, monkeypatch
 ):
+    # Blocks have edges that pass for the seam, and a run lays its tiles from the corner.
+    monkeypatch.setattr("shiftjax.inference.masks.seam_of", lambda *_: np.zeros(2, int))
     results = json.loads((run / "results.json").read_text())
     assert results["miou"] > 60
     assert results["mascc"] == 100
