@@ -157,7 +157,7 @@ def test_system_is_simulated_once_and_wraps(system, tmp_path, monkeypatch):
     monkeypatch.setattr(simulations, "TRAJECTORIES", 3)
     part = opened(path := splitting.locate(system, str(tmp_path)))
     monkeypatch.setattr(simulations, "_solve", None)
-    assert [splitting.locate(system, str(tmp_path))] == [path] == list(tmp_path.iterdir())
+    assert [splitting.locate(system, str(tmp_path))] == [path] == list(tmp_path.glob("[!.]*"))
     assert read_all(part).shape == (3, 21, 32, 32, 1)
     found = survey(part)
     assert 0.1 < found.changes.std[0] / found.inputs.std[0] < 0.7
