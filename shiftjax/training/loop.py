@@ -11,6 +11,7 @@ from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
+from shiftjax import writing
 from shiftjax.data import listing
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
@@ -111,6 +112,8 @@ class _Run:
         lock.check()
         self.best: Best = opened(Best(folder, experiment, self.program.state_shapes.variables))
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
+        if reports:
+            writing.mark_folder(folder)
         if reports and not restored:
             for name, data in experiment.training_files.files().items():
                 (folder / name).write_bytes(data)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from shiftjax.data.listing import natural
 from shiftjax.data.source import composed
 from shiftjax.errors import UsageError
 
@@ -34,7 +35,7 @@ def match(
     by_name, by_number = _by_name(classes, names), names == list(map(str, range(count)))
     if by_number and len(classes) == count and None in by_name.values():
         # timm saves no names, and this is the order in which its loader numbers the folders.
-        ranked = sorted(classes, key=_natural)
+        ranked = sorted(classes, key=lambda name: natural(name.lower()))
         first = ", ".join(ranked[:3]) + ", …" * (count > 3)
         remark = f"The logits have no names, so they are taken in timm's order, as {first}."
         places = {name: index for index, name in enumerate(ranked)}
@@ -79,12 +80,6 @@ def _by_name(classes: Sequence[str], logits: Sequence[str]) -> dict[str, int | N
             parts[_plain(synonym)].add(index)
     found = {x: exact[composed(x)] or whole[_plain(x)] or parts[_plain(x)] for x in classes}
     return {name: min(indices) if len(indices) == 1 else None for name, indices in found.items()}
-
-
-def _natural(name: str) -> list[Any]:
-    """Orders without regard to case, and numbers by their value."""
-    parts = re.split(r"(\d+)", name.lower())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
 def _plain(name: str) -> str:

@@ -10,7 +10,7 @@ from shiftjax.data.splits import WHOLE, word_in
 from shiftjax.errors import UsageError
 
 MASK_ENDINGS = ("_mask", "_label", "_seg", "_gt", "_L")
-_FOLDERS = ("images", "imgs", "img_dir"), ("masks", "annotations", "labels", "ann_dir")
+FOLDERS = ("images", "imgs", "img_dir"), ("masks", "annotations", "labels", "ann_dir")
 _IMAGES = re.compile(r"(^|_|jpeg)(img|image)s?(_dir)?$|^leftimg8bit$")
 _MASKS = re.compile(
     r"(^|_)(mask|label|ann|annotation|gt|gtfine|ground_?truth|seg|segmentation(class)?|manual)"
@@ -74,7 +74,7 @@ def _in_folders(tree: listing.Tree, is_split: Callable[[str], object]) -> list[L
     spelled = {x.lower(): x for x in sorted(tree)}
 
     def both(top: str) -> list[str]:
-        found = ([spelled[y] for x in xs if (y := top.lower() + x) in spelled] for xs in _FOLDERS)
+        found = ([spelled[y] for x in xs if (y := top.lower() + x) in spelled] for xs in FOLDERS)
         folders = [x[0] for x in found if x]
         return folders if len(folders) == 2 else []
 

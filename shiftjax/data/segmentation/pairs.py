@@ -34,7 +34,15 @@ class Found(NamedTuple):
 
 def find(root: Path, wanted: Sequence[str], labelling: Labelling) -> Found | None:
     """Pairs by the labelling's patterns or by a known layout. None is a folder without masks."""
-    tree, asked = listing.list_tree(str(root)), set(map(splits.name_of, wanted))
+
+    def is_named(path: str) -> bool:
+        """Predicted masks are labels only in a folder that is meant for masks."""
+        if not labelling.masks:
+            return not set(path.lower().split("/")[:-1]).isdisjoint(layouts.FOLDERS[1])
+        is_apart = posixpath.dirname(labelling.masks) != posixpath.dirname(labelling.images or "")
+        return is_apart and any(_matches(labelling.masks, [path], root))
+
+    tree, asked = listing.list_tree(str(root), is_named), set(map(splits.name_of, wanted))
     is_split = splits.is_word if labelling.is_stored else splits.word_in
     if labelling.images or labelling.masks:
         known = [_checked(labelling.images or "", labelling.masks or "")]
