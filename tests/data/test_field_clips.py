@@ -48,8 +48,8 @@ def test_end_of_a_single_series_is_held_out(saved):
 
 
 def test_splits_that_share_frames_are_refused(saved):
-    with pytest.raises(UsageError, match="would share frames"):
-        opened(saved(numbered(1, 30)), "all[:-2]", "all[-4:]")
+    with pytest.raises(UsageError, match="would share examples"):
+        opened(saved(numbered(1, 30)), "train", "all[-4:]")
 
 
 def test_series_with_a_gap_is_held_out_by_frames_and_no_example_spans_the_gap(tmp_path):
@@ -61,18 +61,83 @@ def test_series_with_a_gap_is_held_out_by_frames_and_no_example_spans_the_gap(tm
     assert numbers_in(held_out(test), "input") == [[26], [27], [28]]
 
 
-@pytest.mark.parametrize("names", [("train", "test", "dev"), ("train/a", "eval/a")])
-def test_file_in_no_split_is_refused(names, tmp_path):
-    for name in names:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        np.save(tmp_path / name, waves())
-    with pytest.raises(UsageError, match=f"{names[-1]}.npy lies beside splits"):
+def folder_of(root, *names):
+    """A trajectory in each file, numbered in this order."""
+    for name, fields in zip(names, numbered(len(names), 4), strict=True):
+        (root / name).parent.mkdir(exist_ok=True, parents=True)
+        np.save(root / f"{name}.npy", fields[None])
+    return root
+
+
+def trajectories_in(part):
+    return (read_all(part)[:, 0, 0, 0, 0] // 100).tolist()
+
+
+@pytest.mark.parametrize(
+    ("files", "asked", "expected", "left_out"),
+    [
+        ("ks_nu0.5_test ks_nu0.5_train", "train test", [[1], [0]], ""),
+        ("a_test flow_10 flow_9", "train test", [[2, 1], [0]], ""),
+        ("KsValid KsTrain", "train test", [[1], [0]], ""),
+        ("train test dev", "train test", [[0], [1]], "dev.npy"),
+        ("train test valid", "train test", [[0], [1]], "'valid'"),
+        ("train/a train/b eval/a", "train test", [[0], [1]], "eval/a.npy"),
+        ("train/a train/b eval/a", "train eval", [[0, 1], [2]], ""),
+        ("train test holdout", "train holdout", [[0], [2]], "'test'"),
+        ("train test dev", "all[:2] all[2:]", [[2, 1], [0]], ""),
+        ("test_1 test_2 test_3", "train test", [[0, 1], [2]], ""),
+        ("test/a test/b", "test", [[0, 1]], ""),
+        ("b/1 a10 a9/x b.c", "all", [[2, 1, 0, 3]], ""),
+    ],
+)
+def test_each_file_is_in_its_split_or_is_reported(files, asked, expected, left_out, tmp_path):
+    root, said = folder_of(tmp_path, *files.split()), []
+    parts = splitting.open_splits(root, asked.split(), FieldSpec(), tell=said.extend)
+    assert list(map(trajectories_in, parts)) == expected
+    assert [left_out in x for x in said if x.startswith("Left out")] == [True] * bool(left_out)
+
+
+def test_without_a_name_the_test_files_are_meant_or_else_all(tmp_path, capsys):
+    for names, expected in {("a", "b_test"): [1], ("a", "train"): [0, 1]}.items():
+        (folder_of(root := tmp_path / names[1], *names) / "more.grib").touch()
+        assert trajectories_in(*splitting.open_splits(root, [], FieldSpec())) == expected
+        assert "no file of arrays: more.grib" in capsys.readouterr().err
+
+
+def test_all_is_not_measured_beside_a_split_of_it(tmp_path):
+    with pytest.raises(UsageError, match="would share examples"):
+        opened(folder_of(tmp_path, "train", "test"), "train", "all[-1:]")
+
+
+@pytest.mark.parametrize("mask", ["valid_mask", "train_mask", "static/mask"])
+@pytest.mark.parametrize("names", [("1990", "1991"), ("train", "test"), ("a", "valid")])
+def test_file_of_constants_serves_every_split_whatever_its_name(mask, names, tmp_path):
+    (tmp_path / "static").mkdir()
+    for name, fields in zip(names, waves(2), strict=True):
+        (data := globe(fields)).to_netcdf(tmp_path / f"{name}.nc")
+    data.u[0].drop_vars("time").rename("land").to_netcdf(tmp_path / f"{mask}.nc")
+    parts = opened(tmp_path, "train", "test", constants=("land",))
+    for part, fields in zip(parts, waves(2), strict=True):
+        np.testing.assert_array_equal(read_all(part)[0], fields)
+        np.testing.assert_array_equal(part[0]["input"][..., 2], data.u[0])
+
+
+def test_splits_with_other_fields_are_not_taken_for_channels(tmp_path):
+    np.savez(tmp_path / "train.npz", a=waves())
+    np.savez(tmp_path / "test.npz", b=waves(seed=1))
+    with pytest.raises(UsageError, match=r"test.npz and .*train.npz hold different fields"):
         opened(tmp_path, "train", "test")
 
 
 def test_held_out_tenth_has_no_second_name(saved):
-    with pytest.raises(UsageError, match=r"Unknown split 'valid'.*train\[90%:\]"):
+    with pytest.raises(UsageError, match=r"Unknown split 'valid'.*all, test, train"):
         opened(saved(waves()), "train", "test", "valid")
+
+
+def test_no_rollout_leaves_the_examples_that_are_kept(saved):
+    part = opened(saved(numbered(3, 5))).only(np.array([0, 2, 3, 4, 5, 11]))
+    assert numbers_in(part, "target") == [[1], [3], [4], [101], [102], [204]]
+    assert numbers_in(dataclasses.replace(part, steps=2), "target") == [[3, 4], [101, 102]]
 
 
 def test_one_field_from_another_needs_no_time(saved):

@@ -123,16 +123,6 @@ MISTAKES = {
         {},
         "same units, and these have kn and m/s",
     ),
-    "overlap": (
-        lambda p: folder(p, to_netcdf, [GLOBE.isel(time=slice(4)), YEARS[0]], "{}.nc"),
-        {},
-        "some of the same frames",
-    ),
-    "merged": (
-        lambda p: folder(p, to_netcdf, [*YEARS, GLOBE], "{}.nc"),
-        {},
-        "some of the same frames",
-    ),
     "steps": (
         lambda p: folder(p, to_netcdf, [GLOBE, globe(FIELDS[1]).isel(time=[0, 2, 4])], "{}.nc"),
         {},

@@ -114,6 +114,7 @@ def test_what_was_found_is_printed(file, capsys):
         "  Left out: 0",
         "  Split 'train': 18 trajectories of 6 frame(s), 90 examples",
         "  Split 'test': 2 trajectories of 6 frame(s), 10 examples",
+        "There is no split to test on, so a tenth (2 of 20) is held out as 'test'.",
     ]
 
 
@@ -211,7 +212,7 @@ def test_predict_writes_the_rollout_in_the_layout_of_its_input(run, file, shell,
             "takes (16, 24, 3). Check --axes",
         ),
         (["evaluate", "--no-labels"], "--no-labels is for classification and segmentation"),
-        (["evaluate", "--split=all[-4:]"], "would share frames"),
+        (["evaluate", "--split=all[-4:]"], "would share examples"),
         (["embed", "{}"], "has no embeddings"),
         (["export", "--model.task=segmentation", "out"], "none of its weights suit"),
     ],

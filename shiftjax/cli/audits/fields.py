@@ -2,20 +2,27 @@
 
 import argparse
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
+
+import numpy as np
 
 from shiftjax.data.fields import contract, splitting
 from shiftjax.data.fields.datasets import READER_SPELLINGS
 from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.fields.survey import survey
 from shiftjax.data.source import spaced
-from shiftjax.errors import check_integer, settings_spelled
+from shiftjax.data.training_files import MOSTLY, TrainingFiles
+from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
 from shiftjax.evaluation.fields.measure import FieldMeasure
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import ROLLOUT_STEPS, InMemory
+from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec, InMemory
+from shiftjax.training.checkpoints.identity import FILE_LIST
+from shiftjax.training.config import is_source
+from shiftjax.training.record import record_of
+from shiftjax.training.tasks.field_sources import FieldSource, open_sources, source_of
 from shiftjax.weights.description import Saved
 
 
@@ -37,31 +44,70 @@ def audit(
     baseline = baseline_of(saved, original.description) if flags.compare else None
 
     name = flags.data or config["data.name"]
-    remarks: list[str] = []
     root = splitting.locate(
         name, flags.data_dir or (None if flags.data else config["data.data_dir"])
     )
-    accept = names_in(flags.accept) or ()
+    accept, request = names_in(flags.accept) or (), spec.for_files(flags.axes, flags.fill_value)
     if not flags.data or _is_own(root, config):
         accept += names_in(config.get("data.accept")) or ()
-        names = [config["data.train_split"], flags.split or config["data.eval_split"]]
+        source, remarks = _own_split(name, root, request, accept, flags, config)
     else:
-        names = [flags.split or splitting.usual_split(root)]
-        remarks.append("This is not a run's own data, so the mean is that of the frames measured.")
-    parts = splitting.open_splits(root, names, spec.for_files(flags.axes, flags.fill_value), accept)
-    measured = dataclasses.replace(parts[-1], looks_back=True).checked()
-    remarks += contract.check(measured.dataset, spec, accept)
-    if unused := measured.dataset.unused:
+        source, remarks = _other_split(name, root, request, accept, flags)
+    remarks += contract.check(source.clips.dataset, spec, accept)
+    if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
     measure = FieldMeasure(
-        measured,
-        survey(parts[0].checked() if len(parts) > 1 else measured, accept),
+        source.clips,
+        source.survey,
         steps,
-        min(flags.batch_size, len(measured)),
+        min(flags.batch_size, len(source.clips)),
         seed,
         share=lambda indices: spaced(len(indices), flags.examples),
     )
     return audit_saved(saved, measure, baseline, {"data": name, "remarks": remarks})
+
+
+def _own_split(
+    name: str,
+    root: Any,
+    request: FieldSpec,
+    accept: Collection[str],
+    flags: argparse.Namespace,
+    config: Mapping[str, Any],
+) -> tuple[FieldSource, list[str]]:
+    """A split of a run's own data, less what was trained on."""
+    splits = [config["data.train_split"], flags.split or config["data.eval_split"]]
+    (training, source), remarks = open_sources(
+        name, root, splits, request, accept, config["unroll"], config[FILE_LIST]
+    )
+    if not (seen := record_of(flags.source)).digests:  # an earlier version kept none
+        if training.fingerprint != config[FILE_LIST] and not flags.split:
+            raise UsageError(
+                f"The training data in {root} has changed, and this run has no record of it. Name "
+                "a split that it was not trained on with --split."
+            )
+        seen = TrainingFiles.of(training, seen)
+    most = 1 if flags.split or is_source(config["model.name"]) else MOSTLY
+    source = dataclasses.replace(source, is_searched=source.is_searched or not flags.examples)
+    source, shared = seen.held_out(source, splits[1], most)
+    return source, remarks + shared
+
+
+def _other_split(
+    name: str, root: Any, request: FieldSpec, accept: Collection[str], flags: argparse.Namespace
+) -> tuple[FieldSource, list[str]]:
+    """A split of any data, less what was trained on. That part, if there is one, gives the mean."""
+    remarks: list[str] = []
+    splits = [flags.split] if flags.split else []
+    (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
+    clips = dataclasses.replace(clips, looks_back=True).checked()
+    whole = source_of(name, clips, survey(clips, accept), accept)
+    whole = dataclasses.replace(whole, is_searched=not flags.examples)
+    source, shared = record_of(flags.source).held_out(whole, flags.split)
+    if source is whole:
+        return source, [*remarks, *shared, "The mean is that of the frames measured."]
+    trained = survey(clips.only(np.array(source.left_out)), accept)
+    return dataclasses.replace(source, survey=trained), remarks + shared
 
 
 def _is_own(root: Any, config: Mapping[str, Any]) -> bool:

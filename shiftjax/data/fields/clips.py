@@ -28,6 +28,7 @@ class Clips(Sequence[Row]):
         steps: How many frames a target has.
         spacing: The frames from one example to the next.
         looks_back: Whether an input may lie before `frames`. A target never does.
+        kept: The stretches that are left of it, if `only` has picked some examples.
     """
 
     dataset: Dataset
@@ -37,6 +38,7 @@ class Clips(Sequence[Row]):
     steps: int = 1
     spacing: int = 1
     looks_back: bool = False
+    kept: np.ndarray | None = None
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -53,13 +55,23 @@ class Clips(Sequence[Row]):
         """Returns an example's trajectory, and the frames of its target."""
         index = range(len(self))[index]
         place = int(np.searchsorted(self._firsts, index, side="right")) - 1
-        start = int(self._spans[0, place]) + self.spacing * (index - int(self._firsts[place]))
-        return self.trajectories[place], range(start, start + self.steps)
+        trajectory, first, _ = self._spans[:, place].tolist()
+        start = first + self.spacing * (index - int(self._firsts[place]))
+        return trajectory, range(start, start + self.steps)
+
+    def only(self, indices: np.ndarray) -> "Clips":
+        """Some of the examples of one step, by their rising indices. No rollout leaves them."""
+        places = np.searchsorted(self._firsts, indices, side="right") - 1
+        starts = np.flatnonzero(np.diff(indices + places, prepend=-2) > 1)
+        trajectories, first, _ = self._spans[:, places[starts]]
+        first = first + (indices - self._firsts[places])[starts]
+        stop = first + np.diff(starts, append=len(indices))
+        return dataclasses.replace(self, kept=np.stack([trajectories, first, stop]))
 
     @property
     def room(self) -> np.ndarray:
         """How many frames of each trajectory can be targets."""
-        return np.asarray(self._spans[1] - self._spans[0])
+        return np.asarray(self._spans[2] - self._spans[1])
 
     def checked(self) -> "Clips":
         """Returns these clips, or raises if a trajectory has none."""
@@ -72,7 +84,7 @@ class Clips(Sequence[Row]):
         # A series needs only one stretch that is long enough.
         place = int(self.room.argmax() if self.frames else self.room.argmin())
         if (short := self.steps - int(self.room[place])) > 0:
-            trajectory = self.trajectories[place]
+            trajectory = int(self._spans[0, place])
             length = int(min(dataset.lengths[trajectory], len(self.frames or ()) or np.inf))
             array = dataset.array_of(trajectory)
             raise UsageError(
@@ -94,12 +106,15 @@ class Clips(Sequence[Row]):
 
     @functools.cached_property
     def _spans(self) -> np.ndarray:
-        """For each trajectory, the first frame that can be a target and the end of its part."""
+        """Of each stretch: the trajectory, the first frame that can be a target, and the end."""
+        if self.kept is not None:
+            return self.kept
         spec, lengths = self.dataset.spec, self.dataset.lengths[self.trajectories]
         frames, passed = self.frames or range(lengths.sum()), np.cumsum(lengths) - lengths
         first, stop = (np.clip(end - passed, 0, lengths) for end in (frames.start, frames.stop))
         before = spec.history - 1 + spec.is_forecast
-        return np.stack([np.maximum(first, before) if self.looks_back else first + before, stop])
+        first = np.maximum(first, before) if self.looks_back else first + before
+        return np.stack([np.asarray(self.trajectories), first, stop])
 
     @functools.cached_property
     def _firsts(self) -> np.ndarray:
@@ -118,13 +133,8 @@ def augment(
     shift = rng.integers(spec.size) * circular_axes(spec.boundary) * roll
     example = {key: np.roll(x, shift, (-3, -2)) for key, x in example.items()}
     if negated is not None and rng.random() < 0.5:
-        channels = {
-            "input": (*spec.variables * spec.history, *spec.constants),
-            "target": spec.outputs,
-        }
-        signs = {
-            key: np.where(np.isin(x, negated), -1, 1).astype(np.float32)
-            for key, x in channels.items()
-        }
-        example = {key: np.flip(x, -2) * signs[key] for key, x in example.items()}
+        inputs = (*spec.variables * spec.history, *spec.constants)
+        for key, names in {"input": inputs, "target": spec.outputs}.items():
+            signs = np.where(np.isin(names, negated), -1, 1).astype(np.float32)
+            example[key] = np.flip(example[key], -2) * signs
     return example

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from shiftjax.data import splits
 from shiftjax.data.fields.datasets import GROUPS, Dataset
 from shiftjax.data.fields.files import axes, grids, series, times
 from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
@@ -87,7 +88,7 @@ def _check_channels(variables: Sequence[Variable]) -> None:
     """Raises for arrays that would become channels, and may as well be splits or runs."""
     names = [x.first.name for x in variables if not all(x.first.names)]
     stems = collections.Counter(re.sub(r"\d+", "", name) for name in names)
-    if len(names) > 1 and (max(stems.values()) > 3 or any(map(series.SPLIT.search, names))):
+    if len(names) > 1 and (max(stems.values()) > 3 or any(map(splits.word_in, names))):
         raise UsageError(
             f"Cannot tell whether {listed(names)} in {variables[0].first.path} are fields, or "
             "splits or trajectories. Name fields in `variables`, and save others as files."

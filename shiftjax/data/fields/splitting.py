@@ -1,8 +1,12 @@
-"""Finding fields by name, and dividing them into splits that share no frame."""
+"""Finding fields by name, and dividing them into splits."""
 
+import collections
+import functools
 import itertools
+import re
 import warnings
-from collections.abc import Collection, Sequence
+import zipfile
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +15,13 @@ from shiftjax.data import listing, splits
 from shiftjax.data.fields import contract
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files import series, times
-from shiftjax.data.fields.files.arrays import holdings
-from shiftjax.data.fields.files.formats import Place
+from shiftjax.data.fields.files import series
+from shiftjax.data.fields.files.arrays import holdings, listed
+from shiftjax.data.fields.files.formats import Place, arrays_in
 from shiftjax.data.fields.opening import open_dataset
 from shiftjax.data.fields.simulations import SYSTEMS, simulate
-from shiftjax.errors import UsageError, unknown
+from shiftjax.data.training_files import say
+from shiftjax.errors import UsageError
 from shiftjax.tasks.regression import FieldSpec, InMemory
 
 
@@ -41,108 +46,100 @@ def locate(name: str, data_dir: str | None) -> Place:
     return path
 
 
-def usual_split(root: Place) -> str:
-    """The data's own test split if it has one, and otherwise all of it."""
-    return splits.stand_in("test", series.files_by_split(root)) or "all"
-
-
 def open_splits(
     root: Place,
     names: Sequence[str],
     request: FieldSpec,
     accept: Collection[str] = (),
+    *,
+    pooled: bool = False,
+    tell: Callable[[list[str]], None] = say,
 ) -> list[Clips]:
-    """Opens splits by their names, training first. All get the fields that it settles."""
-    files = series.files_by_split(root)
-    loose = files.pop("", [])
-    available = sorted(files) if len(files) > 1 else ["train", "test", "all"]
-    datasets: dict[str, Dataset] = {}
-    parts = []
-    for split in names:
-        if (name := splits.stand_in(splits.name_of(split), available)) is None:
+    """Opens splits, training first, with the fields that it settles, and `tell`s what is left out.
+
+    No names mean the data's own test split, or else all of it. `pooled` takes no file for a split.
+    """
+    asked = {splits.name_of(x) for x in names}
+    groups = series.files_by_split(root, asked - {splits.ALL})
+    common = _common(groups) if len(groups) > 1 else []
+    files = {x: own for x in groups if (own := sorted({*groups[x]} - {*common}, key=series.order))}
+    names = names or [splits.stand_in("test", files) or splits.ALL]
+    if splits.ALL in asked and len(files) > 1 and (others := asked - {splits.ALL}):
+        splits.sharing(splits.ALL, min(others), str(root))  # it raises
+    if pooled or splits.name_of(names[0]) == splits.ALL:
+        files = groups = {splits.WHOLE: sorted(itertools.chain(*groups.values()), key=series.order)}
+        common = []
+    if len(files) > 1 and (loose := files.pop(splits.WHOLE, None)):
+        if splits.stand_in("train", files):
+            tell([f"Left out what lies beside the splits: {listed(map(str, loose))}."])
+        else:
+            files["train"] = loose
+    if not files or (len(files) == 1 and "train" in map(splits.kind_of, asked)):
+        files = {splits.WHOLE: next(iter(files.values()), [])}  # a word that all have is no split
+    opened: list[Dataset] = []
+
+    @functools.cache
+    def dataset_of(name: str) -> Dataset:
+        spec = opened[0].spec if opened else request
+        opened.append(dataset := open_dataset([*files[name], *common], spec))
+        _check_files(dataset, opened[0], groups)
+        for text in contract.check(dataset, opened[0].spec, accept):
+            warnings.warn(text, stacklevel=2)
+        return dataset
+
+    def units(name: str) -> np.ndarray:
+        lengths = (dataset := dataset_of(name)).lengths
+        return np.arange(lengths.sum() if dataset.is_one_series else len(lengths))
+
+    def last_tenth(every: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(every) < 2:
+            array = opened[0].main.first
             raise UsageError(
-                f"{root}: {unknown('split', splits.name_of(split), available)} Check `splits`, "
-                "which may be slices such as train[:90%] and train[90%:]."
+                f"{array.path} is too short: it has one frame, so none can be held out. "
+                f"{holdings([array])}"
             )
-        own = name if len(files) > 1 else next(iter(files), "")
-        if own not in datasets:
-            datasets[own] = dataset = open_dataset([*files.get(own, ()), *loose], request)
-            training = next(iter(datasets.values()))
-            _check_files(dataset, loose if files else [], training)
-            for text in contract.check(dataset, request := training.spec, accept):
-                warnings.warn(text, stacklevel=2)
-        found = name + split.removeprefix(splits.name_of(split))
-        parts.append(_part(datasets[own], found, holds_out=len(files) <= 1 and name != "all"))
-    for first, second in itertools.combinations(parts, 2):
-        _check_apart(first, second)
-    return parts
+        held = max(1, round(len(every) / splits.HELD_OUT_EVERY))
+        return every[:-held], every[-held:]
+
+    choices, remarks = splits.choose(names, files, units, last_tenth, str(root), "test")
+    tell(remarks)
+    parts = ((split, dataset_of(origin), range(i[0], i[-1] + 1)) for split, origin, i in choices)
+    return [
+        Clips(x, split, range(len(x.lengths)), part) if x.is_one_series else Clips(x, split, part)
+        for split, x, part in parts
+    ]
 
 
-def _check_files(dataset: Dataset, loose: Sequence[Place], training: Dataset) -> None:
-    """Raises unless a split's files can be trained or measured on. Loose ones serve every split."""
+def _common(groups: series.Groups) -> list[Place]:
+    """The files whose fields no other group has, such as a mask. They serve every split."""
+    kinds = {x: (name, re.sub(r"\d+", "", str(x))) for name in groups for x in groups[name]}
+    probed = {kind: x for x, kind in kinds.items()}  # one of the files that differ only in numbers
+    fields = {kind: _largest(x) for kind, x in probed.items()}
+    owners = collections.Counter(x for x, _ in {(x, y[0]) for y in fields for x in fields[y]})
+    return [x for x, kind in kinds.items() if all(owners[name] == 1 for name in fields[kind])]
+
+
+def _largest(path: Place) -> set[str]:
+    """The names of a file's largest arrays. Its coordinates may well be those of other files."""
+    if str(path).endswith(".npz") and zipfile.is_zipfile(path):  # opening it would unpack it
+        with zipfile.ZipFile(path) as archive:
+            sizes = {x.filename.removesuffix(".npy"): x.file_size for x in archive.infolist()}
+    else:
+        sizes = {x.name: x.data.size for x in arrays_in(path, None) if x.use != "aside"}
+    return {name for name, size in sizes.items() if size == max(sizes.values())}
+
+
+def _check_files(dataset: Dataset, training: Dataset, groups: series.Groups) -> None:
+    """Raises unless a split's files can be trained or measured on."""
     first, array = training.main.first, dataset.main.first
     if dataset.spec.size != training.spec.size:
         raise UsageError(
             f"{first.path} holds {first}, and {array.path} {array}. They need one grid."
         )
     changing = (*dataset.groups["variables"], *dataset.groups["targets"])
-    paths = {Path(x.path) for variable in changing for one in variable.series for x in one}
-    if strays := sorted(paths.intersection(loose)):
+    paths = {x.path for variable in changing for one in variable.series for x in one}
+    if len(mixed := [min(x) for y in groups.values() if (x := paths & set(map(str, y)))]) > 1:
         raise UsageError(
-            f"{strays[0]} lies beside splits and is in none of them. Move it into a folder named "
-            "train, valid or test, or out of the data's folder."
+            f"{mixed[0]} and {mixed[1]} hold different fields, and are not in the same split. "
+            "Put the files of a split into one folder, or choose `variables`."
         )
-    _check_no_copies(dataset)
-
-
-def _check_no_copies(dataset: Dataset) -> None:
-    """Files whose times overlap may be separate simulations, or cuts of one series."""
-    if not dataset.has_time or len(dataset.lengths) > len(dataset.main.series):
-        return
-    if (every := times.times([*itertools.chain(*dataset.main.series)])) is None:
-        return
-    each = np.split(every, np.cumsum(dataset.lengths)[:-1])
-    longest, *others = sorted(range(len(each)), key=lambda i: (each[i][0], -each[i][-1]))
-    for other in others:
-        _, *places = np.intersect1d(each[longest], each[other], return_indices=True)
-        if places[0].size > (each[longest][0] == each[other][0]):  # a start alone may be shared
-            one, two = (
-                dataset.read("variables", i, range(x[-1], x[-1] + 1))
-                for i, x in zip((longest, other), places, strict=True)
-            )
-            if np.array_equal(one, two, equal_nan=True) and np.nanstd(one, axis=(1, 2)).any():
-                raise UsageError(
-                    f"{dataset.array_of(longest).path} and {dataset.array_of(other).path} hold "
-                    "some of the same frames. Keep each frame in one file."
-                )
-        longest = max(longest, other, key=lambda i: each[i][-1])
-
-
-def _part(dataset: Dataset, split: str, *, holds_out: bool) -> Clips:
-    """Without splits of its own, the data's last tenth is held out."""
-    units = range(dataset.lengths.sum() if dataset.is_one_series else len(dataset.lengths))
-    if holds_out:
-        if len(units) < 2:
-            array = dataset.main.first
-            raise UsageError(
-                f"{array.path} is too short: it has one frame, so none can be held out. "
-                f"{holdings([array])}"
-            )
-        held = max(1, round(len(units) / splits.HELD_OUT_EVERY))
-        units = units[:-held] if splits.name_of(split) == "train" else units[-held:]
-    units = units[splits.slice_of(split, len(units))]
-    if dataset.is_one_series:
-        return Clips(dataset, split, range(len(dataset.lengths)), units)
-    return Clips(dataset, split, units)
-
-
-def _check_apart(first: Clips, second: Clips) -> None:
-    a, b = (x.frames or x.trajectories for x in (first, second))
-    if first.dataset is not second.dataset or a.start >= b.stop or b.start >= a.stop:
-        return
-    # Someone who gives one name twice, as to measure on training data, means it.
-    if (name := splits.name_of(first.split)) == "all" or name != splits.name_of(second.split):
-        raise UsageError(
-            f"The splits {first.split!r} and {second.split!r} would share frames. Check `splits`."
-        )
-    warnings.warn(f"The splits {first.split!r} and {second.split!r} overlap.", stacklevel=2)

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.contract import check_fills
 from shiftjax.data.fields.files.arrays import holdings, listed
+from shiftjax.data.source import Row
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 
@@ -25,14 +26,14 @@ class Moments:
         self.least, self.greatest = np.full((2, channels), np.nan, np.float32)
 
     def add(self, values: np.ndarray) -> None:
-        values = values.reshape(-1, len(self.count))
-        self.least = np.fmin(self.least, np.fmin.reduce(values))
-        self.greatest = np.fmax(self.greatest, np.fmax.reduce(values))
+        values = values.reshape(-1, len(self.count)).T.copy()  # whole rows reduce far faster
+        self.least = np.fmin(self.least, np.fmin.reduce(values, 1))
+        self.greatest = np.fmax(self.greatest, np.fmax.reduce(values, 1))
         # Welford's update, since the squares of a pressure in pascals would drown its variance.
-        self.count += np.isfinite(values).sum(axis=0)
-        before = values - self.mean
-        self.mean = self.mean + np.nansum(before, axis=0) / np.maximum(self.count, 1)
-        self._squares += np.nansum(before * (values - self.mean), axis=0)
+        self.count += (is_known := np.isfinite(values)).sum(1)
+        before = np.where(is_known, values - self.mean[:, None], 0)
+        self.mean = self.mean + (step := before.sum(1) / np.maximum(self.count, 1))
+        self._squares += (before * (before - step[:, None])).sum(1)
 
     @property
     def std(self) -> np.ndarray:
@@ -64,29 +65,34 @@ class Survey(NamedTuple):
     digest: str
 
 
-def survey(clips: Clips, accept: Collection[str] = ()) -> Survey:
-    """Reads a seeded sample of the examples. It raises or warns for data that would mislead."""
+def sample_size(clips: Clips) -> int:
+    return int(np.clip(_VALUES // np.prod(clips.dataset.spec.shape), _FEWEST, _MOST))
+
+
+def survey(
+    clips: Clips, accept: Collection[str] = (), see: Callable[[int, Row], object] = lambda *_: None
+) -> Survey:
+    """Reads a seeded sample of the examples, and lets `see` each. It raises for misleading data."""
     spec = clips.dataset.spec
     count, skipped = len(spec.variables), (spec.history - 1) * len(spec.variables)
     inputs, outputs, changes = map(Moments, (spec.shape[2] - skipped, *[len(spec.outputs)] * 2))
     total, seen = np.zeros((2, *spec.size, len(spec.outputs)))
     roughness = [np.zeros((2, length, count)) for length in spec.size]
-    digest, sample = hashlib.sha256(), np.clip(_VALUES // np.prod(spec.shape), _FEWEST, _MOST)
-    for index in np.sort(np.random.RandomState(0).permutation(len(clips))[:sample]):
-        example = clips[index]
+    digest = hashlib.sha256()
+    for index in np.sort(np.random.RandomState(0).permutation(len(clips))[: sample_size(clips)]):
+        see(int(index), example := clips[index])
         latest, target = example["input"][..., skipped:], example["target"][0]
+        fields = latest[..., :count]
         inputs.add(latest)
         outputs.add(target)
         if spec.is_forecast:
-            changes.add(target - latest[..., :count])
-        total += np.nan_to_num(target)
+            changes.add(target - fields)
+        total += (filled := np.nan_to_num(target))
         seen += np.isfinite(target)
         for axis, sums in enumerate(roughness):
-            steps = np.square(
-                latest[..., :count] - np.roll(latest[..., :count], -1, axis), dtype=float
-            )
+            steps = np.square(fields - np.roll(fields, -1, axis), dtype=float)
             sums += np.nansum(steps, 1 - axis), np.isfinite(steps).sum(1 - axis)
-        digest.update(np.nan_to_num(latest).tobytes() + np.nan_to_num(target).tobytes())
+        digest.update(np.nan_to_num(latest).tobytes() + filled.tobytes())
 
     array = clips.dataset.main.first
     for names, moments in ((*spec.variables, *spec.constants), inputs), (spec.outputs, outputs):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +13,7 @@ from ml_collections import ConfigDict
 
 from shiftjax import limits
 from shiftjax.data.fields import clips, contract, splitting
-from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.files.arrays import listed
-from shiftjax.data.fields.simulations import SYSTEMS
-from shiftjax.data.fields.survey import Survey, survey
 from shiftjax.data.pipeline import loader
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import say
@@ -34,6 +30,7 @@ from shiftjax.training.checkpoints.identity import FILE_LIST
 from shiftjax.training.config import is_source
 from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import Experiment
+from shiftjax.training.tasks.field_sources import FieldSource, open_sources
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved, Variables
 from shiftjax.weights.loading import open_saved
@@ -43,18 +40,6 @@ _READ_DIFFERENTLY = (
     "version misread them, as it did ERA5's expver, an ensemble in several files and a region that "
     "the date line cuts. Finish the run with that version, or start it again in another workdir."
 )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FieldSource(Source):
-    """A split of fields, with the survey of the training split."""
-
-    survey: Survey
-
-    @property
-    def clips(self) -> Clips:
-        assert isinstance(self.records, Clips)
-        return self.records
 
 
 class Regression(Experiment):
@@ -77,7 +62,7 @@ class Regression(Experiment):
         if not isinstance(spec, FieldSpec):
             return _open_splits(config, splits, None)
         try:
-            sources = _open_splits(config, splits, spec)
+            sources = _open_splits(config, splits, spec, resumed.get(FILE_LIST))
         except UsageError:  # they may be other fields, and then the checkpoint says what differs
             sources = _open_splits(config, splits, None)
         # The earlier reader recorded no grid.
@@ -116,10 +101,13 @@ class Regression(Experiment):
         found, spec = self.train_source.survey, self.preprocessing
         count = len(spec.variables)
         order = [*range(count)] * spec.history + [*range(count, count + len(spec.constants))]
-        # What never changes gets a scale of zero, and so stays exactly as it is.
         mean, scale = found.outputs.mean, found.outputs.std
         if self.description.options["residual"]:  # it starts as persistence
             mean, scale = np.zeros(count), np.hypot(found.changes.std, found.changes.mean)
+        # What never changes keeps a scale of zero, and so stays exactly as it is. A sample cannot
+        # tell that from what seldom changes.
+        if len(self.train_source.sampled) < self.train_source.clips.room.clip(0).sum():
+            scale = np.where(scale > 0, scale, found.outputs.scale)
         statistics = {
             "input_mean": found.inputs.mean[order],
             "input_scale": found.inputs.scale[order],
@@ -196,7 +184,10 @@ class Regression(Experiment):
 
 
 def _open_splits(
-    config: ConfigDict, splits: Sequence[str], resumed: FieldSpec | None
+    config: ConfigDict,
+    splits: Sequence[str],
+    resumed: FieldSpec | None,
+    fingerprint: str | None = None,
 ) -> list[Source]:
     """A run that goes on reads its data as it did, and what it accepted then is not refused now."""
     data, saved = config.data, None
@@ -205,24 +196,16 @@ def _open_splits(
         saved = description.metadata.preprocessing
     accept = DIFFERENCES if resumed else names_in(data.accept) or ()
     root = splitting.locate(data.name, data.data_dir)
-    training, *others = splitting.open_splits(
-        root, splits, _request(config, saved, resumed), accept
+    request = _request(config, saved, resumed)
+    sources, remarks = open_sources(
+        data.name, root, splits, request, accept, config.unroll, fingerprint
     )
+    dataset = sources[0].clips.dataset
     if saved:  # it learns another grid or step, but keeps its normalisation
-        say(contract.check(training.dataset, saved, (*accept, "grid", "step", "boundary")))
-    parts = [
-        dataclasses.replace(training, steps=config.unroll).checked(),
-        *(dataclasses.replace(x, looks_back=True).checked() for x in others),
-    ]
-    _check_flips(config, spec := training.dataset.spec)
-    found = survey(training, accept)
-    print(_summary(data.name, parts, found), file=sys.stderr, flush=True)
-    # A solver's last bits differ from machine to machine.
-    digest = data.name if data.name in SYSTEMS else found.digest
-    return [
-        FieldSource(x, (), spec.shape[2], x.split, _fingerprint(x, digest), survey=found)
-        for x in parts
-    ]
+        remarks += contract.check(dataset, saved, (*accept, "grid", "step", "boundary"))
+    _check_flips(config, dataset.spec)
+    say([_summary(data.name, sources), *remarks])
+    return [*sources]
 
 
 def _request(config: ConfigDict, saved: FieldSpec | None, resumed: FieldSpec | None) -> FieldSpec:
@@ -260,11 +243,8 @@ def _check_flips(config: ConfigDict, spec: FieldSpec) -> None:
         raise UsageError(f"{unknown('channel', strangers[0], channels)} Check augment.negated.")
 
 
-def _fingerprint(part: Clips, digest: str) -> str:
-    return f"{len(part)} examples from {(part.frames or part.trajectories).start}, {digest}"
-
-
-def _summary(name: str, parts: Sequence[Clips], found: Survey) -> str:
+def _summary(name: str, sources: Sequence[FieldSource]) -> str:
+    parts, found = [x.clips for x in sources], sources[0].survey
     dataset = parts[0].dataset
     spec, array = dataset.spec, dataset.main.first
     named = zip(array.names, array.roles, strict=True)

@@ -1,39 +1,44 @@
 """The files of a folder: which are splits, and which continue each other in time."""
 
-import collections
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.fields.files.arrays import Array
+from shiftjax.data.fields.files.arrays import Array, listed
 from shiftjax.data.fields.files.formats import FORMATS, Place, format_of
 from shiftjax.data.fields.files.times import LONGEST_STEP, times
+from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 
 # Arrays of one variable that follow each other in time. Each holds the same trajectories.
 Series = list[Array]
+Groups = dict[str, list[Place]]
 
-SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])")
 
-
-def files_by_split(root: Place) -> dict[str, Sequence[Place]]:
-    """Groups files by the folder or file, such as `train`, that they are in. Others are in ''."""
-    if not isinstance(root, Path):
-        return {"": [root]}
+def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
+    """Groups the files of arrays by the split that their paths name. Others are in ''."""
+    if not isinstance(root, Path) or root.is_file() or format_of(root) == "zarr":
+        return {splits.WHOLE: [root]}
     if not root.exists():
         raise UsageError(f"Found no file or folder {root}.")
-    groups = collections.defaultdict(list)
-    for path in _files(root):
-        names = (part.partition(".")[0].lower() for part in path.relative_to(root).parts)
-        found = (x[0] for name in names if (x := SPLIT.search(name)))
-        groups[next(found, "")].append(path)
-    if not groups:
+    tree = listing.list_tree(str(root))
+    stores = {x for x in tree if format_of(root / x) == "zarr"}
+    paths = [*stores, *(Path(x, name).as_posix() for x in tree for name in tree[x])]
+    paths = sorted((x for x in paths if stores.isdisjoint(map(str, Path(x).parents))), key=order)
+    if not (groups := splits.by_split((x for x in paths if format_of(root / x)), asked)):
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
-    return dict(groups) if splits.stand_in("train", groups) else {"": _files(root)}
+    if others := set(paths).difference(*groups.values()):
+        say([f"Left out what is no file of arrays: {listed(sorted(others))}."])
+    return {name: [root / x for x in group] for name, group in groups.items()}
+
+
+def order(path: Place | str) -> list[list[str | int]]:
+    """A key for the order of files, on which stored runs depend."""
+    return [natural(part) for part in Path(path).parts]
 
 
 def joined(arrays: Sequence[Array]) -> list[Series]:
@@ -56,16 +61,6 @@ def joined(arrays: Sequence[Array]) -> list[Series]:
             series.append([])
         series[-1].append(array)
     return series
-
-
-def _files(path: Path) -> list[Path]:
-    if path.is_file() or format_of(path) == "zarr":
-        return [path]
-    entries = (x for x in path.iterdir() if not listing.is_litter(x.name))
-    wanted = sorted(
-        (x for x in entries if x.is_dir() or format_of(x)), key=lambda x: natural(x.name)
-    )
-    return [file for entry in wanted for file in _files(entry)]
 
 
 def natural(name: str) -> list[str | int]:
