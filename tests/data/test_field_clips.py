@@ -86,6 +86,7 @@ def trajectories_in(part):
         ("train test holdout", "train holdout", [[0], [2]], "'test'"),
         ("train test dev", "all[:2] all[2:]", [[2, 1], [0]], ""),
         ("test_1 test_2 test_3", "train test", [[0, 1], [2]], ""),
+        ("training_data/test training_data/train", "train test", [[1], [0]], ""),
         ("test/a test/b", "test", [[0, 1]], ""),
         ("b/1 a10 a9/x b.c", "all", [[2, 1, 0, 3]], ""),
     ],

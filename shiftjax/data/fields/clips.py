@@ -44,8 +44,7 @@ class Clips(Sequence[Row]):
         return int(self._firsts[-1])
 
     def __getitem__(self, index: Any) -> Any:
-        trajectory, frames = self.locate(index)
-        return {"input": self.input(index), "target": self.dataset.truth(trajectory, frames)}
+        return {"input": self.input(index), "target": self.dataset.truth(*self.locate(index))}
 
     def input(self, index: int) -> np.ndarray:
         trajectory, frames = self.locate(index)
@@ -84,9 +83,8 @@ class Clips(Sequence[Row]):
         # A series needs only one stretch that is long enough.
         place = int(self.room.argmax() if self.frames else self.room.argmin())
         if (short := self.steps - int(self.room[place])) > 0:
-            trajectory = int(self._spans[0, place])
+            array = dataset.array_of(trajectory := int(self._spans[0, place]))
             length = int(min(dataset.lengths[trajectory], len(self.frames or ()) or np.inf))
-            array = dataset.array_of(trajectory)
             raise UsageError(
                 f"The split {self.split!r} of {array.path} is too short: a trajectory has {length} "
                 f"frame(s) and needs {length + short}, with `history` {spec.history} and `unroll` "
@@ -118,8 +116,7 @@ class Clips(Sequence[Row]):
 
     @functools.cached_property
     def _firsts(self) -> np.ndarray:
-        counts = ((self.room - self.steps) // self.spacing + 1).clip(0)
-        return np.concatenate([[0], np.cumsum(counts)])
+        return np.cumsum(np.append(0, ((self.room - self.steps) // self.spacing + 1).clip(0)))
 
 
 def augment(

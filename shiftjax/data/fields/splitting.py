@@ -94,10 +94,7 @@ def open_splits(
     def last_tenth(every: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(every) < 2:
             array = opened[0].main.first
-            raise UsageError(
-                f"{array.path} is too short: it has one frame, so none can be held out. "
-                f"{holdings([array])}"
-            )
+            raise UsageError(f"{array.path} is too short to hold a frame out. {holdings([array])}")
         held = max(1, round(len(every) / splits.HELD_OUT_EVERY))
         return every[:-held], every[-held:]
 

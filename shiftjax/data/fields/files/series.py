@@ -1,6 +1,7 @@
 """The files of a folder: which are splits, and which continue each other in time."""
 
 import itertools
+import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -29,11 +30,15 @@ def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
     stores = {x for x in tree if format_of(root / x) == "zarr"}
     paths = [*stores, *(Path(x, name).as_posix() for x in tree for name in tree[x])]
     paths = sorted((x for x in paths if stores.isdisjoint(map(str, Path(x).parents))), key=order)
-    if not (groups := splits.by_split((x for x in paths if format_of(root / x)), asked)):
+    if not (arrays := [x for x in paths if format_of(root / x)]):
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
-    if others := set(paths).difference(*groups.values()):
-        say([f"Left out what is no file of arrays: {listed(sorted(others))}."])
-    return {name: [root / x for x in group] for name, group in groups.items()}
+    if others := sorted({*paths} - {*arrays}):
+        say([f"Left out what is no file of arrays: {listed(others)}."])
+    # A folder that holds everything, such as training_data, does not hide the splits within it.
+    top = os.path.commonpath([Path(x).parent for x in arrays])
+    inner = splits.by_split((os.path.relpath(x, top or ".") for x in arrays), asked)
+    base, groups = (root / top, inner) if len(inner) > 1 else (root, splits.by_split(arrays, asked))
+    return {name: [base / x for x in group] for name, group in groups.items()}
 
 
 def order(path: Place | str) -> list[list[str | int]]:
