@@ -70,7 +70,8 @@ class FieldSource(Source):
                 yield f"{key} {before} {after}"
 
     def matches(self, digests: Collection[str]) -> list[int]:
-        clips, reaches = self.clips, collections.defaultdict(list)
+        clips = self.clips
+        reaches: dict[str, list[list[int]]] = collections.defaultdict(list)
         for key, *reach in map(str.split, digests):
             reaches[key] += [[*map(int, reach)]] * bool(reach)
 
@@ -117,7 +118,7 @@ def _digest(latest: np.ndarray, target: np.ndarray) -> str | None:
     pair = [np.moveaxis(x, -1, 0).reshape(x.shape[-1], -1) for x in (latest, target)]
     pair = [np.fmin(x, np.inf, order="C") + 0 for x in pair]  # one NaN, and one zero
     flat = ((x == x.min(1, keepdims=True)) | np.isinf(x) for x in pair)
-    if np.array_equal(*pair) or all(x.all() for x in flat):
+    if np.array_equal(pair[0], pair[1]) or all(x.all() for x in flat):
         return None
     return hashlib.sha256(np.concatenate(pair).data).hexdigest()[:16]
 
