@@ -78,7 +78,7 @@ class FieldSource(Source):
         def among(indices: Sequence[int]) -> np.ndarray:
             is_known = np.zeros(len(clips), bool)
             for index, digest in self._digests(clips, indices):
-                found = reaches.get(digest or "") or reaches.get(self._number(clips, index), ())
+                found = reaches.get(digest or "") or reaches.get(self._number(clips, index), [])
                 for before, after in found:
                     is_known[max(index - before, 0) : index + after + 1] = True
             return is_known
