@@ -75,13 +75,18 @@ def is_folder(path: str) -> bool:
         return False
 
 
-def list_tree(root: str, named: Callable[[str], Any] | None = None) -> Tree:
+def list_tree(
+    root: str,
+    named: Callable[[str], Any] | None = None,
+    is_leaf: Callable[[Path], Any] = lambda _: False,
+) -> Tree:
     """Lists everything under `root` but litter, in no particular order. Links are followed.
 
     What shiftjax has written is left out, with the folders that hold nothing else. It is kept if
     `root` holds nothing else, and where `named` says that the user asked for its path from there.
+    A folder on a disk that `is_leaf`, such as a zarr store, is listed as a file.
     """
-    tree, marks = _list_bucket(root) if is_remote(root) else _list_disk(root)
+    tree, marks = _list_bucket(root) if is_remote(root) else _list_disk(root, is_leaf)
     runs = [x[1] for x in map(_RUN.fullmatch, tree) if x]
     runs += [x for x in marks if x and writing.FOLDER_MARK in marks[x]]
     inside, kept, left_out = tuple({f"{x}/" for x in runs}), {}, []
@@ -109,7 +114,7 @@ def image_paths(tree: Tree) -> list[str]:
     return [posixpath.join(x, name) for x in tree for name in tree[x] if is_image(name)]
 
 
-def _list_disk(root: str) -> tuple[Tree, Tree]:
+def _list_disk(root: str, is_leaf: Callable[[Path], Any]) -> tuple[Tree, Tree]:
     """Returns the files, and apart from them the writer's marks."""
     tree: Tree = {}
     marks: Tree = {}
@@ -122,7 +127,8 @@ def _list_disk(root: str) -> tuple[Tree, Tree]:
         with os.scandir(real) as entries:
             for entry in entries:
                 if not is_litter(name := entry.name):
-                    (folders if entry.is_dir() else files).append(name)
+                    is_walked = entry.is_dir() and not is_leaf(Path(entry))
+                    (folders if is_walked else files).append(name)
                 elif name.startswith(writing.MARK) and entry.is_file():
                     marks.setdefault(folder, []).append(name)
         for name in (name for name in folders if name != "lost+found"):

@@ -34,6 +34,7 @@ class Source:
             a `label` and an `image`, which is a path or a file's bytes.
         class_names: The name of each label.
         channels: 1 for grey images and 3 for colour.
+        may_repeat: Whether it goes on from the training split in time, and so may be periodic.
         resumed: The description that a run stored, if that run goes on with this split.
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
@@ -46,6 +47,7 @@ class Source:
     records: Sequence[Any]
     class_names: tuple[str, ...]
     channels: int
+    may_repeat: bool = dataclasses.field(default=False, kw_only=True)
     resumed: Any = dataclasses.field(default=None, kw_only=True)
     split: str = ""
     fingerprint: str = ""

@@ -149,7 +149,10 @@ def choose(
     choices = []
     for split, name in zip(wanted, names, strict=True):
         if not (found := stand_in(name, parts)):
-            raise UsageError(f"{where}: {unknown('split', name, sorted(parts))} Check `splits`.")
+            raise UsageError(
+                f"{where}: {unknown('split', name, sorted(parts))} Check `splits`, which may be "
+                "slices such as train[:90%] and train[90%:]."
+            )
         origin, own = parts[found]
         indices = order(origin) if own is None else own
         part = indices[slice_of(split, len(indices))]

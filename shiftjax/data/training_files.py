@@ -76,13 +76,15 @@ class TrainingFiles:
         )
         name = splits.name_of(source.split)
         claims = name != splits.ALL and splits.kind_of(name) != "train"
-        if claims and len(shared) >= most * total:
+        if claims and len(shared) >= most * total and not source.may_repeat:
             raise UsageError(
                 f"{text} Evaluate on data of its own. If a folder without splits has changed since "
                 "training, another part of it is held out."
             )
         if len(shared) < total and (claims or asked != name):
             return source.without(shared), [f"{text} They are left out."]
+        if claims:  # so that no result passes for a test
+            source = dataclasses.replace(source, split=f"{source.split}, seen in training")
         return source, [f"{text} So the figures are not those of unseen data."]
 
 

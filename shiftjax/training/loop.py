@@ -15,6 +15,7 @@ from shiftjax import writing
 from shiftjax.data import listing
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
+from shiftjax.data.training_files import DIGESTS
 from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.best import Best
@@ -114,7 +115,7 @@ class _Run:
         self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
         if reports:
             writing.mark_folder(folder)
-        if reports and not restored:
+        if reports and not (restored and (folder / DIGESTS).exists()):
             for name, data in experiment.training_files.files().items():
                 (folder / name).write_bytes(data)
         self.reporter: Reporter | None = None

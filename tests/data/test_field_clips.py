@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from shiftjax.data.fields import clips, simulations, splitting
+from shiftjax.data.fields.files import series
 from shiftjax.data.fields.survey import survey
 from shiftjax.errors import UsageError
 from shiftjax.tasks.regression import FieldSpec
@@ -103,6 +104,16 @@ def test_without_a_name_the_test_files_are_meant_or_else_all(tmp_path, capsys):
         (folder_of(root := tmp_path / names[1], *names) / "more.grib").touch()
         assert trajectories_in(*splitting.open_splits(root, [], FieldSpec())) == expected
         assert "no file of arrays: more.grib" in capsys.readouterr().err
+
+
+def test_zarr_store_is_one_file_and_is_not_walked(tmp_path):
+    for name, fields in zip(("train.zarr", "test"), waves(2), strict=True):
+        globe(fields).to_zarr(tmp_path / name, consolidated=False)
+    (tmp_path / "test/u/loop").symlink_to("loop")  # listing it would raise
+    assert series.files_by_split(tmp_path) == {
+        "test": [tmp_path / "test"],
+        "train": [tmp_path / "train.zarr"],
+    }
 
 
 def test_all_is_not_measured_beside_a_split_of_it(tmp_path):

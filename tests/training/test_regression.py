@@ -119,7 +119,7 @@ def test_what_was_found_is_printed(file, capsys):
 
 
 def test_loss_is_weighted_masked_and_unrolled(tmp_path):
-    series = waves(1, frames=30, width=32)[0]  # at a width of 24 its frames would repeat
+    series = waves(1, frames=30)[0]
     series[:, 2:5, 3:8, 0] = np.nan
     globe(series).to_netcdf(tmp_path / "x.nc")
     experiment = create_experiment(config_for(tmp_path / "x.nc", unroll=2, model__history=2))
@@ -225,9 +225,7 @@ def test_command_names_a_mistake(run, file, shell, arguments, message, tmp_path,
 
 @slow
 def test_forecast_on_the_globe_has_its_files_coordinates(shell, tmp_path):
-    clean = globe(waves(1, frames=30, height=13, width=32)[0]).assign(
-        land=lambda x: x.u[0].drop_vars("time")
-    )
+    clean = globe(waves(1, frames=30, height=13)[0]).assign(land=lambda x: x.u[0].drop_vars("time"))
     clean.to_netcdf(tmp_path / "clean.nc")
     clean.isel(lat=slice(None, None, -1)).transpose("time", "lon", "lat").to_netcdf(
         tmp_path / "odd.nc"

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data import splits
+from shiftjax.data import listing, splits
 from shiftjax.data.fields.datasets import GROUPS, Dataset
-from shiftjax.data.fields.files import axes, grids, series, times
+from shiftjax.data.fields.files import axes, grids, times
 from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
 from shiftjax.data.fields.files.formats import Place, arrays_in
 from shiftjax.data.fields.variables import Variable, aligned, by_name, choose
@@ -76,7 +76,7 @@ def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], li
         is_grouped = bool(max(arrays, key=lambda x: x.data.size).group)
         arrays = sorted(
             (x for x in arrays if bool(x.group) == is_grouped),
-            key=lambda x: series.natural(x.group),
+            key=lambda x: listing.natural(x.group),
         )
         for _, group in itertools.groupby(arrays, lambda x: x.group):
             found = axes.with_roles([*group], request.axes, wanted)
@@ -109,7 +109,7 @@ def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
     def form(x: Array) -> tuple[bool, int, int]:
         return "time" in x.roles, x.length("height"), x.length("width")
 
-    firsts = [named[name][0] for name in sorted(named, key=series.natural)]
+    firsts = [named[name][0] for name in sorted(named, key=listing.natural)]
     if not any(x.use in GROUPS for x in firsts):
         firsts = [x for x in firsts if not x.use and "width" in x.roles] or firsts
         main = max(firsts, key=lambda x: ("width" in x.roles, form(x)[0], x.data.size))

@@ -185,7 +185,14 @@ def open_sources(
 
         found = survey(training, accept, see)
         first, *rest = (source_of(name, x, found, accept) for x in parts)
-        rest = [dataclasses.replace(x, is_searched=_overlap(training, x.clips)) for x in rest]
+        rest = [
+            dataclasses.replace(
+                x,
+                is_searched=_overlap(training, x.clips),
+                may_repeat=bool(x.clips.frames) and x.clips.dataset is training.dataset,
+            )
+            for x in rest
+        ]
         return [dataclasses.replace(first, sampled=sampled), *rest], remarks
 
     for pooled in (False, True) if fingerprint else ():

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -26,10 +25,8 @@ def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
         return {splits.WHOLE: [root]}
     if not root.exists():
         raise UsageError(f"Found no file or folder {root}.")
-    tree = listing.list_tree(str(root))
-    stores = {x for x in tree if format_of(root / x) == "zarr"}
-    paths = [*stores, *(Path(x, name).as_posix() for x in tree for name in tree[x])]
-    paths = sorted((x for x in paths if stores.isdisjoint(map(str, Path(x).parents))), key=order)
+    tree = listing.list_tree(str(root), is_leaf=lambda x: format_of(x) == "zarr")
+    paths = sorted((Path(x, name).as_posix() for x in tree for name in tree[x]), key=order)
     if not (arrays := [x for x in paths if format_of(root / x)]):
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
     if others := sorted({*paths} - {*arrays}):
@@ -43,7 +40,7 @@ def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
 
 def order(path: Place | str) -> list[list[str | int]]:
     """A key for the order of files, on which stored runs depend."""
-    return [natural(part) for part in Path(path).parts]
+    return [listing.natural(part) for part in Path(path).parts]
 
 
 def joined(arrays: Sequence[Array]) -> list[Series]:
@@ -66,8 +63,3 @@ def joined(arrays: Sequence[Array]) -> list[Series]:
             series.append([])
         series[-1].append(array)
     return series
-
-
-def natural(name: str) -> list[str | int]:
-    """A key that sorts run_2 before run_10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", name))]
