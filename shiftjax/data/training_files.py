@@ -1,6 +1,5 @@
 """What a model was trained on, kept so that no figure takes it for unseen data."""
 
-import contextlib
 import dataclasses
 import gzip
 import json
@@ -37,12 +36,14 @@ class TrainingFiles:
         return cls(list(source.file_names), sorted({*source.training_digests(), *earlier.digests}))
 
     @classmethod
-    def read(cls, folder: epath.Path | None) -> Self:
+    def read(cls, folder: epath.Path) -> Self:
         """What a run or an export has on record, which may be nothing."""
         lists = {}
-        for key, name in _FILES.items() if folder else ():
-            with contextlib.suppress(OSError, EOFError, zlib.error):
-                lists[key] = json.loads(gzip.decompress(epath.Path(folder, name).read_bytes()))
+        for key, path in ((key, folder / name) for key, name in _FILES.items()):
+            try:
+                lists[key] = json.loads(gzip.decompress(path.read_bytes())) if path.exists() else ()
+            except (gzip.BadGzipFile, EOFError, ValueError, zlib.error):
+                raise UsageError(f"{path} is damaged. Restore it, or delete it.") from None
         return cls(**lists)
 
     def files(self) -> dict[str, bytes]:

@@ -11,4 +11,4 @@ def record_of(source: str) -> TrainingFiles:
         return TrainingFiles.read(runs.workdir_of(source) or runs.absolute(source))
     is_export = "format_version" in (files.read_json(CONFIG) or ())
     found = files.find(DIGESTS) if is_export else None
-    return TrainingFiles.read(runs.absolute(found.parent) if found else None)
+    return TrainingFiles.read(runs.absolute(found.parent)) if found else TrainingFiles()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from shiftjax.cli import main
+from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
@@ -68,6 +69,25 @@ def test_evaluate_knows_the_training_images_after_a_folder_changed(tmp_path, she
     shell("evaluate", run, f"--data={tmp_path}/elsewhere", *flags)
     (remark,) = json.loads((tmp_path / "audit.json").read_text())["remarks"]
     assert "shares 36 of its 42 images" in remark
+
+    shell("export", run, export := tmp_path / "export")
+    for split, count in ([], 6), (["--split=all"], 42):
+        shell("evaluate", export, f"--data={tmp_path}/elsewhere", *flags, *split)
+        assert json.loads((tmp_path / "audit.json").read_text())["examples"] == count
+
+
+def test_records_that_were_trained_on_are_left_out_of_a_slice(tiny_config):
+    splits = {"data.train_split": "train[:20]", "data.eval_split": "train[15:40]"}
+    experiment = create_experiment(tiny_config(splits))
+    others = create_experiment(tiny_config(splits | {"data.eval_split": "train[20:40]"}))
+    assert list(experiment.eval_source.records) == list(others.eval_source.records)
+
+
+def test_damaged_record_is_not_taken_for_none(tmp_path):
+    for name, data in TrainingFiles(["a"], ["b"]).files().items():
+        (tmp_path / name).write_bytes(data[:-4])
+    with pytest.raises(UsageError, match="is damaged"):
+        TrainingFiles.read(tmp_path)
 
 
 @pytest.mark.parametrize(("key", "most"), [("evaluation.max_shift", 15), ("augment.max_shift", 31)])
