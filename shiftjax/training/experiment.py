@@ -196,7 +196,7 @@ def create_experiment(
     earlier = record_of(config.model.name) if pretrained else TrainingFiles()
     files = TrainingFiles.of(sources[0], earlier)
     # A stored run must resume, and a model that is trained further may know much of the split.
-    most = math.inf if resumed else 1 if earlier.digests else MOSTLY
+    most = math.inf if resumed or earlier.digests else MOSTLY
     for i, split in enumerate(splits[1:], 1):
         if split != data.train_split:
             sources[i], remarks = files.held_out(sources[i], split, most)
