@@ -64,9 +64,8 @@ def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], li
     """All the files' arrays, and those whose axes are understood."""
     held: list[Array] = []
     understood: list[Array] = []
-    wanted = (*(request.variables or ()), *request.targets)
     for path in paths:
-        if not (arrays := arrays_in(path, request.fill_value)):
+        if not (arrays := [*arrays_in(path, request.fill_value)]):
             raise UsageError(
                 f"{path} holds no array of real numbers. The groups of a netCDF file are not "
                 f"searched, and a pickle is never loaded. {FROM_PYTHON}"
@@ -78,8 +77,7 @@ def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], li
             key=lambda x: series.natural(x.group),
         )
         for _, group in itertools.groupby(arrays, lambda x: x.group):
-            found = axes.with_roles([*group], request.axes, wanted)
-            understood += (axes.oriented(x, request.space) for x in found)
+            understood += axes.with_roles([*group], request)
     return held, understood
 
 
@@ -163,6 +161,7 @@ def _settled(
             "open,circular, or turn `latitude_weights` off."
         )
     variables = itertools.chain(*groups.values())
+    names = dict(zip(array.roles, array.names, strict=True))
     units = tuple((name, x.first.units) for x in variables for name in x.names if x.first.units)
     return dataclasses.replace(
         request,
@@ -173,7 +172,7 @@ def _settled(
         boundary=boundary if array.length("height") > 1 else (boundary[1],) * 2,
         latitude_weights=weighs,
         size=(array.length("height"), array.length("width")),
-        space=request.space or axes.space_of(array),
+        space=request.space or tuple(names.get(x, "") for x in SPACE),
         wraps=wraps,
         grid=grids.grid_of(array),
         step=next(filter(None, map(times.step_of, main.series)), None),

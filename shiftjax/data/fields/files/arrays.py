@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,8 +19,12 @@ ROLES = ("trajectory", "time", "height", "width", "channel")
 SPACE = ("height", "width")
 # xarray needs a name for every axis. Those that no file gave start with this.
 UNNAMED = "?"
+# What netCDF has among floats where nothing was written. No measurement is exactly that.
+UNWRITTEN = 9.969209968386869e36
 FROM_PYTHON = "From Python, you can also mend the data with xarray and give the Dataset."
 _SHOWN = 8
+# Each open file holds a cache of its chunks, so fewer stay open than xarray would allow.
+_MOST_OPEN, _ONE_READER = 32, threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,45 +73,42 @@ class Array:
     def dims(self, role: str) -> list[Any]:
         return [x for x, own in zip(self.data.dims, self.roles, strict=True) if own == role]
 
-    def shape(self, role: str) -> list[int]:
-        return [x for x, own in zip(self.data.shape, self.roles, strict=True) if own == role]
-
     def length(self, role: str) -> int:
-        return math.prod(self.shape(role))
+        return math.prod(self.data.shape[i] for i, own in enumerate(self.roles) if own == role)
+
+    def along(self, role: str) -> dict[Any, xr.Variable]:
+        """The numeric coordinates that vary along just this axis, or along none if it lacks it."""
+        dims = tuple(self.dims(role))
+        return {k: x for k, x in self.coords.items() if x.dims == dims and x.dtype.kind in "iuf"}
 
     def labels(self, name: Any) -> list[str]:
         """A coordinate as text, or else the indices of that axis."""
         values = self.coords[name].values if name in self.coords else range(self.data.sizes[name])
         return [f"{x:g}" if isinstance(x, float) else str(x) for x in np.ravel(values).tolist()]
 
-    def arranged(self, frames: np.ndarray) -> np.ndarray:
-        """Brings `(time, height, width, channel)` from the stored order into that of reading."""
-        return frames[:, self.order[0]][:, :, self.order[1]]
-
     def read(self, trajectory: int, frames: slice, channels: slice) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        roles, runs = self.roles, self.shape("trajectory")
-        places = iter(np.unravel_index(trajectory % math.prod(runs), runs) if runs else ())
-        index = {"time": frames}
+        roles, variable, index, key = self.roles, self.data.variable, {"time": frames}, []
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], channels = channels, slice(None)
-        key = (int(next(places)) if x == "trajectory" else index.get(x, slice(None)) for x in roles)
-        with reading(self.path):
-            values = self.data.variable[tuple(key)].values
+        for role, size in zip(roles[::-1], variable.shape[::-1], strict=True):
+            trajectory, run = divmod(trajectory, size if role == "trajectory" else 1)
+            key.insert(0, run if role == "trajectory" else index.get(role, slice(None)))
+        with reading(self.path), _ONE_READER, xr.set_options(file_cache_maxsize=_MOST_OPEN):
+            values = variable[tuple(key)].values
         ranks = [("version", *ROLES).index(x) for x in roles if x != "trajectory"]
-        values = values.transpose(np.argsort(ranks, kind="stable"))
+        values = values.transpose(sorted(range(len(ranks)), key=ranks.__getitem__))
         if "version" in roles:
             values = functools.reduce(lambda a, b: np.where(np.isnan(a), b, a), values)
-        count = len(values) if "time" in roles else 1
-        values = values.reshape(count, *map(self.length, SPACE), -1)[..., channels]
-        return self._as_float32(self.arranged(values))
+        values = values.reshape(len(values) if "time" in roles else 1, *map(self.length, SPACE), -1)
+        return self._as_float32(values[:, self.order[0], :, channels][:, :, self.order[1]])
 
     def _as_float32(self, values: np.ndarray) -> np.ndarray:
-        is_valid = np.isfinite(values)
-        if limits := self.data.encoding.get("limits"):
-            is_valid &= (limits[0] <= values) & (values <= limits[1])
         with np.errstate(over="ignore"):
             single = values.astype(np.float32)
+        is_valid = np.isfinite(values) & (single != UNWRITTEN)
+        if limits := self.data.encoding.get("limits"):
+            is_valid &= (limits[0] <= values) & (values <= limits[1])
         if values.itemsize > 4 and (large := values[is_valid & np.isinf(single)]).size:
             raise UsageError(
                 f"{self.path} has {large[0]:g} in {self}, which float32 cannot hold. Save it in "

@@ -1,9 +1,7 @@
 """Every format as xarray's arrays, which are read on demand. Nothing is ever unpickled."""
 
-import collections
 import functools
 import importlib
-import operator
 import re
 import tempfile
 import zipfile
@@ -13,9 +11,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, CachingFileManager, NetCDF4DataStore
-from xarray.backends.lru_cache import LRUCache
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+from xarray.backends import BackendArray, CachingFileManager
 from xarray.core import indexing
 
 from shiftjax.data.fields.files import benchmarks, times, values
@@ -35,16 +31,17 @@ Place = Path | InMemory
 # Each Dataset of a file, after the path of its group.
 _Groups = Iterator[tuple[str, xr.Dataset]]
 
+# The attributes that name variables which only describe another.
+_COMPANIONS = ("bounds", "climatology", "ancillary_variables")
 _ATTRIBUTES = {*values.NUMBERS, "_Unsigned", "units", "calendar", "axis", "standard_name"}
-_ATTRIBUTES |= {"long_name", "coordinates", "bounds", "flag_values", "ancillary_variables"}
+_ATTRIBUTES |= {*_COMPANIONS, "long_name", "coordinates", "flag_values"}
 _UNPACKED: list[tempfile.TemporaryDirectory[str]] = []  # they last as long as the process
-# Each open file holds a cache of its chunks, and xarray's own limit is the user's to set.
-_OPEN: LRUCache[Any, Any] = LRUCache(32, on_evict=lambda _, file: file.close())
+_RAW: Any = {"decode_cf": False, "cache": False, "create_default_indexes": False}
 
 
 def format_of(path: Path) -> str | None:
-    is_store = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
-    return "zarr" if is_store else FORMATS.get(path.suffix.lower())
+    marks = ("zarr.json", ".zgroup", ".zarray") if path.is_dir() else ()
+    return "zarr" if any((path / x).exists() for x in marks) else FORMATS.get(path.suffix.lower())
 
 
 def library(name: str) -> Any:
@@ -56,46 +53,32 @@ def library(name: str) -> Any:
         ) from error
 
 
-def arrays_in(place: Place, fill: float | None) -> list[Array]:
-    """Lists the arrays of real numbers, and reads only their coordinates."""
-    if isinstance(place, InMemory):
-        with reading(place):
-            return list(_arrays(place.dataset, str(place), "", "", fill))
-    if (kind := format_of(place)) is None:
-        raise UsageError(f"{place} is no file of arrays. Those end in {', '.join(FORMATS)}.")
+def arrays_in(place: Place, fill: float | None) -> Iterator[Array]:
+    """Yields the arrays of real numbers, and reads only their coordinates."""
     readers = {"npy": _npy, "npz": _npz, "hdf5": _hdf5, "netcdf": _netcdf, "zarr": _zarr}
-    arrays: list[Array] = []
-    with reading(path := str(place)):
-        for prefix, dataset in readers[kind](path):
+    path, kind = str(place), format_of(place) if isinstance(place, Path) else ""
+    if kind is None:
+        raise UsageError(f"{path} is no file of arrays. Those end in {', '.join(FORMATS)}.")
+    with reading(path):
+        given = [("", place.dataset.copy())] if isinstance(place, InMemory) else []
+        for prefix, stored in given or readers[kind](path):
             # HDF5's numbered groups are trajectories, each with the same arrays.
             numbered = re.match(r"(.*\d)/", prefix) if kind == "hdf5" else None
             group, prefix = (numbered[1], prefix[numbered.end() :]) if numbered else ("", prefix)
-            arrays += _arrays(dataset, path, group, prefix, fill)
-    return arrays
+            dataset = times.as_numbers(values.decoded(stored, path, fill))
+            if mappings := _named_by(dataset, "grid_mapping"):
+                dataset = dataset.set_coords(mappings)
+            aside = {*dataset.coords, *_named_by(dataset, *_COMPANIONS)}
+            for name, x in dataset.variables.items():
+                if x.dtype.kind in "biuf" and (x.ndim or "roles" in x.encoding):
+                    is_aside = name in aside or "flag_values" in x.attrs or "flag_masks" in x.attrs
+                    use = x.encoding.get("use", "aside" * is_aside)
+                    yield Array(dataset[name], f"{prefix}{name}", path, group, use)
 
 
-def _arrays(
-    dataset: xr.Dataset, path: str, group: str, prefix: str, fill: float | None
-) -> Iterator[Array]:
-    def named_by(*keys: str) -> set[str]:
-        texts = (str(x.attrs.get(key, "")) for x in dataset.variables.values() for key in keys)
-        return set(" ".join(texts).replace(":", "").split()) & set(map(str, dataset.variables))
-
-    dataset = times.as_numbers(values.decoded(dataset, path, fill))
-    dataset = dataset.set_coords(named_by("grid_mapping"))
-    aside = {*dataset.coords, *named_by("bounds", "climatology", "ancillary_variables")}
-    for name, x in dataset.variables.items():
-        if x.dtype.kind in "biuf" and (x.ndim or "roles" in x.encoding):
-            is_aside = name in aside or bool({"flag_values", "flag_masks"} & x.attrs.keys())
-            use = x.encoding.get("use", "aside" * is_aside)
-            yield Array(dataset[name], f"{prefix}{name}", path, group, use)
-
-
-class _File(CachingFileManager):
-    """It is opened on demand, and only the latest few stay open."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options, cache=_OPEN)
+def _named_by(dataset: xr.Dataset, *keys: str) -> set[Any]:
+    texts = (str(x.attrs.get(key, "")) for x in dataset.variables.values() for key in keys)
+    return set(" ".join(texts).replace(":", "").split()).intersection(dataset.variables)
 
 
 class _OnDisk(BackendArray):
@@ -110,9 +93,7 @@ class _OnDisk(BackendArray):
         return np.array(piece, self.dtype)
 
 
-def _variable(
-    read: Callable[[Any], Any], like: Any, name: str, dims: Any = None, unwritten: Any = 0
-) -> xr.Variable:
+def _variable(read: Any, like: Any, name: str, dims: Any = (), unwritten: Any = 0) -> xr.Variable:
     """HDF5 and zarr have zeros where nothing was written, unless they were given a fill value."""
     attrs = ({"_FillValue": unwritten} if unwritten else {}) | _attributes(like)
     dims = [x or f"{UNNAMED}{name} {i}" for i, x in enumerate(dims or [""] * like.ndim)]
@@ -129,7 +110,7 @@ def _npy(path: str, name: str = "") -> _Groups:
     with Path(path).open("rb") as file:
         start = file.read(256)
     if start.startswith(np.lib.format.MAGIC_PREFIX) and b"'|O'" not in start:
-        x = np.load(path, mmap_mode="r", allow_pickle=False)
+        x = np.lib.format.open_memmap(path, "r")
         layout = x.dtype, "r", x.offset, x.shape, "F" if np.isfortran(x) else "C"
         read = functools.partial(_read_mapped, path, layout)
         yield "", xr.Dataset({name: _variable(read, x, name)})
@@ -149,7 +130,7 @@ def _npz(path: str) -> _Groups:
 
 
 def _hdf5(path: str) -> _Groups:
-    manager = _File(library("h5py").File, path, mode="r")
+    manager = CachingFileManager(library("h5py").File, path, mode="r")
 
     def variable(stored: Any, dims: Any) -> xr.Variable:
         read = functools.partial(_read_hdf5, manager, stored.name)
@@ -159,19 +140,16 @@ def _hdf5(path: str) -> _Groups:
         if "t0_fields" in file and "dimensions" in file:
             yield from (("", x) for x in benchmarks.the_well(path, file, variable))
             return
-        places: list[str] = []
-        file.visit(places.append)
-        groups: dict[str, dict[str, xr.Variable]] = collections.defaultdict(dict)
-        for place in places:
-            if getattr(stored := file[place], "shape", ()) and stored.dtype.kind in "biuf":
-                prefix = place.removesuffix(name := place.rpartition("/")[2])
-                if (known := benchmarks.pdebench(stored, variable)) is not None:
+        every: dict[str, Any] = {}
+        file.visititems(every.__setitem__)
+        for prefix, members in _by_group(every).items():
+            group: dict[str, xr.Variable] = {}
+            for name, x in members.items():
+                if (known := benchmarks.pdebench(x, prefix, every, variable)) is not None:
                     yield prefix, known
-                    continue
-                dims = [_scaled(x, groups[prefix]) for x in stored.dims]
-                if not stored.is_scale:
-                    groups[prefix][name] = variable(stored, dims)
-        yield from ((prefix, xr.Dataset(x)) for prefix, x in groups.items())
+                elif x.ndim and not x.is_scale:  # names of axes are kept in attributes
+                    group[name] = variable(x, x.attrs and [_scaled(y, group) for y in x.dims])
+            yield prefix, xr.Dataset(group)
 
 
 def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
@@ -184,43 +162,45 @@ def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
     return str(dimension.label)
 
 
-def _read_hdf5(manager: _File, place: str, key: Any) -> Any:
+def _read_hdf5(manager: CachingFileManager[Any], place: str, key: Any) -> Any:
     return manager.acquire()[place][key]
 
 
 def _netcdf(path: str) -> _Groups:
-    manager = _File(library("netCDF4").Dataset, path, mode="r", lock=NETCDF4_PYTHON_LOCK)
-    with xr.open_dataset(NetCDF4DataStore(manager), decode_cf=False, cache=False) as dataset:
-        with Path(path).open("rb") as file:
-            is_classic = file.read(3) == b"CDF"  # which reads what has been cut off as zeros
-        if is_classic and dataset.nbytes > Path(path).stat().st_size:
+    library("netCDF4")
+    with xr.open_dataset(path, engine="netcdf4", **_RAW) as dataset, Path(path).open("rb") as file:
+        # The classic format reads what has been cut off as zeros.
+        if file.read(3) == b"CDF" and dataset.nbytes > Path(path).stat().st_size:
             raise UsageError(f"{path} is shorter than its arrays, so it has been cut off.")
         yield "", dataset
 
 
 def _zarr(path: str) -> _Groups:
-    store = library("zarr").open(path, mode="r")  # it refuses an array that is stored as a pickle
-    members = dict(store.members(max_depth=None)) if hasattr(store, "members") else {"": store}
-    groups = collections.defaultdict(dict)  # type: ignore[var-annotated]
-    for place, x in members.items():
-        if hasattr(x, "shape"):
-            dims = x.attrs.get("_ARRAY_DIMENSIONS") or getattr(x.metadata, "dimension_names", None)
-            name = place.rpartition("/")[2]
-            groups[place.removesuffix(name)][name] = x, dims
-    for prefix, group in groups.items():
-        if all(name and ((dims and all(dims)) or not x.shape) for name, (x, dims) in group.items()):
-            options: Any = {"group": prefix or None, "consolidated": False, "cache": False}
-            dataset = xr.open_dataset(path, engine="zarr", decode_cf=False, **options)
-            for name, x in dataset.variables.items():
-                # Format 2 cannot tell a declared zero from its default, which packing never keeps.
-                is_plain = (
-                    group[name][0].metadata.zarr_format == 2 and "scale_factor" not in x.attrs
-                )
-                if is_plain and x.attrs.get("_FillValue") == 0:
-                    del x.attrs["_FillValue"]
-            yield prefix, dataset
+    root = library("zarr").open(path, mode="r")  # it refuses an array that is stored as a pickle
+    every = dict(root.members(max_depth=None)) if hasattr(root, "members") else {"": root}
+    for prefix, group in _by_group(every).items():
+        dims = {
+            name: x.attrs.get("_ARRAY_DIMENSIONS") or getattr(x.metadata, "dimension_names", None)
+            for name, x in group.items()
+        }
+        if not all(name and all(dims[name] or [""] * x.ndim) for name, x in group.items()):
+            for name, x in group.items():  # xarray opens only groups that name every axis
+                variable = _variable(x.__getitem__, x, name, dims[name], x.fill_value)
+                yield prefix, xr.Dataset({name: variable})
             continue
-        for name, (x, dims) in group.items():
-            if x.dtype.kind in "biuf":
-                read = functools.partial(operator.getitem, x)
-                yield prefix, xr.Dataset({name: _variable(read, x, name, dims, x.fill_value)})
+        dataset = xr.open_dataset(path, engine="zarr", group=prefix, consolidated=False, **_RAW)
+        # Format 2 cannot tell a declared zero from its default, which packing never keeps.
+        for x in dataset.variables.values() if root.metadata.zarr_format == 2 else ():
+            if x.attrs.get("_FillValue") == 0 and "scale_factor" not in x.attrs:
+                del x.attrs["_FillValue"]
+        yield prefix, dataset
+
+
+def _by_group(every: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The arrays of real numbers among the members of a file, by their groups and their names."""
+    groups: dict[str, dict[str, Any]] = {}
+    for place, x in every.items():
+        if hasattr(x, "shape") and x.dtype.kind in "biuf":
+            name = place.rpartition("/")[2]
+            groups.setdefault(place.removesuffix(name), {})[name] = x
+    return groups

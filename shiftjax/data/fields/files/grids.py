@@ -6,28 +6,22 @@ from typing import Any
 import numpy as np
 
 from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings
-from shiftjax.data.fields.files.axes import is_kind
+from shiftjax.data.fields.files.axes import ANGLES, kind_of
 from shiftjax.errors import UsageError
-
-ANGLES = ("latitude", "longitude")
 
 
 def points(array: Array, role: str) -> tuple[np.ndarray | None, str]:
     """An axis's coordinates as they are read, and one of `ANGLES`, in degrees, or their units."""
-    dims = tuple(array.dims(role))
-    along = {k: x for k, x in array.coords.items() if x.dims == dims and x.dtype.kind in "iuf"}
-    for name in (*dims, *along) if dims else ():
-        attrs = along[name].attrs if name in along else {}
-        for kind in ANGLES:
-            if is_kind(array, name, kind) or attrs.get("standard_name") == f"grid_{kind}":
-                if name not in along:
-                    return None, kind
-                values = along[name].values[array.order[SPACE.index(role)]].astype(float)
-                values = np.degrees(values) if "rad" in str(attrs.get("units")) else values
-                return np.unwrap(values, period=360), kind
-    if not dims or (own := along.get(dims[0])) is None:
-        return None, ""
-    return own.values[array.order[SPACE.index(role)]] * 1.0, str(own.attrs.get("units", ""))
+    dims, along = array.dims(role), array.along(role)
+    angles = ((x, kind) for x in (*dims, *along) if (kind := kind_of(array, x)) in ANGLES)
+    name, kind = next(angles, (*dims, "")) if dims else (None, "")
+    if name not in along:
+        return None, kind
+    values = along[name].values[array.order[SPACE.index(role)]].astype(float)
+    units = str(along[name].attrs.get("units", ""))
+    if not kind:
+        return values, units
+    return np.unwrap(np.degrees(values) if "rad" in units else values, period=360), kind
 
 
 def grid_of(array: Array) -> tuple[tuple[float, float, str] | None, ...]:
@@ -43,21 +37,18 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
 
     Without one, an axis's own coordinate rises. Only `all_rise` turns a benchmark's too.
     """
-    order: list[Any] = []
-    data = array.data
-    for role, like in zip(SPACE, grid or (None, None), strict=True):
+    data, order = array.data, list(array.order)
+    for i, (role, like) in enumerate(zip(SPACE, grid or (None, None), strict=True)):
         values, kind = points(array, role)
         if values is None or len(values) < 2:
-            order.append(slice(None))
             continue
         like = like if like and (like[2] == kind or not {like[2], kind} & set(ANGLES)) else None
-        own = array.coords.get(array.dims(role)[0])
-        turns = own is not None and own.dtype.kind in "iuf" and _falls(own.values)
-        turns &= all_rise or "roles" not in array.data.encoding
+        own = array.along(role).get(*array.dims(role))
+        turns = (all_rise or "roles" not in data.encoding) and own is not None and _falls(own.data)
         step = -1 if (_falls(values) != (like[1] < 0) if like else turns) else 1
         start = _first_longitude(values[::step], like) if kind == "longitude" else 0
-        order.append(np.roll(np.arange(len(values))[::step], -start) if start else np.s_[::step])
-        if like and like[1] > 0 and is_kind(array, array.name, "longitude") and data.ndim == 1:
+        order[i] = np.roll(np.arange(len(values))[::step], -start) if start else np.s_[::step]
+        if like and like[1] > 0 and data.ndim == 1 and kind_of(array, array.name) == "longitude":
             laps = (data.values - like[0] + like[1] / 2) // 360  # it is an input itself
             data = data.copy(data=data.values - 360 * laps)
     return dataclasses.replace(array, data=data, order=tuple(order))
@@ -96,19 +87,15 @@ def wraps(array: Array, role: str) -> bool | None:
 def latitudes(array: Array) -> np.ndarray | None:
     """Those of each row, `(height, 1)`, or else of each point."""
     values, kind = points(array, "height")
-    return (
-        values[:, None]
-        if kind == "latitude" and values is not None
-        else _map_of(array, kind="latitude")
-    )
+    is_rows = kind == "latitude" and values is not None
+    return np.reshape(values, (-1, 1)) if is_rows else _map_of(array, "latitude")
 
 
 def narrows(array: Array) -> bool:
     """Tells whether cells shrink towards the poles. Those of a region's projection do not."""
-    if points(array, "height")[1] == "latitude":
-        return True
-    lat = _map_of(array, "latitude")
-    return lat is not None and bool(np.allclose(lat, lat[:, :1]) or wraps(array, "width"))
+    if (lat := latitudes(array)) is None:
+        return points(array, "height")[1] == "latitude"
+    return lat.shape[1] == 1 or bool(np.allclose(lat, lat[:, :1]) or wraps(array, "width"))
 
 
 def coincide(first: np.ndarray, second: np.ndarray) -> bool:
@@ -140,7 +127,7 @@ def _map_of(array: Array, kind: str) -> np.ndarray | None:
     """The latitude or the longitude of each point, where it varies along both axes."""
     dims = [*array.dims("height"), *array.dims("width")]
     for name, x in array.coords.items() if min(map(array.length, SPACE)) > 1 else ():
-        if set(dims) <= set(x.dims) and is_kind(array, name, kind):
+        if set(dims) <= set(x.dims) and kind_of(array, name) == kind:
             still = x.isel(dict.fromkeys(set(x.dims) - set(dims), 0))
-            return array.arranged(still.load().transpose(*dims).values[None] * 1.0)[0]
+            return still.load().transpose(*dims).values[array.order[0]][:, array.order[1]] * 1.0
     return None

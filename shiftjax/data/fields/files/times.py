@@ -14,6 +14,7 @@ from shiftjax.errors import UsageError
 # A missing frame doubles a step.
 LONGEST_STEP = 1.5
 _SECONDS = {"nanosecond": 1e-9, "second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_EPOCH = "days since 1970-01-01"
 _MONTHS = {"month": 1, "year": 12}
 
 
@@ -21,30 +22,25 @@ def as_numbers(dataset: xr.Dataset) -> xr.Dataset:
     """Turns dates into CF's numbers: xarray's own, and digits such as 20010131."""
     changed = {}
     for name, x in dataset.coords.variables.items():
-        units = str(x.attrs.get("units", ""))
+        x, units = x.load() if x.ndim < 2 else x, str(x.attrs.get("units", ""))  # its file is open
         if units.startswith("day as %Y%m%d") or (  # from CDO, or the monthly means of ERA5
             name == "date" and not units and x.dtype.kind in "iu" and (x.values > 10**7).all()
         ):
-            calendar = x.attrs.get("calendar", "standard")
-            starts = (
-                f"days since {n // 10**4:04.0f}-{n // 100 % 100:.0f}-1" for n in x.values.flat
-            )
-            days = [_offset(start, common := "days since 1970-01-01", calendar) for start in starts]
-            attrs = {"units": common, "calendar": calendar}
-            changed[name] = x.dims, np.reshape(days, x.shape) + x.values % 100 - 1, attrs
+            attrs = {"units": _EPOCH, "calendar": x.attrs.get("calendar", "standard")}
+            firsts = (f"days since {n // 1e4:04.0f}-{n // 100 % 100:.0f}-1" for n in x.values.flat)
+            days = np.reshape([_offset(first, *attrs.values()) for first in firsts], x.shape)
+            changed[name] = xr.Variable(x.dims, days + x.values % 100 - 1, attrs)
         elif x.dtype.kind in "MmO":
             coder = xr.coders.CFTimedeltaCoder if x.dtype.kind == "m" else xr.coders.CFDatetimeCoder
-            numbers = coder().encode(xr.Variable(x.dims, x.values, x.attrs))
-            changed[name] = x.dims, numbers.values, numbers.attrs
+            changed[name] = coder().encode(xr.Variable(x.dims, x.values, x.attrs))
     return dataset.assign_coords(changed) if changed else dataset
 
 
 def clock_of(array: Array) -> Any:
     """The name of the coordinate that has the frames' times. GRIB's `time` is the run's start."""
-    dims = tuple(array.dims("time"))
-    own = {k: x.attrs for k, x in array.coords.items() if x.dims == dims and x.dtype.kind in "iuf"}
-    stated = [name for name in own if own[name].get("standard_name") == "time"]
-    dated = [name for name in own if dims and " since " in str(own[name].get("units"))]
+    dims, own = array.dims("time"), array.along("time")
+    stated = [name for name, x in own.items() if x.attrs.get("standard_name") == "time"]
+    dated = [name for name, x in own.items() if dims and " since " in str(x.attrs.get("units"))]
     return next((x for x in (*dims, *stated, "valid_time", "time", "t", *dated) if x in own), None)
 
 

@@ -7,23 +7,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from shiftjax.data.fields.files.arrays import UNWRITTEN
 from shiftjax.errors import UsageError
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 NUMBERS = ("scale_factor", "add_offset", "_FillValue", "missing_value", *_RANGE)
-# What netCDF has where nothing was written, without declaring it.
-_UNWRITTEN = {"f": 9.969209968386869e36, "int16": -32767, "int32": -2147483647, "uint16": 65535}
+# What netCDF has in a packed variable where nothing was written, without declaring it.
+_UNWRITTEN = {"int16": -32767, "int32": -2147483647, "uint16": 65535}
 
 
 def decoded(dataset: xr.Dataset, path: str, fill: float | None) -> xr.Dataset:
     """Unpacks on demand. `fill` is one more mark for what is missing. Times stay numbers."""
-    dataset = dataset.copy()
-    for name, x in dataset.variables.items():
-        if x.dtype.kind in "iuf":
-            x.attrs |= {k: _numbers(x.attrs[k], k, path) for k in NUMBERS if k in x.attrs}
-            if "dtype" in x.encoding:  # or it has been computed, and a range may be out of date
-                _limit(x)
-            _mark(x, fill, is_axis=name in x.dims)
+    numbers = {name: x for name, x in dataset.variables.items() if x.dtype.kind in "iuf"}
+    is_plain = len(numbers) == len(dataset.variables) and not dataset.attrs and fill is None
+    if is_plain and not any(x.attrs for x in numbers.values()):
+        return dataset
+    for name, x in numbers.items():
+        x.attrs |= {k: _numbers(x.attrs[k], k, path) for k in NUMBERS if k in x.attrs}
+        if "dtype" in x.encoding:  # or it has been computed, and a range may be out of date
+            _limit(x)
+        _mark(x, fill, is_axis=name in x.dims)
     with warnings.catch_warnings(action="ignore"):  # of several marks, and of absent coordinates
         return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
 
@@ -66,11 +69,9 @@ def _limit(x: xr.Variable) -> None:
 def _mark(x: xr.Variable, fill: float | None, *, is_axis: bool) -> None:
     """Gathers every mark in one attribute, and has values unpacked in double precision."""
     attrs, is_float = x.attrs, x.dtype.kind == "f"
-    marks = [*attrs.pop("missing_value", ()), *[fill] * (fill is not None)]
-    if "_FillValue" in attrs:
-        marks += [*attrs.pop("_FillValue")]
-    elif is_float or "scale_factor" in attrs:
-        marks.append(_UNWRITTEN.get("f" if is_float else x.dtype.name, np.nan))
+    unwritten = [UNWRITTEN if is_float else _UNWRITTEN.get(x.dtype.name, np.nan)]
+    marks = [*attrs.pop("_FillValue", unwritten * ("scale_factor" in attrs))]
+    marks += [*attrs.pop("missing_value", ()), *[fill] * (fill is not None)]
     if "_Unsigned" in attrs:
         attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
     if marks and not is_axis:
