@@ -102,12 +102,8 @@ def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, st
             break
     if spec.size != trained.size:
         yield "The grid is {}×{}, and {}×{} in training.".format(*spec.size, *trained.size), ""
-    for i, role in enumerate(SPACE):
-        axis, line, like = (
-            f"The {role} of {array.path}",
-            spec.grid[i],
-            (trained.grid or [None] * 2)[i],
-        )
+    for i, (line, like) in enumerate(zip(spec.grid, trained.grid or (None, None), strict=True)):
+        axis = f"The {SPACE[i]} of {array.path}"
         if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
             yield f"{axis} does not wrap, and the model takes it to.", "boundary"
         if line and like and not is_same_unit(line[2], like[2]):

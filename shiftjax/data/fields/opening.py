@@ -35,22 +35,18 @@ def open_dataset(
         _check_channels(groups["variables"])
     if not groups["variables"]:
         raise UsageError(f"No field of {paths[0]} is left as an input. {holdings(held)}")
-    inputs = collections.Counter(_names(*groups.values()))
-    if (twice := inputs.most_common(1)[0])[1] > 1:
-        raise UsageError(
-            f"{twice[0]} is named twice. Check `variables`, `constants` and `targets`."
-        )
+    (name, count), *_ = collections.Counter(_names(*groups.values())).most_common()
+    if count > 1:
+        raise UsageError(f"{name} is named twice. Check `variables`, `constants` and `targets`.")
 
     changing = [*groups["variables"], *groups["targets"]]
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
     # A model that has a size and no grid was saved when every axis was read rising.
     all_rise = bool(request.size and not request.grid)
     grid = grids.grid_of(grids.aligned(main.first, request.grid, all_rise=all_rise))
-    for group, chosen in groups.items():
-        groups[group] = [aligned(x, grid, all_rise=all_rise) for x in chosen]
-    main = [*groups["variables"], *groups["targets"]][changing.index(main)]
-    for group, chosen in groups.items():
-        groups[group] = [_in_step(x, main, is_constant=group == "constants") for x in chosen]
+    laid = {x: aligned(x, grid, all_rise=all_rise) for x in itertools.chain(*groups.values())}
+    main = laid[main]
+    groups = {x: [_in_step(laid[y], main, x == "constants") for y in groups[x]] for x in groups}
 
     fields = (name for x, *_ in named.values() if _is_field(x) for name in x.channels)
     clear = {x.name for x in understood}
@@ -72,10 +68,8 @@ def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], li
             )
         held += arrays
         is_grouped = bool(max(arrays, key=lambda x: x.data.size).group)
-        arrays = sorted(
-            (x for x in arrays if bool(x.group) == is_grouped),
-            key=lambda x: series.natural(x.group),
-        )
+        arrays = [x for x in arrays if bool(x.group) == is_grouped]
+        arrays.sort(key=lambda x: series.natural(x.group))
         for _, group in itertools.groupby(arrays, lambda x: x.group):
             understood += axes.with_roles([*group], request)
     return held, understood
@@ -112,31 +106,25 @@ def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
         main = max(firsts, key=lambda x: ("width" in x.roles, form(x)[0], x.data.size))
         alike = (x for x in firsts if form(x) == form(main) and (x is main or _is_field(x)))
         firsts = [dataclasses.replace(x, use="variables") for x in alike]
-    return {
-        use: [name for x in firsts if x.use == use for name in x.channels]
-        for use in ("constants", "variables")
-    }
+    uses = "constants", "variables"
+    return {use: [name for x in firsts if x.use == use for name in x.channels] for use in uses}
 
 
-def _in_step(variable: Variable, main: Variable, *, is_constant: bool) -> Variable:
+def _in_step(variable: Variable, main: Variable, is_constant: bool) -> Variable:
     """Returns the variable with a series for each of the main one's, or one for all, or raises."""
     by_path = {x[0].path: x for x in variable.series}
-    is_repeated = is_constant and len(variable.series) > len(main.series)  # by each file
-    if is_repeated and all(x[0].path in by_path for x in main.series):
+    if is_constant and by_path.keys() > {x[0].path for x in main.series}:  # each file repeats it
         variable = dataclasses.replace(variable, series=[by_path[x[0].path] for x in main.series])
-    fits = len(variable.series) == len(main.series) or (
-        is_constant and variable.extents == [(1, 1)]
-    )
+    is_shared = is_constant and variable.extents == [(1, 1)]
+    fits = is_shared or len(variable.series) == len(main.series)
     pairs = zip(variable.extents, main.extents, variable.series, main.series, strict=False)
     for (count, length), (all_count, all_length), own, theirs in pairs:
         fits &= count in (1, all_count) and (length == all_length or (is_constant and length == 1))
         if fits and length > 1 and own is not theirs:
             moments = times.times([*own, *theirs])
             fits = moments is None or grids.coincide(*np.split(moments, 2))
-    for role in SPACE:
-        fits &= (size := variable.first.length(role)) in (1, main.first.length(role))
-        fits = fits and (size == 1 or grids.has_points(variable.first, main.first, role))
-    if not fits:
+    spanned = (role for role in SPACE if variable.first.length(role) > 1)
+    if not fits or not all(grids.has_points(variable.first, main.first, x) for x in spanned):
         raise UsageError(
             f"{variable.first} in {variable.first.path} does not have the points, times and "
             f"trajectories of {main.first} in {main.first.path}. They are in "
@@ -152,9 +140,8 @@ def _settled(
     array, weighs = main.first, request.latitude_weights
     weighs = grids.narrows(array) if weighs is None else weighs
     wraps = tuple(grids.wraps(array, role) for role in SPACE)
-    rows, columns = (x is not False for x in wraps)
-    found = tuple("circular" if x else "open" for x in (rows and not weighs, columns))
-    boundary = request.boundary or found
+    is_circular = wraps[0] is not False and not weighs, wraps[1] is not False
+    boundary = request.boundary or tuple("circular" if x else "open" for x in is_circular)
     if weighs and boundary[0] == "circular":
         raise UsageError(
             "The height is weighted as a latitude, which does not wrap. Give `boundary` as "

@@ -1,5 +1,6 @@
 """One variable over all the files that hold it, and choosing variables by name."""
 
+import bisect
 import collections
 import dataclasses
 import functools
@@ -18,7 +19,7 @@ _SYMBOLS = {"kelvin": "K", "degk": "K", "celsius": "degC", "degreec": "degC", "Â
 _SYMBOLS |= {"meter": "m", "metre": "m", "second": "s", "percent": "%", "millibar": "hPa"}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Variable:
     """Some channels of one variable.
 
@@ -41,10 +42,7 @@ class Variable:
     @property
     def extents(self) -> list[tuple[int, int]]:
         """The trajectories and the frames of each series."""
-        return [
-            (x[0].length("trajectory"), y[-1])
-            for x, y in zip(self.series, self.starts, strict=True)
-        ]
+        return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]
 
     @functools.cached_property
     def starts(self) -> list[list[int]]:
@@ -56,49 +54,42 @@ class Variable:
         number %= len(self.series)
         series, starts = self.series[number], self.starts[number]
         frames = frames if starts[-1] > 1 else range(1)
-        pieces = [
-            x.read(trajectory, slice(max(frames.start - a, 0), frames.stop - a), self.chosen)
-            for x, (a, b) in zip(series, itertools.pairwise(starts), strict=True)
-            if a < frames.stop and frames.start < b
-        ]
+        pieces = []
+        for i in range(bisect.bisect(starts, frames[0]) - 1, bisect.bisect(starts, frames[-1])):
+            own = slice(max(frames.start - starts[i], 0), frames.stop - starts[i])
+            pieces.append(series[i].read(trajectory, own, self.chosen))
         return np.concatenate(pieces)
 
 
 def by_name(arrays: Sequence[Array]) -> dict[str, list[Array]]:
     """Files that hold one name at different levels hold different variables, such as `z_500`."""
-    levels, named = collections.defaultdict(set), collections.defaultdict(list)
-    own = [axes.levels_of(x) * (x.data.ndim > 1) for x in arrays]
-    for array, level in zip(arrays, own, strict=True):
-        levels[array.name].add(level)
-    for array, level in zip(arrays, own, strict=True):
-        name = "_".join([array.name, *(x for _, x in level if len(levels[array.name]) > 1)])
-        named[name].append(dataclasses.replace(array, name=name))
-    return dict(named)
+    named: dict[str, list[Array]] = {}
+    levels = {x: axes.levels_of(x) * (x.data.ndim > 1) for x in arrays}
+    counts = collections.Counter(name for name, _ in {(x.name, levels[x]) for x in arrays})
+    for array in arrays:
+        name = "_".join([array.name, *(x for _, x in levels[array] if counts[array.name] > 1)])
+        named.setdefault(name, []).append(dataclasses.replace(array, name=name))
+    return named
 
 
 def choose(
     names: Sequence[str], named: Mapping[str, Sequence[Array]], held: Sequence[Array], setting: str
 ) -> list[Variable]:
     """Finds variables, or single channels of them. `held` is all that the files hold."""
-    channels = {
-        label: (name, slice(i, i + 1))
-        for name, arrays in named.items()
-        for i, label in enumerate(arrays[0].channels)
-    }
-    whole = {name: (name, slice(0, x[0].length("channel"))) for name, x in named.items()}
-    places: list[tuple[str, slice]] = []
+    whole = {name: (name, 0, x.length("channel")) for name, (x, *_) in named.items()}
+    channels = {y: (x, i, i + 1) for x in named for i, y in enumerate(named[x][0].channels)}
+    places: list[tuple[str, int, int]] = []
     for wanted in names:
-        if (place := (channels | whole).get(wanted)) is None:
+        if (place := whole.get(wanted, channels.get(wanted))) is None:
             is_held = any(x.name == wanted for x in held)
             cause = f"Cannot tell the axes of {wanted!r}" if is_held else f"Found no {wanted!r}"
             raise UsageError(
                 f"{cause} in {held[0].path}. Check `{setting}`. {holdings(held)} Its channels are "
                 f"{listed(channels)}."
             )
-        if places and (places[-1][0], places[-1][1].stop) == (place[0], place[1].start):
-            place = place[0], slice(places.pop()[1].start, place[1].stop)  # one read serves both
-        places.append(place)
-    return [Variable(joined(named[name]), chosen) for name, chosen in places]
+        is_next = places and places[-1][::2] == place[:2]  # then one read serves both
+        places.append((*places.pop()[:2], place[2]) if is_next else place)
+    return [Variable(joined(named[name]), slice(start, stop)) for name, start, stop in places]
 
 
 def aligned(variable: Variable, grid: object, *, all_rise: bool) -> Variable:

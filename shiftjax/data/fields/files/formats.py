@@ -130,7 +130,7 @@ def _npz(path: str) -> _Groups:
 
 
 def _hdf5(path: str) -> _Groups:
-    manager = CachingFileManager(library("h5py").File, path, mode="r")
+    manager = CachingFileManager(_open_hdf5, path)
 
     def variable(stored: Any, dims: Any) -> xr.Variable:
         read = functools.partial(_read_hdf5, manager, stored.name)
@@ -162,8 +162,15 @@ def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
     return str(dimension.label)
 
 
+def _open_hdf5(path: str) -> Any:
+    """Finding an array takes longer than reading a frame, so some stay open, without chunks."""
+    file = library("h5py").File(path, "r", rdcc_nbytes=0)
+    file.array = functools.lru_cache(16)(file.__getitem__)
+    return file
+
+
 def _read_hdf5(manager: CachingFileManager[Any], place: str, key: Any) -> Any:
-    return manager.acquire()[place][key]
+    return manager.acquire().array(place)[key]
 
 
 def _netcdf(path: str) -> _Groups:

@@ -104,10 +104,10 @@ def coincide(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def has_points(array: Array, other: Array, role: str) -> bool:
-    """Tells whether an axis has the coordinates of another array's, as far as both have any."""
+    """Tells whether an axis has the points of another array's, as far as both have any."""
     (own, kind), (theirs, _) = points(array, role), points(other, role)
-    if own is None or theirs is None:
-        return True
+    if own is None or theirs is None or len(own) != len(theirs):
+        return array.length(role) == other.length(role)
     return coincide(own - 360 * round((own[0] - theirs[0]) / 360) * (kind == "longitude"), theirs)
 
 
