@@ -1,5 +1,6 @@
 """What files say of their values, axes, grids and times, laid out as their makers have them."""
 
+import gc
 import pickle
 import sys
 from pathlib import Path
@@ -441,3 +442,40 @@ def test_numpy_files_need_no_extra_and_others_name_it(tmp_path, monkeypatch):
     np.testing.assert_array_equal(read_all(opened(tmp_path / "x.npy")), FIELDS)
     with pytest.raises(UsageError, match=r'needs netCDF4. Run pip install "\.\[fields\]" in your'):
         opened(tmp_path / "x.nc")
+
+
+def test_unwritten_floats_stay_missing_in_a_copy_that_declares_another_mark(open_files):
+    holed = GLOBE.where(GLOBE.lat < 70, netCDF4.default_fillvals["f4"])
+    expected = np.where(ROWS[..., None] < 70, FIELDS[:1], np.nan)
+    np.testing.assert_array_equal(read_all(open_files(holed)), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension")
+def test_array_with_one_axis_twice_is_passed_over(tmp_path):
+    GLOBE.to_netcdf(tmp_path / "x.nc")
+    with netCDF4.Dataset(tmp_path / "x.nc", "a") as file:
+        file.createVariable("kernel", "f4", ("lat", "lat"))[:] = 1
+    np.testing.assert_array_equal(read_all(opened(tmp_path)), FIELDS[:1])
+
+
+def test_array_without_names_lies_as_the_one_with_scales_beside_it(tmp_path):
+    GLOBE[["u"]].isel(lat=slice(None, None, -1)).to_netcdf(tmp_path / "x.h5")
+    with h5py.File(tmp_path / "x.h5", "a") as file:
+        file["land"] = U[0, ::-1]
+    example = opened(tmp_path, constants=("land",))[2]["input"]
+    np.testing.assert_array_equal(example, np.dstack([U[2], U[0]]))
+
+
+def test_groups_of_pdebench_may_share_their_grid(tmp_path):
+    grid = {f"0/grid/{x}": np.arange(n) for x, n in zip("txy", U.shape, strict=True)}
+    hdf5(tmp_path / "x.h5", **grid, **{f"{i}/data": FIELDS[i] for i in range(2)})
+    with h5py.File(tmp_path / "x.h5", "a") as file:
+        file["1/grid"] = file["0/grid"]
+    np.testing.assert_array_equal(read_all(opened(tmp_path)), FIELDS[:2])
+
+
+def test_file_is_closed_with_its_data(tmp_path):
+    for fields in (FIELDS, FIELDS + 1):
+        hdf5(tmp_path / "x.h5", u=fields)
+        np.testing.assert_array_equal(read_all(opened(tmp_path)), fields)
+        gc.collect()

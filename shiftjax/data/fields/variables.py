@@ -39,7 +39,7 @@ class Variable:
     def names(self) -> list[str]:
         return self.first.channels[self.chosen]
 
-    @property
+    @functools.cached_property
     def extents(self) -> list[tuple[int, int]]:
         """The trajectories and the frames of each series."""
         return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]

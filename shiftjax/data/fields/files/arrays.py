@@ -33,6 +33,7 @@ class Array:
 
     Attributes:
         data: It is read on demand, and lies as it is stored.
+        coords: Its coordinates. A DataArray of both would take longer to make than a file to open.
         name: What it is chosen by. The one array of a .npy file has none.
         path: The file.
         group: The part of the file that it belongs to, where each part is a trajectory.
@@ -42,7 +43,8 @@ class Array:
         order: The indices that its rows and its columns are read by.
     """
 
-    data: xr.DataArray
+    data: xr.Variable
+    coords: Mapping[Any, xr.Variable]
     name: str
     path: str
     group: str = ""
@@ -51,10 +53,6 @@ class Array:
     order: tuple[Any, ...] = (slice(None), slice(None))
 
     @functools.cached_property
-    def coords(self) -> Mapping[Any, xr.Variable]:
-        return self.data.coords.variables
-
-    @property
     def names(self) -> list[str]:
         """What the file calls each axis, if anything."""
         return [x * (not x.startswith(UNNAMED)) for x in map(str, self.data.dims)]
@@ -71,10 +69,10 @@ class Array:
         return ["_".join(part) or "0" for part in parts]
 
     def dims(self, role: str) -> list[Any]:
-        return [x for x, own in zip(self.data.dims, self.roles, strict=True) if own == role]
+        return [self.data.dims[i] for i, own in enumerate(self.roles) if own == role]
 
     def length(self, role: str) -> int:
-        return math.prod(self.data.shape[i] for i, own in enumerate(self.roles) if own == role)
+        return math.prod([self.data.shape[i] for i, own in enumerate(self.roles) if own == role])
 
     def along(self, role: str) -> dict[Any, xr.Variable]:
         """The numeric coordinates that vary along just this axis, or along none if it lacks it."""
@@ -88,14 +86,14 @@ class Array:
 
     def read(self, trajectory: int, frames: slice, channels: slice) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        roles, variable, index, key = self.roles, self.data.variable, {"time": frames}, []
+        roles, index, key = self.roles, {"time": frames}, []
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], channels = channels, slice(None)
-        for role, size in zip(roles[::-1], variable.shape[::-1], strict=True):
+        for role, size in zip(roles[::-1], self.data.shape[::-1], strict=True):
             trajectory, run = divmod(trajectory, size if role == "trajectory" else 1)
             key.insert(0, run if role == "trajectory" else index.get(role, slice(None)))
         with reading(self.path), _ONE_READER, xr.set_options(file_cache_maxsize=_MOST_OPEN):
-            values = variable[tuple(key)].values
+            values = self.data[tuple(key)].values
         ranks = [("version", *ROLES).index(x) for x in roles if x != "trajectory"]
         values = values.transpose(sorted(range(len(ranks)), key=ranks.__getitem__))
         if "version" in roles:

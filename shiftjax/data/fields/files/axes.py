@@ -89,7 +89,8 @@ def _role(array: Array, name: Any) -> str:
 def _named(array: Array, known: Mapping[Any, str]) -> list[str]:
     """The role that the file gives each axis, or none. One of length one is no matter."""
     known, sizes = {**array.data.encoding.get("roles", {}), **known}, array.data.sizes
-    roles = {x: known.get(x) or _role(array, x) for x in sizes}
+    names = zip(array.data.dims, array.names, strict=True)
+    roles = {x: known.get(x) or (name and _role(array, x)) for x, name in names}
     taken = list(roles.values())
     if taken.count("height") > 1 and "height" in roles:  # above the ground
         roles["height"] = "channel"
@@ -100,7 +101,7 @@ def _named(array: Array, known: Mapping[Any, str]) -> list[str]:
     clocks = [x for x in roles if roles[x] == "time"]
     if len(clocks) == 2 and any(x in LEADS for x in clocks):  # each start of a forecast is a run
         roles[min(clocks, key=lambda x: (sizes[x] > 1, x in LEADS))] = "trajectory"
-    return [role or "channel" * (sizes[x] == 1) for x, role in roles.items()]
+    return [roles[x] or "channel" * (sizes[x] == 1) for x in array.data.dims]
 
 
 def _readings(ranked: Sequence[Array], words: list[str]) -> Iterator[tuple[Array, Sequence[str]]]:
@@ -143,15 +144,15 @@ def _beside(array: Array, main: Array) -> Array | None:
         shared = {own: x for own, x in pairs if axes[x] != "channel"}
         fits = all(array.data.sizes[own] == main.data.sizes[x] for own, x in shared.items())
         if fits and len(axes) == array.data.ndim:
-            renamed = _renamed(array, shared if any(main.names) else {}, main.coords)
-            return _assigned(renamed, list(axes.values()))
+            return _assigned(_renamed(array, shared, main.coords), list(axes.values()))
     return None
 
 
 def _renamed(array: Array, names: Mapping[Any, Any], coords: Mapping[Any, Any]) -> Array:
+    data = array.data.copy(deep=False)
+    data.dims = tuple(names.get(x, x) for x in data.dims)
     own = {x: coords[x] for x in names.values() if x in coords}
-    data = array.data.rename(names).assign_coords(own) if names else array.data
-    return dataclasses.replace(array, data=data)
+    return dataclasses.replace(array, data=data, coords={**array.coords, **own})
 
 
 def _assigned(array: Array, roles: Sequence[str]) -> Array | None:

@@ -1,7 +1,7 @@
 """The HDF5 layouts of The Well and of PDEBench, which need no settings."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from shiftjax.errors import UsageError
 
 # Makes a variable of an array in the file and the names of its axes.
 _Opener = Callable[[Any, Sequence[str]], xr.Variable]
+_Variables = Iterator[tuple[str, xr.Variable]]
 
 
-def the_well(path: str, file: Any, opened: _Opener) -> Iterator[xr.Dataset]:
-    """Yields the fields and the scalars."""
+def the_well(path: str, file: Any, opened: _Opener) -> _Variables:
+    """Yields the coordinates, the fields and the scalars."""
     if len(space := _texts(file["dimensions"].attrs["spatial_dims"])) > 2:
         raise UsageError(f"{path} has {len(space)} axes of space, and models take one or two.")
     edges = [x.attrs for x in file.get("boundary_conditions", {}).values()]
@@ -23,8 +24,9 @@ def the_well(path: str, file: Any, opened: _Opener) -> Iterator[xr.Dataset]:
     periodic, components = {*itertools.chain(*map(_texts, edges))}, ("component", "component1")
     points = {x: file["dimensions"][x][()] for x in ("time", *space)}
     points |= dict.fromkeys(components, space)
+    yield from ((name, xr.Variable(name, x)) for name, x in points.items() if np.ndim(x) == 1)
     for group, order in {"t0_fields": 0, "t1_fields": 1, "t2_fields": 2, "scalars": None}.items():
-        for stored in file.get(group, {}).values():
+        for name, stored in file.get(group, {}).items():
             varies = {x: stored.attrs.get(f"{x}_varying", True) for x in ("sample", "time", "dim")}
             dims = ["trajectory"] * bool(varies["sample"]) + ["time"] * bool(varies["time"])
             if order is not None:  # an axis that it does not vary along has length one, or lacks
@@ -32,31 +34,33 @@ def the_well(path: str, file: Any, opened: _Opener) -> Iterator[xr.Dataset]:
                 dims += itertools.compress(space, varies["dim"] | np.full(len(space), is_full))
             variable = opened(stored, [*dims, *components][: stored.ndim])
             use = "aside" if order is None else "variables" if varies["time"] else "constants"
-            variable.encoding |= {"use": use, "periodic": periodic}
-            yield _dataset(stored, variable, space, points)
+            variable.encoding |= {"use": use, "periodic": periodic, "roles": _roles(space)}
+            yield name, variable
 
 
-def pdebench(stored: Any, folder: str, every: Mapping[str, Any], opened: _Opener) -> Any:
-    """Returns a field that has PDEBench's coordinates beside it. Their lengths place its axes."""
-    before, after = ("", "-coordinate") if f"{folder}t-coordinate" in every else ("grid/", "")
-    points = {x: every[at][()] for x in "txyz" if (at := folder + before + x + after) in every}
-    if "t" not in points or not 1 <= len(space := list(points)[1:]) <= 2:
-        return None
+def pdebench(stored: Any, group: str, file: Any, opened: _Opener) -> _Variables:
+    """Yields a field that has PDEBench's coordinates beside it. Their lengths place its axes."""
+    before, after = ("", "-coordinate") if f"{group}t-coordinate" in file else ("grid/", "")
+    places = {x: group + before + x + after for x in "txyz"}
+    if places["t"] not in file or not 0 < len(space := [x for x in "xyz" if places[x] in file]) < 3:
+        return
+    points = {x: file[places[x]][()] for x in ("t", *space)}
     for end in (stored.ndim, stored.ndim - 1):  # channels may follow
         runs, sizes = end - len(points), stored.shape[end - len(space) : end]
         has_time = runs > 0 or (runs == 0 and len(points["t"]) - len(stored) in (0, 1))
         if has_time and sizes == tuple(len(points[x]) for x in space):
             dims = [*(f"trajectory{i or ''}" for i in range(runs)[::-1]), *points, "channel"]
             points["t"] = points["t"][: stored.shape[runs]]  # there is often one time to spare
-            return _dataset(stored, opened(stored, dims[: stored.ndim]), space, points)
-    return None
+            variable = opened(stored, dims[: stored.ndim])
+            variable.encoding["roles"] = _roles(space)
+            yield stored.name.rpartition("/")[2], variable
+            yield from ((name, xr.Variable(name, x)) for name, x in points.items() if x.ndim == 1)
+            return
 
 
-def _dataset(stored: Any, x: xr.Variable, space: list[str], points: Any) -> xr.Dataset:
+def _roles(space: Sequence[str]) -> dict[str, str]:
     """Space keeps its stored order, whatever its axes are called."""
-    x.encoding["roles"] = dict(zip(space, SPACE[-len(space) :], strict=True))
-    own = {name: points[name] for name, n in x.sizes.items() if np.shape(points.get(name)) == (n,)}
-    return xr.Dataset({stored.name.rpartition("/")[2]: x}, own)
+    return dict(zip(space, SPACE[-len(space) :], strict=True))
 
 
 def _texts(values: Any) -> list[str]:

@@ -4,6 +4,7 @@ import functools
 import importlib
 import re
 import tempfile
+import types
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,15 +29,17 @@ FORMATS = {
 }
 # A file or a folder, or a Dataset from Python.
 Place = Path | InMemory
-# Each Dataset of a file, after the path of its group.
-_Groups = Iterator[tuple[str, xr.Dataset]]
+# The variables of each group of a file, after the group's path.
+_Groups = Iterator[tuple[str, xr.Dataset | dict[str, xr.Variable]]]
 
-# The attributes that name variables which only describe another.
+# The attributes that name a variable's coordinates, and other variables that only describe it.
+_COORDINATES = ("coordinates", "grid_mapping")
 _COMPANIONS = ("bounds", "climatology", "ancillary_variables")
 _ATTRIBUTES = {*values.NUMBERS, "_Unsigned", "units", "calendar", "axis", "standard_name"}
-_ATTRIBUTES |= {*_COMPANIONS, "long_name", "coordinates", "flag_values"}
+_ATTRIBUTES |= {*_COORDINATES, *_COMPANIONS, "long_name", "flag_values"}
 _UNPACKED: list[tempfile.TemporaryDirectory[str]] = []  # they last as long as the process
-_RAW: Any = {"decode_cf": False, "cache": False, "create_default_indexes": False}
+_RAW: Any = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta", "cache"), False)
+_RAW["create_default_indexes"] = False  # nothing is selected by label
 
 
 def format_of(path: Path) -> str | None:
@@ -65,20 +68,22 @@ def arrays_in(place: Place, fill: float | None) -> Iterator[Array]:
             # HDF5's numbered groups are trajectories, each with the same arrays.
             numbered = re.match(r"(.*\d)/", prefix) if kind == "hdf5" else None
             group, prefix = (numbered[1], prefix[numbered.end() :]) if numbered else ("", prefix)
-            dataset = times.as_numbers(values.decoded(stored, path, fill))
-            if mappings := _named_by(dataset, "grid_mapping"):
-                dataset = dataset.set_coords(mappings)
-            aside = {*dataset.coords, *_named_by(dataset, *_COMPANIONS)}
-            for name, x in dataset.variables.items():
+            variables = values.decoded(getattr(stored, "variables", stored), path, fill)
+            named = {*getattr(stored, "coords", ()), *_named_by(variables, *_COORDINATES)}
+            places = [k for k, x in variables.items() if k in named or k in x.dims]
+            coords = {name: times.as_numbers(name, variables[name]) for name in places}
+            aside = {*coords, *_named_by(variables, *_COMPANIONS)}
+            for name, x in (variables | coords).items():
                 if x.dtype.kind in "biuf" and (x.ndim or "roles" in x.encoding):
+                    own = {k: y for k, y in coords.items() if y.sizes.items() <= x.sizes.items()}
                     is_aside = name in aside or "flag_values" in x.attrs or "flag_masks" in x.attrs
                     use = x.encoding.get("use", "aside" * is_aside)
-                    yield Array(dataset[name], f"{prefix}{name}", path, group, use)
+                    yield Array(x, own, f"{prefix}{name}", path, group, use)
 
 
-def _named_by(dataset: xr.Dataset, *keys: str) -> set[Any]:
-    texts = (str(x.attrs.get(key, "")) for x in dataset.variables.values() for key in keys)
-    return set(" ".join(texts).replace(":", "").split()).intersection(dataset.variables)
+def _named_by(variables: dict[Any, xr.Variable], *keys: str) -> list[str]:
+    texts = (str(x.attrs.get(key, "")) for x in variables.values() for key in keys)
+    return " ".join(texts).replace(":", "").split()
 
 
 class _OnDisk(BackendArray):
@@ -113,7 +118,7 @@ def _npy(path: str, name: str = "") -> _Groups:
         x = np.lib.format.open_memmap(path, "r")
         layout = x.dtype, "r", x.offset, x.shape, "F" if np.isfortran(x) else "C"
         read = functools.partial(_read_mapped, path, layout)
-        yield "", xr.Dataset({name: _variable(read, x, name)})
+        yield "", {name: _variable(read, x, name)}
 
 
 def _read_mapped(path: str, layout: Any, key: Any) -> np.ndarray:
@@ -130,7 +135,7 @@ def _npz(path: str) -> _Groups:
 
 
 def _hdf5(path: str) -> _Groups:
-    manager = CachingFileManager(_open_hdf5, path)
+    manager = CachingFileManager(_open_hdf5, path, mode="r")
 
     def variable(stored: Any, dims: Any) -> xr.Variable:
         read = functools.partial(_read_hdf5, manager, stored.name)
@@ -138,18 +143,18 @@ def _hdf5(path: str) -> _Groups:
 
     with library("h5py").File(path, "r") as file:
         if "t0_fields" in file and "dimensions" in file:
-            yield from (("", x) for x in benchmarks.the_well(path, file, variable))
+            yield "", dict(benchmarks.the_well(path, file, variable))
             return
         every: dict[str, Any] = {}
         file.visititems(every.__setitem__)
         for prefix, members in _by_group(every).items():
             group: dict[str, xr.Variable] = {}
             for name, x in members.items():
-                if (known := benchmarks.pdebench(x, prefix, every, variable)) is not None:
+                if x.ndim > 1 and (known := dict(benchmarks.pdebench(x, prefix, file, variable))):
                     yield prefix, known
-                elif x.ndim and not x.is_scale:  # names of axes are kept in attributes
+                elif x.ndim and x.dtype.kind in "biuf" and not x.is_scale:  # attributes name axes
                     group[name] = variable(x, x.attrs and [_scaled(y, group) for y in x.dims])
-            yield prefix, xr.Dataset(group)
+            yield prefix, group
 
 
 def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
@@ -162,15 +167,14 @@ def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
     return str(dimension.label)
 
 
-def _open_hdf5(path: str) -> Any:
+def _open_hdf5(path: str, mode: str) -> Any:
     """Finding an array takes longer than reading a frame, so some stay open, without chunks."""
-    file = library("h5py").File(path, "r", rdcc_nbytes=0)
-    file.array = functools.lru_cache(16)(file.__getitem__)
-    return file
+    find = functools.lru_cache(16)(library("h5py").File(path, mode, rdcc_nbytes=0).__getitem__)
+    return types.SimpleNamespace(find=find, close=find.cache_clear)  # the file closes with `find`
 
 
 def _read_hdf5(manager: CachingFileManager[Any], place: str, key: Any) -> Any:
-    return manager.acquire().array(place)[key]
+    return manager.acquire().find(place)[key]
 
 
 def _netcdf(path: str) -> _Groups:
@@ -191,9 +195,9 @@ def _zarr(path: str) -> _Groups:
             for name, x in group.items()
         }
         if not all(name and all(dims[name] or [""] * x.ndim) for name, x in group.items()):
-            for name, x in group.items():  # xarray opens only groups that name every axis
-                variable = _variable(x.__getitem__, x, name, dims[name], x.fill_value)
-                yield prefix, xr.Dataset({name: variable})
+            # xarray opens only groups that name every axis.
+            for name, x in (item for item in group.items() if item[1].dtype.kind in "biuf"):
+                yield prefix, {name: _variable(x.__getitem__, x, name, dims[name], x.fill_value)}
             continue
         dataset = xr.open_dataset(path, engine="zarr", group=prefix, consolidated=False, **_RAW)
         # Format 2 cannot tell a declared zero from its default, which packing never keeps.
@@ -204,10 +208,10 @@ def _zarr(path: str) -> _Groups:
 
 
 def _by_group(every: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The arrays of real numbers among the members of a file, by their groups and their names."""
+    """The arrays among the members of a file, by their groups and their names."""
     groups: dict[str, dict[str, Any]] = {}
     for place, x in every.items():
-        if hasattr(x, "shape") and x.dtype.kind in "biuf":
+        if hasattr(x, "shape"):
             name = place.rpartition("/")[2]
             groups.setdefault(place.removesuffix(name), {})[name] = x
     return groups

@@ -37,6 +37,8 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
 
     Without one, an axis's own coordinate rises. Only `all_rise` turns a benchmark's too.
     """
+    if not array.coords:
+        return array
     data, order = array.data, list(array.order)
     for i, (role, like) in enumerate(zip(SPACE, grid or (None, None), strict=True)):
         values, kind = points(array, role)

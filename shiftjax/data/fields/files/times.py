@@ -18,22 +18,19 @@ _EPOCH = "days since 1970-01-01"
 _MONTHS = {"month": 1, "year": 12}
 
 
-def as_numbers(dataset: xr.Dataset) -> xr.Dataset:
-    """Turns dates into CF's numbers: xarray's own, and digits such as 20010131."""
-    changed = {}
-    for name, x in dataset.coords.variables.items():
-        x, units = x.load() if x.ndim < 2 else x, str(x.attrs.get("units", ""))  # its file is open
-        if units.startswith("day as %Y%m%d") or (  # from CDO, or the monthly means of ERA5
-            name == "date" and not units and x.dtype.kind in "iu" and (x.values > 10**7).all()
-        ):
-            attrs = {"units": _EPOCH, "calendar": x.attrs.get("calendar", "standard")}
-            firsts = (f"days since {n // 1e4:04.0f}-{n // 100 % 100:.0f}-1" for n in x.values.flat)
-            days = np.reshape([_offset(first, *attrs.values()) for first in firsts], x.shape)
-            changed[name] = xr.Variable(x.dims, days + x.values % 100 - 1, attrs)
-        elif x.dtype.kind in "MmO":
-            coder = xr.coders.CFTimedeltaCoder if x.dtype.kind == "m" else xr.coders.CFDatetimeCoder
-            changed[name] = coder().encode(xr.Variable(x.dims, x.values, x.attrs))
-    return dataset.assign_coords(changed) if changed else dataset
+def as_numbers(name: Any, x: xr.Variable) -> xr.Variable:
+    """Turns a coordinate's dates into CF's numbers: xarray's own, and digits such as 20010131."""
+    x = x.load() if x.ndim < 2 else x  # while its file is open
+    units, calendar = str(x.attrs.get("units", "")), x.attrs.get("calendar", "standard")
+    if units.startswith("day as %Y%m%d") or (  # from CDO, or the monthly means of ERA5
+        name == "date" and not units and x.dtype.kind in "iu" and (x.values > 10**7).all()
+    ):
+        firsts = (f"days since {n // 1e4:04.0f}-{n // 100 % 100:.0f}-1" for n in x.values.flat)
+        days = np.reshape([_offset(first, _EPOCH, calendar) for first in firsts], x.shape)
+        attrs = {"units": _EPOCH, "calendar": calendar}
+        return xr.Variable(x.dims, days + x.values % 100 - 1, attrs)
+    coder = xr.coders.CFTimedeltaCoder if x.dtype.kind == "m" else xr.coders.CFDatetimeCoder
+    return coder().encode(xr.Variable(x.dims, x.values, x.attrs)) if x.dtype.kind in "MmO" else x
 
 
 def clock_of(array: Array) -> Any:
@@ -52,9 +49,9 @@ def unit_of(coordinate: xr.Variable) -> tuple[float, str]:
 
 def times(series: Sequence[Array]) -> np.ndarray | None:
     """The time of each frame, in the units of the first file."""
-    if None in (names := [clock_of(x) for x in series]):
+    clocks = [x.coords[name] for x in series if x.coords and (name := clock_of(x)) is not None]
+    if len(clocks) < len(series):
         return None
-    clocks = [x.coords[name] for x, name in zip(series, names, strict=True)]
     parts, common = [], clocks[0].attrs.get("units")
     for array, clock in zip(series, clocks, strict=True):
         values = np.ravel(clock.values).astype(float)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,23 @@ from shiftjax.errors import UsageError
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 NUMBERS = ("scale_factor", "add_offset", "_FillValue", "missing_value", *_RANGE)
+_CODES = {"missing_value", "scale_factor", "_Unsigned"}  # all that is left for xarray to act on
 # What netCDF has in a packed variable where nothing was written, without declaring it.
 _UNWRITTEN = {"int16": -32767, "int32": -2147483647, "uint16": 65535}
 
 
-def decoded(dataset: xr.Dataset, path: str, fill: float | None) -> xr.Dataset:
+def decoded(stored: Mapping[Any, xr.Variable], path: str, fill: float | None) -> dict[Any, Any]:
     """Unpacks on demand. `fill` is one more mark for what is missing. Times stay numbers."""
-    numbers = {name: x for name, x in dataset.variables.items() if x.dtype.kind in "iuf"}
-    is_plain = len(numbers) == len(dataset.variables) and not dataset.attrs and fill is None
-    if is_plain and not any(x.attrs for x in numbers.values()):
-        return dataset
+    numbers = {k: x for k, x in stored.items() if x.dtype.kind in "iuf"}
     for name, x in numbers.items():
         x.attrs |= {k: _numbers(x.attrs[k], k, path) for k in NUMBERS if k in x.attrs}
-        if "dtype" in x.encoding:  # or it has been computed, and a range may be out of date
-            _limit(x)
+        _limit(x)
         _mark(x, fill, is_axis=name in x.dims)
-    with warnings.catch_warnings(action="ignore"):  # of several marks, and of absent coordinates
-        return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
+    if not (coded := {k: x for k, x in numbers.items() if _CODES.intersection(x.attrs)}):
+        return dict(stored)
+    with warnings.catch_warnings(action="ignore"):  # of several marks
+        options: Any = dict.fromkeys(("decode_times", "decode_timedelta", "decode_coords"), False)
+        return {**stored, **xr.decode_cf(xr.Dataset(coded), **options).variables}
 
 
 def _numbers(value: Any, key: str, path: str) -> np.ndarray:
@@ -51,7 +52,8 @@ def _as_meant(numbers: np.ndarray, x: xr.Variable) -> np.ndarray:
 
 def _limit(x: xr.Variable) -> None:
     """Puts the valid range into the encoding, as measurements."""
-    if not (given := [x.attrs[key] for key in _RANGE if key in x.attrs]):
+    given = [x.attrs[key] for key in _RANGE if key in x.attrs]
+    if not given or "dtype" not in x.encoding:  # it has been computed, and may have left its range
         return
     known, stored = x.encoding | x.attrs, np.dtype(x.encoding["dtype"])
     ends = known.get("valid_min", [-np.inf]), known.get("valid_max", [np.inf])
@@ -74,7 +76,7 @@ def _mark(x: xr.Variable, fill: float | None, *, is_axis: bool) -> None:
     marks += [*attrs.pop("missing_value", ()), *[fill] * (fill is not None)]
     if "_Unsigned" in attrs:
         attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
-    if marks and not is_axis:
+    if not (is_axis or all(map(np.isnan, marks))):
         x.encoding.pop("missing_value", None)
         with np.errstate(over="ignore"):
             attrs["missing_value"] = _as_meant(np.array(marks, x.dtype if is_float else float), x)
