@@ -103,10 +103,11 @@ def test_attribute_that_is_no_number_is_named(tmp_path):
         opened(tmp_path)
 
 
-def test_values_are_unpacked_in_double_precision_as_fingerprints_need(tmp_path):
-    stored, scale, offset = np.arange(-999, 999, dtype="i2"), np.float32(0.013), np.float32(273.15)
-    store(tmp_path / "x.nc", stored, scale_factor=scale, add_offset=offset)
-    expected = np.float32(stored * float(scale) + float(offset))
+@pytest.mark.parametrize(("kind", "marks"), [("i2", {}), ("f4", {"_FillValue": np.nan})])
+def test_values_are_unpacked_in_double_precision_as_fingerprints_need(kind, marks, tmp_path):
+    stored, scale, offset = np.arange(-999, 999, dtype=kind), np.float32(0.013), np.float32(273.15)
+    store(tmp_path / "x.nc", stored, scale_factor=scale, add_offset=offset, **marks)
+    expected = np.float32(stored.astype(float) * float(scale) + float(offset))
     assert (expected != stored * scale + offset).any()
     np.testing.assert_array_equal(read_all(opened(tmp_path))[0, 0].ravel(), expected)
 

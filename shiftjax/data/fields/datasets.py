@@ -41,7 +41,7 @@ class Dataset:
     @functools.cached_property
     def firsts(self) -> np.ndarray:
         """The number of the first trajectory of each series, and then the number of all."""
-        return np.cumsum([0, *(x[0].length("trajectory") for x in self.main.series)])
+        return np.cumsum([0, *(count for count, _ in self.main.extents)])
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:

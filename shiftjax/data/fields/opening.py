@@ -42,9 +42,9 @@ def open_dataset(
     changing = [*groups["variables"], *groups["targets"]]
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
     # A model that has a size and no grid was saved when every axis was read rising.
-    all_rise = bool(request.size and not request.grid)
-    grid = grids.grid_of(grids.aligned(main.first, request.grid, all_rise=all_rise))
-    laid = {x: aligned(x, grid, all_rise=all_rise) for x in itertools.chain(*groups.values())}
+    rising = request.size and [(0, 1, "")] * 2
+    grid = grids.grid_of(grids.aligned(main.first, request.grid or rising))
+    laid = {x: aligned(x, grid) for x in itertools.chain(*groups.values())}
     main = laid[main]
     groups = {x: [_in_step(laid[y], main, x == "constants") for y in groups[x]] for x in groups}
 

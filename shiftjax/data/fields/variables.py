@@ -92,9 +92,9 @@ def choose(
     return [Variable(joined(named[name]), slice(start, stop)) for name, start, stop in places]
 
 
-def aligned(variable: Variable, grid: object, *, all_rise: bool) -> Variable:
+def aligned(variable: Variable, grid: object) -> Variable:
     """Lays every file of a variable on the grid, or raises if they differ from each other."""
-    series = [[grids.aligned(x, grid, all_rise=all_rise) for x in one] for one in variable.series]
+    series = [[grids.aligned(x, grid) for x in one] for one in variable.series]
     first, *others = itertools.chain(*series)
     # Simulations may differ in the size of their domain, but there is one globe.
     fixed = SPACE if grids.points(first, "height")[1] == "latitude" else ()

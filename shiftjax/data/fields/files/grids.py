@@ -32,10 +32,10 @@ def grid_of(array: Array) -> tuple[tuple[float, float, str] | None, ...]:
     )
 
 
-def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
+def aligned(array: Array, grid: Any) -> Array:
     """Has the points read as those of `grid` lie: in its directions, and from its longitude.
 
-    Without one, an axis's own coordinate rises. Only `all_rise` turns a benchmark's too.
+    Without one, an axis's own coordinate rises, unless it is a benchmark's.
     """
     if not array.coords:
         return array
@@ -46,7 +46,7 @@ def aligned(array: Array, grid: Any, *, all_rise: bool = False) -> Array:
             continue
         like = like if like and (like[2] == kind or not {like[2], kind} & set(ANGLES)) else None
         own = array.along(role).get(*array.dims(role))
-        turns = (all_rise or "roles" not in data.encoding) and own is not None and _falls(own.data)
+        turns = own is not None and _falls(own.values) and "roles" not in data.encoding
         step = -1 if (_falls(values) != (like[1] < 0) if like else turns) else 1
         start = _first_longitude(values[::step], like) if kind == "longitude" else 0
         order[i] = np.roll(np.arange(len(values))[::step], -start) if start else np.s_[::step]
