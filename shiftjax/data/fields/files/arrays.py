@@ -86,12 +86,12 @@ class Array:
 
     def read(self, trajectory: int, frames: slice, channels: slice) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        roles, index, key = self.roles, {"time": frames}, []
+        roles, index, runs = self.roles, {"time": frames}, self.dims("trajectory")
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], channels = channels, slice(None)
-        for role, size in zip(roles[::-1], self.data.shape[::-1], strict=True):
-            trajectory, run = divmod(trajectory, size if role == "trajectory" else 1)
-            key.insert(0, run if role == "trajectory" else index.get(role, slice(None)))
+        shape = [self.data.sizes[x] for x in runs] or [1]
+        places = map(int, np.unravel_index(trajectory % math.prod(shape), shape))
+        key = (next(places) if x == "trajectory" else index.get(x, slice(None)) for x in roles)
         with reading(self.path), _ONE_READER, xr.set_options(file_cache_maxsize=_MOST_OPEN):
             values = self.data[tuple(key)].values
         ranks = [("version", *ROLES).index(x) for x in roles if x != "trajectory"]

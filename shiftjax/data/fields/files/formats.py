@@ -68,7 +68,8 @@ def arrays_in(place: Place, fill: float | None) -> Iterator[Array]:
             # HDF5's numbered groups are trajectories, each with the same arrays.
             numbered = re.match(r"(.*\d)/", prefix) if kind == "hdf5" else None
             group, prefix = (numbered[1], prefix[numbered.end() :]) if numbered else ("", prefix)
-            variables = values.decoded(getattr(stored, "variables", stored), path, fill)
+            raw = stored.variables if isinstance(stored, xr.Dataset) else stored
+            variables = values.decoded(raw, path, fill)
             named = {*getattr(stored, "coords", ()), *_named_by(variables, *_COORDINATES)}
             places = [k for k, x in variables.items() if k in named or k in x.dims]
             coords = {name: times.as_numbers(name, variables[name]) for name in places}

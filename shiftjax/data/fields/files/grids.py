@@ -89,8 +89,7 @@ def wraps(array: Array, role: str) -> bool | None:
 def latitudes(array: Array) -> np.ndarray | None:
     """Those of each row, `(height, 1)`, or else of each point."""
     values, kind = points(array, "height")
-    is_rows = kind == "latitude" and values is not None
-    return np.reshape(values, (-1, 1)) if is_rows else _map_of(array, "latitude")
+    return _map_of(array, "latitude") if kind != "latitude" or values is None else values[:, None]
 
 
 def narrows(array: Array) -> bool:
