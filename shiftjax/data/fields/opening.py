@@ -113,7 +113,8 @@ def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
 def _in_step(variable: Variable, main: Variable, is_constant: bool) -> Variable:
     """Returns the variable with a series for each of the main one's, or one for all, or raises."""
     by_path = {x[0].path: x for x in variable.series}
-    if is_constant and by_path.keys() > {x[0].path for x in main.series}:  # each file repeats it
+    is_repeated = is_constant and len(variable.series) > len(main.series)  # by each file
+    if is_repeated and all(x[0].path in by_path for x in main.series):
         variable = dataclasses.replace(variable, series=[by_path[x[0].path] for x in main.series])
     is_shared = is_constant and variable.extents == [(1, 1)]
     fits = is_shared or len(variable.series) == len(main.series)

@@ -94,9 +94,10 @@ def latitudes(array: Array) -> np.ndarray | None:
 
 def narrows(array: Array) -> bool:
     """Tells whether cells shrink towards the poles. Those of a region's projection do not."""
-    if (lat := latitudes(array)) is None:
-        return points(array, "height")[1] == "latitude"
-    return lat.shape[1] == 1 or bool(np.allclose(lat, lat[:, :1]) or wraps(array, "width"))
+    if points(array, "height")[1] == "latitude":
+        return True
+    lat = _map_of(array, "latitude")
+    return lat is not None and bool(np.allclose(lat, lat[:, :1]) or wraps(array, "width"))
 
 
 def coincide(first: np.ndarray, second: np.ndarray) -> bool:
