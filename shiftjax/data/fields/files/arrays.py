@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,8 +19,12 @@ ROLES = ("trajectory", "time", "height", "width", "channel")
 SPACE = ("height", "width")
 # xarray needs a name for every axis. Those that no file gave start with this.
 UNNAMED = "?"
+# What netCDF has among floats where nothing was written. No measurement is exactly that.
+UNWRITTEN = 9.969209968386869e36
 FROM_PYTHON = "From Python, you can also mend the data with xarray and give the Dataset."
 _SHOWN = 8
+# Each open file holds a cache of its chunks, so fewer stay open than xarray would allow.
+_MOST_OPEN, _ONE_READER = 32, threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Array:
 
     Attributes:
         data: It is read on demand, and lies as it is stored.
+        coords: Its coordinates. A DataArray of both would take longer to make than a file to open.
         name: What it is chosen by. The one array of a .npy file has none.
         path: The file.
         group: The part of the file that it belongs to, where each part is a trajectory.
@@ -37,7 +43,8 @@ class Array:
         order: The indices that its rows and its columns are read by.
     """
 
-    data: xr.DataArray
+    data: xr.Variable
+    coords: Mapping[Any, xr.Variable]
     name: str
     path: str
     group: str = ""
@@ -46,10 +53,6 @@ class Array:
     order: tuple[Any, ...] = (slice(None), slice(None))
 
     @functools.cached_property
-    def coords(self) -> Mapping[Any, xr.Variable]:
-        return self.data.coords.variables
-
-    @property
     def names(self) -> list[str]:
         """What the file calls each axis, if anything."""
         return [x * (not x.startswith(UNNAMED)) for x in map(str, self.data.dims)]
@@ -66,47 +69,44 @@ class Array:
         return ["_".join(part) or "0" for part in parts]
 
     def dims(self, role: str) -> list[Any]:
-        return [x for x, own in zip(self.data.dims, self.roles, strict=True) if own == role]
-
-    def shape(self, role: str) -> list[int]:
-        return [x for x, own in zip(self.data.shape, self.roles, strict=True) if own == role]
+        return [self.data.dims[i] for i, own in enumerate(self.roles) if own == role]
 
     def length(self, role: str) -> int:
-        return math.prod(self.shape(role))
+        return math.prod([self.data.shape[i] for i, own in enumerate(self.roles) if own == role])
+
+    def along(self, role: str) -> dict[Any, xr.Variable]:
+        """The numeric coordinates that vary along just this axis, or along none if it lacks it."""
+        dims = tuple(self.dims(role))
+        return {k: x for k, x in self.coords.items() if x.dims == dims and x.dtype.kind in "iuf"}
 
     def labels(self, name: Any) -> list[str]:
         """A coordinate as text, or else the indices of that axis."""
         values = self.coords[name].values if name in self.coords else range(self.data.sizes[name])
         return [f"{x:g}" if isinstance(x, float) else str(x) for x in np.ravel(values).tolist()]
 
-    def arranged(self, frames: np.ndarray) -> np.ndarray:
-        """Brings `(time, height, width, channel)` from the stored order into that of reading."""
-        return frames[:, self.order[0]][:, :, self.order[1]]
-
     def read(self, trajectory: int, frames: slice, channels: slice) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        roles, runs = self.roles, self.shape("trajectory")
-        places = iter(np.unravel_index(trajectory % math.prod(runs), runs) if runs else ())
-        index = {"time": frames}
+        roles, index, runs = self.roles, {"time": frames}, self.dims("trajectory")
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], channels = channels, slice(None)
-        key = (int(next(places)) if x == "trajectory" else index.get(x, slice(None)) for x in roles)
-        with reading(self.path):
-            values = self.data.variable[tuple(key)].values
+        shape = [self.data.sizes[x] for x in runs] or [1]
+        places = map(int, np.unravel_index(trajectory % math.prod(shape), shape))
+        key = (next(places) if x == "trajectory" else index.get(x, slice(None)) for x in roles)
+        with reading(self.path), _ONE_READER, xr.set_options(file_cache_maxsize=_MOST_OPEN):
+            values = self.data[tuple(key)].values
         ranks = [("version", *ROLES).index(x) for x in roles if x != "trajectory"]
-        values = values.transpose(np.argsort(ranks, kind="stable"))
+        values = values.transpose(sorted(range(len(ranks)), key=ranks.__getitem__))
         if "version" in roles:
             values = functools.reduce(lambda a, b: np.where(np.isnan(a), b, a), values)
-        count = len(values) if "time" in roles else 1
-        values = values.reshape(count, *map(self.length, SPACE), -1)[..., channels]
-        return self._as_float32(self.arranged(values))
+        values = values.reshape(len(values) if "time" in roles else 1, *map(self.length, SPACE), -1)
+        return self._as_float32(values[:, self.order[0], :, channels][:, :, self.order[1]])
 
     def _as_float32(self, values: np.ndarray) -> np.ndarray:
-        is_valid = np.isfinite(values)
-        if limits := self.data.encoding.get("limits"):
-            is_valid &= (limits[0] <= values) & (values <= limits[1])
         with np.errstate(over="ignore"):
             single = values.astype(np.float32)
+        is_valid = np.isfinite(values) & (single != UNWRITTEN)
+        if limits := self.data.encoding.get("limits"):
+            is_valid &= (limits[0] <= values) & (values <= limits[1])
         if values.itemsize > 4 and (large := values[is_valid & np.isinf(single)]).size:
             raise UsageError(
                 f"{self.path} has {large[0]:g} in {self}, which float32 cannot hold. Save it in "
