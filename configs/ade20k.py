@@ -40,7 +40,6 @@ def get_config() -> ConfigDict:
     config.log_every = 50
     config.checkpoint_every = 4000
     config.eval_every = 16_000
-    config.auxiliary_weight = 0.4
     config.augment.crop_size = 512
     config.augment.scale = (0.5, 2.0)
     config.augment.colour = 0.3

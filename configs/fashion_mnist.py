@@ -17,6 +17,5 @@ def get_config() -> ConfigDict:
     config.total_steps = 1200
     config.batch_size = 64
     config.optimizer.learning_rate = 2e-3
-    config.augment.max_shift = 3
     config.augment.flip = False
     return config

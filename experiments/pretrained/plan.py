@@ -24,7 +24,9 @@ _CIFAR = {
     "batch_size": 128,
     "augment.crop_area": None,
     "augment.max_shift": 21,
+    "fit_head": False,
     "optimizer.learning_rate": 3e-4,
+    "optimizer.layer_decay": 1.0,
     "evaluation.max_shift": 21,
 }
 _CAMVID = {

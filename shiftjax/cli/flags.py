@@ -16,6 +16,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, usage: str, **texts: Any) -> None:
         super().__init__(f"shiftjax {command}", f"%(prog)s {usage}", allow_abbrev=False, **texts)
+        # The flags that `parse` has met, be it with their default.
+        self.given: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
@@ -50,6 +52,10 @@ class Parser(argparse.ArgumentParser):
             valid = [*usual, *(prefix + key for key in keys())]
             kind = "flag" if others[0].startswith("-") else "argument"
             raise unknown(kind, others[0].partition("=")[0], valid, listed=[*usual, f"{prefix}KEY"])
+        # argparse fills in no default for what a namespace has already.
+        blank = argparse.Namespace(**dict.fromkeys(vars(flags)))
+        met = vars(self.parse_intermixed_args(ordinary, blank))
+        self.given = {name for name, value in met.items() if value is not None}
         return flags, values
 
 

@@ -75,7 +75,7 @@ class SourceParser(Parser):
         values, own = vars(flags), task.flags[self._command]
         for action in self._actions:
             owners = [x.name for x in TASKS.values() if action.dest in x.flags[self._command]]
-            if owners and action.dest not in own and values[action.dest] != action.default:
+            if owners and action.dest not in own and action.dest in self.given:
                 raise UsageError(
                     f"{action.option_strings[0]} is for {' and '.join(owners)}, and this model is "
                     f"for {task.name}."
@@ -93,6 +93,9 @@ class SourceParser(Parser):
         }
         if given.get("frame") == "none":
             given["frame"] = None
+        for key in given.keys() & options.keys():
+            if given[key] != options[key]:
+                raise UsageError(f"--{key} and --model.{key} differ. Give only one of them.")
         return flags, given | options
 
 

@@ -14,6 +14,7 @@ TASK = Task(
     new_preprocessing=lambda side, **rest: Preprocessing(image_size=side, enlarge=True, **rest),
     keys={
         **images.KEYS,
+        "fit_head": (False, kinds.FLAG),
         "label_smoothing": (0.0, kinds.FRACTION),
         "data.skip_unreadable": (False, kinds.FLAG),
         "data.label_column": (None, kinds.optional(kinds.TEXT)),

@@ -1,7 +1,7 @@
 """The keys of a training config, their defaults and their checks."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,15 +54,25 @@ _SHARED_KEYS: dict[str, tuple[Any, kinds.Kind]] = {
         None,
         kinds.optional(kinds.either(kinds.one_of("backbone"), kinds.NATURAL)),
     ),
+    "optimizer.own_stages": (True, kinds.FLAG),
     "optimizer.ema_decay": (None, kinds.optional(kinds.FRACTION)),
 }
 _KEYS = _SHARED_KEYS | {key: x for task in TASKS.values() for key, x in task.keys.items()}
 
-# These keys ask the data by default. Runs that were stored without them did as these values do.
+# Runs that were stored without these keys did as these values do.
 _BEFORE_THE_KEY = {
+    "optimizer.own_stages": False,
     "data.pixels": "photo",
     "data.mask_orientation": "upright",
     "data.nodata_is_label": True,
+}
+
+# Keys that do nothing unless another has the right value, each with that key, its test and a remedy.
+_NEEDS: dict[str, tuple[str, Callable[[Any], bool], str]] = {
+    "optimizer.power": ("optimizer.schedule", lambda x: x == "polynomial", "to 'polynomial'"),
+    "steadiness.every": ("steadiness.weight", bool, "above 0"),
+    "augment.negated": ("augment.flip", bool, "to True"),
+    "auxiliary_weight": ("model.auxiliary_width", lambda x: x is not None, "to a width"),
 }
 
 # The keys behind the settings that errors in the data name.
@@ -84,6 +94,42 @@ SPELLINGS = {
 }
 
 
+class _Config(ConfigDict):
+    """Knows which of its keys nobody has set, which their values cannot tell."""
+
+    _unset: frozenset[str] = frozenset()
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        vars(self)["_unset"] = self._unset - {key}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # which sets every key of the copy
+        vars(self)["_unset"] = state.get("_unset", frozenset())
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], unset: Collection[str]) -> "_Config":
+        """Nests values by their dotted keys."""
+        # `complete` checks types, and unlike ConfigDict it lets a number become a tuple.
+        config = cls(type_safe=False)
+        for key, value in values.items():
+            *path, name = key.split(".")
+            section = config
+            for part in path:
+                if part not in section:
+                    section[part] = cls(type_safe=False)
+                section = section[part]
+            section[name] = value
+            if key in unset:
+                vars(section)["_unset"] |= {name}
+        return config
+
+    def unset_keys(self) -> set[str]:
+        sections = {name: x for name, x in self.items() if isinstance(x, _Config)}
+        inner = {f"{name}.{key}" for name, x in sections.items() for key in x.unset_keys()}
+        return inner | self._unset
+
+
 def default_config() -> ConfigDict:
     """Returns a config with every key at its default, for a config file to change.
 
@@ -92,12 +138,26 @@ def default_config() -> ConfigDict:
         >>> config.model.name = "a_swin_t"
         >>> config.model.criterion = "l2"
     """
-    return _nest({key: default for key, (default, _) in _KEYS.items()})
+    return _Config.of({key: default for key, (default, _) in _KEYS.items()}, _KEYS)
+
+
+def given(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values that somebody has set, be it to the default, by their dotted keys."""
+    unset = config.unset_keys() if isinstance(config, _Config) else ()
+    values = {key: _plain(x) for key, x in flatten(config).items() if key not in unset}
+    if values.keys() >= _KEYS.keys():  # a copy of a whole config, such as `to_dict` makes
+        return {key: x for key, x in values.items() if key not in _KEYS or x != _KEYS[key][0]}
+    return values
+
+
+def idle_keys(values: Mapping[str, Any]) -> list[str]:
+    """Returns the keys that have no effect beside these values."""
+    return [key for key, (x, test, _) in _NEEDS.items() if x in values and not test(values[x])]
 
 
 def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Returns a checked and locked copy of `config`, with defaults for the keys that it lacks."""
-    values = {key: _plain(x) for key, x in (flatten(default_config()) | flatten(config)).items()}
+    values = flatten(default_config()) | (chosen := given(config))
     name = values["model.name"]
     if is_source(name):  # its options are checked when it is opened, which may need the network
         valid = [*_KEYS, *(key for key in values if key.startswith("model."))]
@@ -114,36 +174,51 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
             raise UsageError(f"config.{key} must be {kind.expected}, got {value!r}.")
     if callable(values.get("model.criterion")):
         raise UsageError("config.model.criterion must be a name: a function cannot be saved.")
-    completed = _nest(values).lock()
+    completed = _Config.of(values, values.keys() - chosen.keys()).lock()
     if not is_source(name):
         create_model(**completed.model)
-    _check_task(values)
-    _check_together(completed)
+    # None asks for nothing, where it is the default.
+    asked = [key for key in _KEYS if key in chosen and (chosen[key], _KEYS[key][0]) != (None, None)]
+    _check_task(values, asked)
+    _check_together(completed, asked)
     return completed
 
 
 def as_resumed(config: ConfigDict, stored: Mapping[str, Any]) -> None:
-    """Fills in what a stored run settled from its data, so that it reads that as it did before."""
+    """Fills in what a stored run settled for itself, so that it goes on as it began."""
     if not stored:
         return
-    settled = {key: stored.get(key, x) for key, x in _BEFORE_THE_KEY.items()}
-    if settled["data.pixels"] == "raw":
+    settled = {key: stored.get(key, x) for key, x in _earlier(config.task).items()}
+    if settled.get("data.pixels") == "raw":
         settled |= {key: _plain(stored[key]) for key in ("data.mean", "data.std")}
-    own = TASKS[config.task].keys
-    for key, value in settled.items():
-        if key in own and config.data[name := key.removeprefix("data.")] is None:
-            config.data[name] = value
+    chosen = given(config)
+    config.update_from_flattened_dict({k: x for k, x in settled.items() if chosen.get(k) is None})
 
 
 def with_earlier_values(stored: Mapping[str, Any], task: str) -> dict[str, Any]:
     """Adds the keys that a stored config is too old to have."""
-    earlier = {key: x for key, x in _BEFORE_THE_KEY.items() if key in TASKS[task].keys}
-    return {**flatten(default_config()), **earlier, **stored}
+    return {**flatten(default_config()), **_earlier(task), **stored}
 
 
-def _check_together(config: ConfigDict) -> None:
-    """Raises if two keys contradict each other."""
-    if config.total_epochs and config.total_steps not in (None, _KEYS["total_steps"][0]):
+def _earlier(task: str) -> dict[str, Any]:
+    return {key: x for key, x in _BEFORE_THE_KEY.items() if key in _keys_of(task)}
+
+
+def _keys_of(task: str) -> Collection[str]:
+    return _SHARED_KEYS.keys() | TASKS[task].keys.keys()
+
+
+def _check_together(config: ConfigDict, asked: Collection[str]) -> None:
+    """Raises if two keys contradict each other, or one leaves another without effect."""
+    for key in idle_keys(flatten(config)):
+        if key in asked:
+            other, _, value = _NEEDS[key]
+            raise UsageError(
+                f"config.{key} would have no effect. Leave it out, or set config.{other} {value}."
+            )
+    if config.fit_head and not is_source(config.model.name):
+        raise UsageError("config.fit_head needs trained features. Give a saved model.name.")
+    if config.total_epochs and config.total_steps and "total_steps" in asked:
         raise UsageError(
             "config.total_steps and config.total_epochs are both set. Set one to None."
         )
@@ -167,7 +242,7 @@ def _check_together(config: ConfigDict) -> None:
         raise UsageError("config.data.validation_split needs an interval. Set config.eval_every.")
 
 
-def _check_task(values: Mapping[str, Any]) -> None:
+def _check_task(values: Mapping[str, Any], asked: Collection[str]) -> None:
     """Raises if the model, or a key that has been set, belongs to another task."""
     name, task = values["model.name"], values["task"]
     if not is_source(name):
@@ -176,10 +251,12 @@ def _check_task(values: Mapping[str, Any]) -> None:
             other = name.removesuffix(own.suffix) + TASKS[task].suffix
             raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
         task = task or own.name
-    for owner in TASKS.values() if task else ():
-        for key, (default, _) in owner.keys.items():
-            if key not in TASKS[task].keys and values[key] != default:
-                raise UsageError(f"config.{key} is for {owner.name}, and this run is for {task}.")
+    for key in asked if task else ():
+        if key not in _keys_of(task):
+            owner = next(x.name for x in TASKS.values() if key in x.keys)
+            raise UsageError(
+                f"config.{key} is for {owner}, and this run is for {task}. Leave it out."
+            )
 
 
 def kind_of(key: str) -> kinds.Kind | None:
@@ -206,8 +283,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return _plain(value.tolist())
     return os.fspath(value) if isinstance(value, os.PathLike) else InMemory.of(value)
-
-
-def _nest(values: Mapping[str, Any]) -> ConfigDict:
-    # `complete` checks types, and unlike ConfigDict it lets a number become a tuple.
-    return ConfigDict(traverse_util.unflatten_dict(dict(values), sep="."), type_safe=False)

@@ -3,9 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Self
+
+from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError
+from shiftjax.models.cvt import CvT
 from shiftjax.models.registry import Model, backbone_of, network_of
+from shiftjax.models.unet import UNet
 
 Path = Sequence[str]
 
@@ -17,38 +22,47 @@ class Depths:
     Attributes:
         blocks: The number of blocks in each stage.
         has_decoder: Whether the backbone's parameters lie under `backbone`.
+        embeds_stages: Whether each stage starts with an embedding, as CvT's do. Otherwise the
+            merging between two stages ends the first, as in Swin's code.
+        has_encoder: Whether a U-Net's way down stands for the backbone.
     """
 
     blocks: Sequence[int]
     has_decoder: bool
+    embeds_stages: bool = False
+    has_encoder: bool = False
 
     @classmethod
-    def of(cls, model: Model) -> "Depths":
-        backbone = backbone_of(model)
-        return cls(backbone.depths, network_of(model) is not backbone)
+    def of(cls, model: Model) -> Self:
+        backbone, network = backbone_of(model), network_of(model)
+        families = isinstance(backbone, CvT), isinstance(network, UNet)
+        return cls(backbone.depths, network is not backbone, *families)
+
+    def under(self, config: ConfigDict) -> Self:
+        """Returns these depths, or those of a run that reads every model as it does Swin."""
+        if config.optimizer.own_stages:
+            return self
+        return dataclasses.replace(self, embeds_stages=False, has_encoder=False)
 
     @property
     def top(self) -> int:
         return sum(self.blocks) + 1
 
     def __call__(self, path: Path) -> int:
-        if not self._in_backbone(path):
+        if (name := self._in_backbone(path)) is None or name.startswith("norm/"):
             return self.top
-        name = "/".join(path[self.has_decoder :])
-        if merging := re.match(r"merging_(\d+)", name):  # it ends its stage, as in Swin's code
-            return sum(self.blocks[: int(merging[1]) + 1])
+        if merging := re.match(r"merging_(\d+)", name):
+            return self._start(int(merging[1]) + 1)
         if name.startswith("class_token"):  # it joins at the last stage
-            return sum(self.blocks[:-1])
-        stage, block = (re.search(rf"\b{kind}_(\d+)", name) for kind in ("stage", "block"))
-        if stage or block:
-            before = sum(self.blocks[: int(stage[1])]) if stage else 0
-            return before + (int(block[1]) + 1 if block else 0)
-        return self.top if name.startswith("norm/") else 0
+            return self._start(len(self.blocks) - 1)
+        stage, block = (re.search(rf"\b{x}_(\d+)", name) for x in ("(?:stage|encoder)", "block"))
+        index = int(stage[1]) if stage else 0
+        return sum(self.blocks[:index]) + int(block[1]) + 1 if block else self._start(index)
 
     def is_frozen(self, path: Path, freeze: int | str | None) -> bool:
         """`freeze` is `"backbone"`, or the number of its first stages."""
         if not isinstance(freeze, int):
-            return freeze is not None and self._in_backbone(path)
+            return freeze is not None and self._in_backbone(path) is not None
         if freeze > len(self.blocks):
             raise UsageError(
                 f"config.optimizer.freeze is {freeze}, but the model has {len(self.blocks)} "
@@ -56,5 +70,14 @@ class Depths:
             )
         return self(path) <= sum(self.blocks[:freeze])
 
-    def _in_backbone(self, path: Path) -> bool:
-        return path[0] == "backbone" if self.has_decoder else path[0] != "head"
+    def _start(self, stage: int) -> int:
+        """The depth of what leads into a stage. For the first, that is the tokenizer."""
+        return sum(self.blocks[:stage]) + (self.embeds_stages and stage > 0)
+
+    def _in_backbone(self, path: Path) -> str | None:
+        """A parameter's name within the backbone, if it lies there."""
+        if self.has_encoder:
+            return "/".join(path) if re.match("tokenizer|encoder_|merging_", path[0]) else None
+        if self.has_decoder:
+            return "/".join(path[1:]) if path[0] == "backbone" else None
+        return "/".join(path) if path[0] != "head" else None

@@ -37,7 +37,7 @@ def create_optimizer(config: ConfigDict, depths: Depths) -> optax.GradientTransf
     limit = settings.clip_norm
     steps = [optax.identity() if limit is None else optax.clip_by_global_norm(limit), rule]
     if settings.layer_decay != 1:  # otherwise the state keeps the shape that stored runs have
-        steps.append(_by_depth(settings.layer_decay, depths))
+        steps.append(_by_depth(settings.layer_decay, depths.under(config)))
     return optax.chain(*steps)
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 
+from shiftjax.training.depths import Depths
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.steps import TrainState, train_step
+from shiftjax.training.tasks.classification import Classification
 
 
 class Program:
@@ -14,11 +16,13 @@ class Program:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._config = experiment, experiment.config
+        depths = Depths.of(experiment.model).under(self._config)
+        self._frozen = functools.partial(depths.is_frozen, freeze=self._config.optimizer.freeze)
         self._start = functools.partial(
             TrainState.start,
             optimizer=experiment.optimizer,
             ema=self._config.optimizer.ema_decay is not None,
-            frozen=experiment.is_frozen,
+            frozen=self._frozen,
         )
         self._initialise = jax.jit(
             lambda key: experiment.initialise(key)
@@ -29,9 +33,12 @@ class Program:
 
     def initial_state(self) -> TrainState:
         jit = functools.partial(jax.jit, out_shardings=self._shardings)
-        if (pretrained := self._experiment.pretrained) is not None:
-            return TrainState(*jit(self._start)(pretrained.read()))
-        return TrainState(*jit(self._draw)(self._keys()[0]))
+        if (experiment := self._experiment).pretrained is None:
+            return TrainState(*jit(self._draw)(self._keys()[0]))
+        variables = experiment.pretrained.read()
+        if isinstance(experiment, Classification) and self._config.fit_head:
+            variables = experiment.with_fitted_head(variables)
+        return TrainState(*jit(self._start)(variables))
 
     def step_key(self) -> jax.Array:
         return self._keys()[1]
@@ -47,7 +54,7 @@ class Program:
             augment=experiment.augment,
             microbatches=config.microbatches,
             ema_decay=config.optimizer.ema_decay,
-            frozen=experiment.is_frozen,
+            frozen=self._frozen,
             gathered=layout.replicated if config.fsdp > 1 else None,
         )
         return jax.jit(

@@ -77,6 +77,36 @@ def test_rate_decays_by_one_factor_for_each_block():
     assert rates == pytest.approx([1 / 16, 1 / 8, 1 / 8, 1 / 2, 1, 1], rel=1e-4)
 
 
+def frozen_modules(name, freeze, own_stages=True):
+    widths = {"widths": (8, 8)} if "cvt" in name else {}
+    model = shiftjax.create_model(name, depths=(1, 1), num_heads=(1, 1), **widths)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), jnp.zeros((1, 16, 16, 1)))["params"]
+    depths = Depths.of(model).under(complete({"optimizer.own_stages": own_stages}))
+    paths = (x for x in traverse_util.flatten_dict(shapes) if depths.is_frozen(x, freeze))
+    return {path[path[0] == "backbone"] for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("name", "freeze", "modules"),
+    [
+        ("swin_micro", 1, {"tokenizer_norm", "stage_0", "merging_0"}),
+        ("mvitv2_micro", 1, {"stage_0"}),
+        ("cvt_micro", 1, {"stage_0"}),
+        ("cvt_micro_upernet", 1, {"stage_0"}),
+        ("cvt_micro", 2, {"stage_0", "merging_0", "class_token", "stage_1"}),
+        ("swin_micro_unet", 1, {"encoder_0", "merging_0"}),
+        ("swin_micro_unet", "backbone", {"encoder_0", "merging_0", "encoder_1"}),
+    ],
+)
+def test_each_family_freezes_its_own_stages(name, freeze, modules):
+    assert frozen_modules(name, freeze) == {"tokenizer", *modules}
+
+
+def test_run_stored_without_own_stages_keeps_what_it_froze():
+    assert frozen_modules("cvt_micro", 1, False) > {"merging_0", "class_token", "stage_1"}
+    assert frozen_modules("swin_micro_unet", "backbone", False) == set()
+
+
 def test_class_weights_scale_each_examples_loss(tiny_config):
     np.testing.assert_allclose(class_weights("balanced", "ab", lambda: [30, 10]), [2 / 3, 2])
     with pytest.raises(UsageError, match="2 weights, but the data has 3 classes"):

@@ -163,7 +163,7 @@ def test_fine_tuning_runs_on_fewer_photos_than_a_batch(tmp_path):
     flags = {"model.name": str(source), "data.name": str(tmp_path / "photos"), "data.workers": 0}
     assert train(load_config("finetune", flags), tmp_path / "run")["examples"] == 3
     assert shiftjax.metadata(tmp_path / "run").class_names == ("cat", "dog", "owl")
-    assert shiftjax.load(tmp_path / "run")[0].policy.adaptive_tokens
+    assert not shiftjax.load(tmp_path / "run")[0].policy.adaptive_tokens
 
 
 def assert_traces(config):

@@ -5,13 +5,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+import einops
 import flax.linen as nn
+import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from shiftjax.data.augment import geometry, mixing
@@ -27,7 +30,9 @@ from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Example, Outcomes
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.training.distributed import hosts
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
+from shiftjax.training.probe import fit_probe
 from shiftjax.training.tasks.images import (
     ImageExperiment,
     check_shifts,
@@ -35,10 +40,13 @@ from shiftjax.training.tasks.images import (
     described,
     starting_point,
 )
-from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
+from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
+from shiftjax.weights.loading import open_saved
 
 # Records that hold their images are slow to read, so only this many are counted.
 _COUNTED = 50_000
+# A head is fitted to this many, which is several for each of its inputs.
+_FITTED = 10_000
 
 
 class Classification(ImageExperiment):
@@ -160,7 +168,71 @@ class Classification(ImageExperiment):
         return metrics | by_class(confusion, source.class_names)
 
     def class_counts(self) -> np.ndarray:
-        records, names = self.train_source.records, self.train_source.class_names
-        most = None if isinstance(records, FileRecords) else _COUNTED
-        labels = [records[i]["label"] for i in spaced(len(records), most)]
-        return np.bincount(labels, minlength=len(names))
+        return np.bincount(self._counted[1], minlength=len(self.train_source.class_names))
+
+    @functools.cached_property
+    def _counted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices and the labels of the training examples that are counted."""
+        records = self.train_source.records
+        indices = spaced(len(records), None if isinstance(records, FileRecords) else _COUNTED)
+        return np.array(indices), np.array([records[i]["label"] for i in indices])
+
+    def with_fitted_head(self, variables: Variables) -> Variables:
+        """Fits the head to the frozen features, unless the source's own is for these classes.
+
+        A head that knows nothing sends large, random gradients through a good backbone. All
+        processes must call it.
+        """
+        source = open_saved(self.config.model.name).description
+        names = self.train_source.class_names
+        if (source.task, source.metadata.class_names) == (self.config.task, names):
+            return variables
+        features, labels = self.features(variables, self._sample())
+        if not np.isfinite(features).all():
+            raise UsageError(
+                f"{self.config.model.name} gives features that are not finite for these images. "
+                "Check data.mean, data.std and model.dtype."
+            )
+        masses = self.class_counts() * (1.0 if self.weights is None else self.weights)
+        probe = fit_probe(features, labels, masses, self.config.label_smoothing)
+        # Hosts may round differently, and their copies of a parameter must be equal.
+        head = multihost_utils.broadcast_one_to_all(probe._asdict())
+        return {**variables, "params": {**variables["params"], "head": head}}
+
+    def features(self, variables: Variables, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what the head reads of every image, and the labels. All processes must call it."""
+        local, parts = jax.device_put(variables, self.layout.local.replicated), []
+        with contextlib.closing(self.evaluation_batches(source)) as batches:
+            for batch in batches:
+                features = _before_head(self.model, local, batch["image"])
+                parts.append((np.asarray(features), batch["label"], batch["counts"]))
+        # Batch by batch and host by host, which is the order of the examples.
+        features, labels, counts = (
+            einops.rearrange(hosts.gather(np.stack(x)), "host b row ... -> (b host row) ...")
+            for x in zip(*parts, strict=True)
+        )
+        return features[counts], labels[counts]
+
+    def _sample(self) -> Source:
+        """Takes an example of each class in turn, so that the rare ones are there in full."""
+        indices, labels = self._counted
+        order = np.random.default_rng(self.config.seed).permutation(len(labels))
+        order = order[np.argsort(labels[order], kind="stable")]
+        turns = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        count = max(_FITTED, len(self.train_source.class_names))
+        chosen = np.sort(indices[order[np.argsort(turns, kind="stable")[:count]]])
+        records = grain.MapDataset.source(chosen.tolist()).map(
+            self.train_source.records.__getitem__
+        )
+        return dataclasses.replace(self.train_source, records=cast(Sequence[Any], records))
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _before_head(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
+    """Skips the head. That is linear, so a frame's views may as well be averaged before it."""
+
+    def skip(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        return args[0] if context.module.path == ("head",) else method(*args, **kwargs)
+
+    with nn.intercept_methods(skip):
+        return jnp.asarray(model.apply(variables, images), jnp.float32)
