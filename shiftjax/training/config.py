@@ -67,7 +67,7 @@ _BEFORE_THE_KEY = {
     "data.nodata_is_label": True,
 }
 
-# Keys that do nothing unless another has the right value, each with that key, its test and a remedy.
+# Keys that do nothing unless another key passes a test, and how to set that one.
 _NEEDS: dict[str, tuple[str, Callable[[Any], bool], str]] = {
     "optimizer.power": ("optimizer.schedule", lambda x: x == "polynomial", "to 'polynomial'"),
     "steadiness.every": ("steadiness.weight", bool, "above 0"),

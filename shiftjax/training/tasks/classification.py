@@ -200,7 +200,7 @@ class Classification(ImageExperiment):
         return {**variables, "params": {**variables["params"], "head": head}}
 
     def features(self, variables: Variables, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        """Returns what the head reads of every image, and the labels. All processes must call it."""
+        """Returns what the head reads of each image, and its label. All processes must call it."""
         local, parts = jax.device_put(variables, self.layout.local.replicated), []
         with contextlib.closing(self.evaluation_batches(source)) as batches:
             for batch in batches:
