@@ -101,11 +101,14 @@ class _Config(ConfigDict):
 
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
-        vars(self)["_unset"] = self._unset - {key}
+        self._mark(self._unset - {key})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # which sets every key of the copy
-        vars(self)["_unset"] = state.get("_unset", frozenset())
+        self._mark(state.get("_unset", frozenset()))
+
+    def _mark(self, unset: frozenset[str]) -> None:
+        object.__setattr__(self, "_unset", unset)  # ConfigDict's own would make a key of it
 
     @classmethod
     def of(cls, values: Mapping[str, Any], unset: Collection[str]) -> "_Config":
@@ -121,7 +124,7 @@ class _Config(ConfigDict):
                 section = section[part]
             section[name] = value
             if key in unset:
-                vars(section)["_unset"] |= {name}
+                section._mark(section._unset | {name})
         return config
 
     def unset_keys(self) -> set[str]:
@@ -224,6 +227,9 @@ def _check_together(config: ConfigDict, asked: Collection[str]) -> None:
         )
     if not (config.total_epochs or config.total_steps):
         raise UsageError("Set config.total_steps or config.total_epochs.")
+    span = config.profile_steps
+    if span and not config.total_epochs and span[0] > config.total_steps:
+        raise UsageError("config.profile_steps starts after the last step. Lower it.")
     if config.optimizer.final_learning_rate > config.optimizer.learning_rate:
         raise UsageError(
             "config.optimizer.final_learning_rate is above the learning_rate. Lower it."

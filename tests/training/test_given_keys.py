@@ -19,6 +19,7 @@ REFUSED = [
     ({"data.ignore_label": 255}, "ignore_label is for segmentation"),
     ({"model.name": "swin_micro_unet", "augment.max_shift": 3}, "this run is for regression"),
     ({"optimizer.power": 1.0}, "power would have no effect.*schedule to 'polynomial'"),
+    ({"total_steps": 9, "profile_steps": (10, 20)}, "starts after the last step"),
     ({"steadiness.every": 1}, "every would have no effect.*steadiness.weight"),
     (
         {"model.name": "swin_micro_unet", "augment.flip": False, "augment.negated": ("u",)},

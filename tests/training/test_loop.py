@@ -86,8 +86,10 @@ def test_run_from_before_an_option_existed_resumes(finished_run, run_copy, tiny_
         config.write_text(config.read_text().replace(f"{entry}, ", ""))
     stored = description.read_text() + config.read_text()
     assert not re.search("score_channels|clip_norm|adamw", stored)
+    shutil.rmtree(run_copy / "steps/60/progress")  # its checksums would take the edits for damage
     results = train(tiny_config(), run_copy)
     assert without_speed(results) == without_speed(read_results(finished_run))
+    assert not (run_copy / "damaged").exists()
 
 
 def test_folder_that_orbax_cannot_use_is_refused_at_once(tiny_config, tmp_path):
