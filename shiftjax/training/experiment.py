@@ -125,13 +125,6 @@ class Experiment(abc.ABC):
     def host(self) -> Host:
         return Host(jax.process_index(), jax.process_count())
 
-    def is_frozen(self, path: Sequence[str]) -> bool:
-        return self._depths.is_frozen(path, self.config.optimizer.freeze)
-
-    @functools.cached_property
-    def _depths(self) -> Depths:
-        return Depths.of(self.model)
-
     def circumstances(self) -> dict[str, Any]:
         """Returns what a reader needs to know beside the metrics."""
         config = self.config

@@ -31,7 +31,7 @@ from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import class_ious
-from shiftjax.training.config import is_source
+from shiftjax.training.config import given, is_source
 from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
 from shiftjax.training.tasks.images import (
     ImageExperiment,
@@ -171,8 +171,9 @@ class Segmentation(ImageExperiment):
 
 
 def _labelling(config: ConfigDict) -> Labelling:
-    settings = {key: config.data[key] for key in SETTINGS}
-    return Labelling(num_classes=config.model.get("num_classes"), **settings)
+    settings, chosen = {key: config.data[key] for key in SETTINGS}, given(config)
+    asked = [key for key in SETTINGS if chosen.get(f"data.{key}") is not None]
+    return Labelling(num_classes=config.model.get("num_classes"), given=asked, **settings)
 
 
 def _open(
