@@ -1,8 +1,8 @@
 """The one rule for splits: which names are splits, which is meant, and what is held out."""
 
 import collections
+import functools
 import itertools
-import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _VALIDATION = ("val", "validation", "valid")
 _WORDS = {"train": ("train", "training"), "val": _VALIDATION, "test": ("test", "testing")}
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words}
 _WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?:set|data)?(?![a-z])")
+# The same word where it stands alone, which is all that a literal reading takes for a split's.
+LITERAL_WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?![a-z])", re.IGNORECASE)
 _SLICE = re.compile(r"([^\[]+)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
 
 # The paths in each split.
@@ -68,19 +70,43 @@ def are_apart(names: Iterable[str]) -> bool:
     return "train" in kinds and bool(kinds & {"val", "test"})
 
 
+def look_like_splits(names: Iterable[str]) -> bool:
+    """Whether names include `train` and one that is usual for what is held out."""
+    words = {x.lower() for x in names}
+    usual = {"test", "val", "dev", "eval", "holdout"}
+    return bool(words & set(_WORDS["train"]) and words & usual)
+
+
 def by_split(paths: Iterable[str], asked: Collection[str] = (), below: int = 0) -> Groups:
-    """Groups paths by their first part, from the level `below`, that is `asked` or has a word."""
+    """Groups paths by their first part, from the level `below`, that is `asked` or has a word.
+
+    Example:
+        >>> by_split(["dev_1.npy", "device_train.npy", "test/2.npy", "3.npy"], ["dev"])
+        {'dev': ['dev_1.npy'], 'train': ['device_train.npy'], 'test': ['test/2.npy'], '': ['3.npy']}
+    """
+    parts = {x: re.sub(r"\.[^./]*$", "", x).split("/")[below:] for x in paths}
+    every = set().union(*parts.values())
+    # A name that no part has just so is looked for within them, as a word.
+    sought = [x for x in sorted(asked, reverse=True) if not (x in every or x == ALL or is_word(x))]
+
+    def split_of(part: str) -> str:
+        within = (x for x in sought if _spaced(x) in _spaced(part))
+        return part if part in asked else next(within, word_in(part))
+
     groups = collections.defaultdict(list)
-    for path in paths:
-        *folders, name = path.split("/")[below:]
-        words = (x if x in asked else word_in(x) for x in (*folders, name.rsplit(".", 1)[0]))
-        groups[next(filter(None, words), WHOLE)].append(path)
+    for path, own in parts.items():
+        groups[next(filter(None, map(split_of, own)), WHOLE)].append(path)
     return dict(groups)
+
+
+def _spaced(name: str) -> str:
+    """The words and numbers of a name, each between spaces."""
+    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", name.lower()), ""])
 
 
 def implied(paths: Sequence[str], below: int = 0) -> Groups:
     """The splits within a set, if all its paths name one, or if a folder is one to test on."""
-    folders = {y for x in set(map(posixpath.dirname, paths)) for y in x.split("/")[below:]}
+    folders = {y for x in {x.rpartition("/")[0] for x in paths} for y in x.split("/")[below:]}
     has_test = any(is_word(x) and kind_of(x) != "train" for x in folders)
     groups = by_split(paths, (), below) if has_test or all(map(word_in, paths)) else {}
     if WHOLE in groups:
@@ -183,17 +209,18 @@ def choose_labelled(
     wanted: Sequence[str], labels: Mapping[str, np.ndarray], where: str
 ) -> tuple[list[Choice], list[str]]:
     """As `choose`, given each split's labels. Every part holds the classes in proportion."""
+    shuffled = functools.cache(lambda split: _shuffled_classes(labels[split]))
 
     def hold_out(_: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each class gives at least one example, unless that is its only one."""
-        classes = _shuffled_classes(labels[stand_in("train", labels) or WHOLE])
+        classes = shuffled(stand_in("train", labels))
         counts = [min(max(1, round(len(x) / HELD_OUT_EVERY)), len(x) - 1) for x in classes]
         if not any(counts):
             raise UsageError(f"{where} needs two images of a class: one to train on, one to test.")
         held, kept = zip(*map(np.split, classes, np.c_[counts]), strict=True)
         return _spread(kept), _spread(held)
 
-    return choose(wanted, labels, lambda x: _spread(_shuffled_classes(labels[x])), hold_out, where)
+    return choose(wanted, labels, lambda x: _spread(shuffled(x)), hold_out, where)
 
 
 def _shuffled_classes(labels: np.ndarray) -> list[np.ndarray]:

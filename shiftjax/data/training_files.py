@@ -82,7 +82,8 @@ class TrainingFiles:
                 f"{text} Evaluate on data of its own. If a folder without splits has changed since "
                 "training, another part of it is held out."
             )
-        if len(shared) < total and (claims or asked != name):
+        is_meant = not claims and (asked == splits.ALL or splits.is_word(asked or ""))
+        if len(shared) < total and not is_meant:
             return source.without(shared), [f"{text} They are left out."]
         if claims:  # so that no result passes for a test
             source = dataclasses.replace(source, split=f"{source.split}, seen in training")

@@ -6,7 +6,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,48 +36,48 @@ def open_folder(
     """Opens the splits of a listed folder. Also returns remarks on what was done with it.
 
     None is its test split or, if it has no splits, all of it, which then needs no classes.
-    `literal` finds neither masks nor splits within a class.
+    `literal` finds no masks, and only the splits whose folders are asked for or plainly named.
     """
     asked = [splits.name_of(x) for x in wanted or ["test"]]
     images = {folder: list(filter(listing.is_image, names)) for folder, names in tree.items()}
     top, inside = _unwrapped(root, images, asked)
-    parts = _split_folders(top, inside, asked)
-    if not (wanted or parts or _has_classes(inside)):
+    parts, masks = _split_folders(top, inside, asked, literal), []
+    if not parts and list(wanted or [splits.ALL]) == [splits.ALL] and not _has_classes(inside):
         paths = sorted(listing.image_paths(inside))
         listing.check_heic(f"{top}/{path}" for path in paths)
         records = FileRecords(top, paths, np.zeros(len(paths), int))
-        return [Source(records, (), 3, splits.ALL, root=top)], []
+        return [Source(records, (), 3, splits.ALL, root=top)], _unused(root, tree, (root,))
 
     has_folders, parts = bool(parts), parts or {"train": _Part(top, _classes(inside))}
-    masks = []
-    for where, classes in () if literal else parts.values():
-        for name, found in ((name, _masks_among(paths)) for name, paths in classes.items()):
-            classes[name] = [x for x in classes[name] if x not in found]
-            masks += [f"{where}/{x}" for x in found]
+    if not literal:
+        masks = [path for part in parts.values() for path in _remove_masks(part)]
     if not (has_folders or literal):
         within = splits.implied([*itertools.chain(*parts["train"].classes.values())], below=1)
         parts = {x: _Part(top, _by_class(y)) for x, y in within.items()} or parts
     wanted = wanted or ["test" if has_folders or len(parts) > 1 else splits.ALL]
     train = splits.stand_in("train", parts)
     class_names = sorted({x for y in ([train] if train else parts) for x in parts[y].classes})
-    if wanted != [splits.ALL] and (fault := _no_classes(class_names)):
+    if wanted != [splits.ALL] and (fault := _no_classes(class_names, literal)):
         raise UsageError(f"{top} {fault}. {_advice(root, tree)}.")
 
     chosen, labels = {}, dict.fromkeys(parts, np.zeros(0, int))
     for name in sorted(filter(None, {splits.stand_in(x, parts) for x in ("train", *asked)})):
         chosen[name], labels[name] = _labelled(parts[name], class_names)
-    _check_links(chosen, parts)
+    if has_folders:
+        _check_links(chosen, parts)
     choices, remarks = splits.choose_labelled(wanted, labels, top)
     sources = []
     for split, origin, indices in choices:
-        where, indices = parts[origin].where, np.sort(indices) if split == splits.ALL else indices
-        names = [chosen[origin][i] for i in indices.tolist()]
+        if split == splits.ALL and origin != split:
+            indices = np.sort(indices)
+        where, names = parts[origin].where, [chosen[origin][i] for i in indices.tolist()]
         listing.check_heic(f"{where}/{name}" for name in names)
         records = FileRecords(where, names, labels[origin][indices])
         mark = fingerprint(len(names), [*class_names, *names])  # a name starts with its class
-        is_beside = bool(train) and where == parts[train or ""].where
+        is_beside = train is not None and where == parts[train].where
         sources.append(Source(records, tuple(class_names), 3, split, mark, (), where, is_beside))
-    return sources, remarks + _unused(root, tree, parts.values(), masks)
+    used = tuple(f"{part.where}/" for part in parts.values())
+    return sources, remarks + left_out("mask(s)", sorted(masks)) + _unused(root, tree, used)
 
 
 def _subtrees(tree: Tree) -> dict[str, Tree]:
@@ -115,57 +115,64 @@ def _unwrapped(root: str, tree: Tree, asked: Collection[str]) -> tuple[str, Tree
     return root, tree
 
 
-def _split_folders(root: str, tree: Tree, asked: Collection[str]) -> dict[str, _Part]:
+def _split_folders(
+    root: str, tree: Tree, asked: Collection[str], literal: bool | None
+) -> dict[str, _Part]:
     """The labelled splits that have a folder of their own."""
     inside = _subtrees(tree)
     nested = [name for name in inside if _has_classes(inside[name])]
-    is_split = splits.word_in if splits.are_apart(nested) else splits.is_word
+    is_split = splits.word_in if splits.are_apart(nested) and not literal else splits.is_word
     parts = {}
     for name in (x for x in nested if x in asked or is_split(x)):
         where, own = f"{root}/{name}", inside[name]
         if list(again := _subtrees(own)) == [name] and _has_classes(again[name]):  # an archive's
             where, own = f"{where}/{name}", again[name]
         parts[name] = _Part(where, _classes(own))
-    known = (
-        [x.casefold() for x in parts[y].classes] if (y := splits.stand_in("train", parts)) else []
-    )
-    for name in list(parts) if known else ():  # such as test/images
-        if not any(difflib.get_close_matches(x.casefold(), known, 1, 0.8) for x in parts[name][1]):
-            del parts[name]
+    if train := splits.stand_in("train", parts):  # test/images holds no classes
+        parts = {name: x for name, x in parts.items() if _are_alike(x, parts[train])}
+    # Competitions ship a test folder without labels. Any other is a mistake.
+    named = [x for x in inside if (x in asked or splits.is_word(x)) and splits.kind_of(x) != "test"]
     for name in asked if parts else ():
-        # Competitions ship a test folder without labels. Any other is a mistake.
-        flat = splits.stand_in(name, [x for x in inside if splits.kind_of(x) != "test"])
-        if flat and not splits.stand_in(name, parts):
+        if (flat := splits.stand_in(name, named)) and not splits.stand_in(name, parts):
             raise UsageError(f"{root}/{flat} has no class folders. {_LAYOUT}, as in train.")
     return parts
 
 
-def _masks_among(paths: Sequence[str]) -> set[str]:
-    """Those of one class that are named like another of its images, but for a word for masks."""
-
-    def key(name: str, words: str) -> str:
-        return re.sub(rf"{words}|(?<![a-z])(images?|imgs?)|\.\w+$|[\W_]", "", name)
-
-    if not re.search(_MASK, "\n".join(paths).lower()):
-        return set()
-    names = {path: path.partition("/")[2].lower() for path in paths}
-    marked = {path for path, name in names.items() if re.search(_MASK, name)}
-    photos = {key(names[path], _MASK) for path in names.keys() - marked}
-    # An image with several masks numbers them.
-    return {x for x in marked if photos & {key(names[x], _MASK + y) for y in ("", r"_\d+")}}
+def _are_alike(part: _Part, train: _Part) -> bool:
+    known = [x.casefold() for x in train.classes]
+    return any(difflib.get_close_matches(x.casefold(), known, 1, 0.8) for x in part.classes)
 
 
-def _no_classes(names: Sequence[str]) -> str | None:
+def _remove_masks(part: _Part) -> Iterator[str]:
+    """Takes out the images that are named like another of their class, but for a word for masks."""
+
+    def key(path: str, words: str = _MASK) -> str:
+        return re.sub(rf"{words}|(?<![a-z])(images?|imgs?)|\.\w+$|[\W_]", "", names[path])
+
+    for paths in part.classes.values():
+        if not re.search(_MASK, "\n".join(paths).lower()):
+            continue
+        names = {path: path.partition("/")[2].lower() for path in paths}
+        marked = {path for path, name in names.items() if re.search(_MASK, name)}
+        photos = set(map(key, names.keys() - marked))
+        # An image with several masks numbers them.
+        masks = {x for x in marked if photos & {key(x), key(x, _MASK + r"_\d+")}}
+        paths[:] = [x for x in paths if x not in masks]
+        yield from (f"{part.where}/{x}" for x in masks)
+
+
+def _no_classes(names: Sequence[str], literal: bool | None) -> str | None:
     """Says so if folders that are taken for classes are plainly something else."""
     listed = f"has the folders {', '.join(names[:4])}{', …' * (len(names) > 4)}, which are"
     if len(names) < 2:
         return f"has only the class {names[0]!r}" if names else "has no class folders"
+    if literal:
+        return None
     if layouts.are_images_and_masks(names):
         return f"{listed} images and their masks, and not classes"
     # A train and a test tube are classes, and so are two kinds of train.
-    kinds, words = set(map(splits.kind_of, names)), {x.lower() for x in names}
-    has_both = words & {"train", "training"} and words & {"test", "val", "dev", "eval", "holdout"}
-    is_split = has_both or (splits.are_apart(names) and len(kinds - {""}) == len(names))
+    kinds = set(map(splits.kind_of, names)) - {""}
+    is_split = splits.look_like_splits(names) or ("train" in kinds and len(kinds) == len(names))
     return f"{listed} splits and not classes" if is_split else None
 
 
@@ -191,15 +198,16 @@ def _labelled(part: _Part, class_names: Sequence[str]) -> tuple[list[str], np.nd
     return list(itertools.chain(*groups)), np.repeat(range(len(groups)), list(map(len, groups)))
 
 
-def _unused(root: str, tree: Tree, parts: Collection[_Part], masks: Sequence[str]) -> list[str]:
-    """Accounts for everything in the folder that belongs to no class of a split."""
-    used = {f"{x.where}/{y}" for x in parts for own in x.classes.values() for y in own} | {*masks}
-    left = [{posixpath.join(root, x, name) for name in tree[x]} - used for x in sorted(tree)]
+def _unused(root: str, tree: Tree, used: tuple[str, ...]) -> list[str]:
+    """Accounts for everything but the images in folders whose paths start with one of `used`."""
+    left = []
+    for folder, names in sorted(tree.items()):
+        is_used = (where := f"{root}/{folder}".rstrip("/")).startswith(used)
+        left.append(sorted(f"{where}/{x}" for x in names if not (is_used and listing.is_image(x))))
     # One of each folder comes first, as only a few are shown.
-    paths = [x for row in itertools.zip_longest(*map(sorted, filter(None, left))) for x in row if x]
+    paths = [x for row in itertools.zip_longest(*filter(None, left)) for x in row if x]
     empty = {x for x in tree if x and not tree[x]} - set(map(posixpath.dirname, tree))
     return [
-        *left_out("mask(s)", sorted(masks)),
         *left_out("image(s) in no class of a split", [*filter(listing.is_image, paths)]),
         *left_out("empty folder(s)", [f"{root}/{x}" for x in sorted(empty)]),
         *left_out("file(s) of other kinds", [x for x in paths if not listing.is_image(x)]),
@@ -210,7 +218,7 @@ def _check_links(paths: Mapping[str, Sequence[str]], parts: Mapping[str, _Part])
     """Raises for a folder that is linked into two splits, also in a set too large for digests."""
     owners: dict[str, str] = {}
     for split, own in paths.items():
-        for folder in sorted(set(map(posixpath.dirname, own))):
+        for folder in sorted({path.rpartition("/")[0] for path in own}):
             real = os.path.realpath(f"{parts[split].where}/{folder}")
-            if parts[owners.setdefault(real, split)].where != parts[split].where:
+            if owners.setdefault(real, split) != split:
                 splits.sharing(owners[real], split, real)

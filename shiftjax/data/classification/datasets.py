@@ -28,6 +28,7 @@ def open_sources(
     """
     (kind, where, contents), options = lookup.locate(name, data_dir), options or LabelOptions()
     given = [key for key, x in options._asdict().items() if x is not None and key != "literal"]
+    wanted = splits or ["test"]
     if kind == "table":
         sources, remarks = label_tables.open_table(where, splits, options)
     elif given and not options.literal:
@@ -35,11 +36,11 @@ def open_sources(
     elif kind == "tfds":
         from shiftjax.data.classification import tfds_sets
 
-        sources, remarks = tfds_sets.open_set(contents, splits or ["test"])
+        sources, remarks = tfds_sets.open_set(contents, wanted)
         if not remarks:  # it is just what was asked for
             return sources
     elif kind == "shards":
-        sources, remarks = tfrecord_sets.open_shards(where, contents, splits or ["test"])
+        sources, remarks = tfrecord_sets.open_shards(where, contents, wanted, options.literal)
     else:
         sources, remarks = class_folders.open_folder(where, contents, splits, options.literal)
     counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))

@@ -25,6 +25,8 @@ _LABEL_HEADS = ("label", "labels", "class", "category", "target")
 _SPLIT_HEADS = ("split", "set", "subset", "partition")
 # The rows that tell which column names the images.
 _PROBED = 200
+# A column with more values holds captions or classes, even if some speak of trains and tests.
+_MOST_SPLITS = 10
 
 # The cells of each line, by its number. All have the same length.
 Rows = dict[int, list[str]]
@@ -74,8 +76,9 @@ class _Images:
 
     def only(self, cell: str, split: str, where: str) -> str:
         """Competitions number the images in train/ and test/ alike, so the `split` may decide."""
-        if len(found := self.named(cell)) > 1 and (kind := splits.kind_of(split) or split):
-            found = [x for x in found if x.lower().startswith(kind) and "/" in x] or found
+        found = self.named(cell)
+        for word in (re.split("[^a-z]", split)[0], splits.kind_of(split)) if found[1:] else ():
+            found = [x for x in found if word and x.lower().startswith(word) and "/" in x] or found
         if len(found) == 1:
             return found[0]
         which = "is no image in or below that folder. Mend or remove the line."
@@ -94,8 +97,8 @@ def open_table(
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    heads, rows, file = _read(path, read_text(path, given.encoding), images)
-    label, split = _columns(path, heads, rows, given)
+    heads, rows, file = _read(path, read_text(path, given.encoding), images, given.literal)
+    label, split = _columns(path, heads, rows, given, may_ask=bool(wanted))
     # Someone who writes both Train and train means one split.
     spellings = {x[split].lower(): x[split] for x in rows.values()} if split is not None else {}
 
@@ -119,18 +122,17 @@ def open_table(
             _check_classes(path, class_names)
     listing.check_heic(f"{root}/{name}" for name in found)
 
-    numbers, files = {name: i for i, name in enumerate(class_names)}, collections.defaultdict(list)
+    numbers = {name: i for i, name in enumerate(class_names)}
+    files: splits.Groups = collections.defaultdict(list)
     for name in sorted(found, key=composed):  # so that sorting the table changes nothing
         files[found[name][0] or "train"].append(name)
-    is_told = split is not None or given.split_column or given.literal
-    within = {} if is_told else splits.implied(files["train"])
-    # Folders named valid and invalid may be the classes.
-    if {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())} == set(
-        numbers
-    ):
-        files = collections.defaultdict(list, within)
+    if split is None and not (given.split_column or given.literal):
+        within = splits.implied(files["train"])
+        trained = {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())}
+        if len(trained) == len(class_names):  # or else folders such as valid are the classes
+            files = within
     labels = {part: np.array([numbers[found[x][1]] for x in own]) for part, own in files.items()}
-    usual = "test" if len(files) > 1 else splits.ALL
+    usual = "test" if len(files) > 1 or splits.stand_in("test", files) else splits.ALL
     choices, remarks = splits.choose_labelled(wanted or [usual], labels, path)
     sources = []
     for part, origin, indices in choices:
@@ -145,7 +147,9 @@ def open_table(
     return sources, remarks
 
 
-def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, int]:
+def _read(
+    path: str, text: str, images: _Images, literal: bool | None
+) -> tuple[dict[int, str], Rows, int]:
     """Returns the other columns' headings or numbers, the rows of data, and the images' column."""
     tables = {x: _rows(path, text, x) for x in _DELIMITERS}
     named = {
@@ -181,12 +185,12 @@ def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, 
         start -= 1
     head = rows[start - 1] if start else [str(i + 1) for i in range(len(rows[0]))]
     data, width = dict(zip(lines[start:], rows[start:], strict=True)), len(head)
-    while not head[width - 1] and width > 2:
+    while not (literal or head[width - 1]) and width > 2:
         width -= 1
     if long := next((line for line, row in data.items() if any(row[width:])), None):
         raise UsageError(
             f"Line {long} of {path} has more cells than the header. Put quotes round a label that "
-            "holds the separator."
+            "holds the separator, or give that column a heading."
         )
     # A column without a name under a header is the index that pandas writes.
     heads = {
@@ -210,9 +214,9 @@ def _is_like(cell: str, name: str) -> bool:
 
 
 def _columns(
-    path: str, heads: Mapping[int, str], rows: Rows, given: LabelOptions
+    path: str, heads: Mapping[int, str], rows: Rows, given: LabelOptions, may_ask: bool
 ) -> tuple[int, int | None]:
-    """The column of the labels, and that of the splits. Whatever may be one of splits is asked."""
+    """The labels' column and the splits'. If it `may_ask`, one that may hold splits is refused."""
 
     def find(setting: str, candidates: list[int]) -> list[int]:
         if (asked := getattr(given, setting)) is None:
@@ -226,25 +230,19 @@ def _columns(
     if not heads:
         raise UsageError(f"{path} has no column of labels.")
     label = find("label_column", [i for i, x in heads.items() if x.casefold() in _LABEL_HEADS])
-    values = {i: {row[i] for row in rows.values()} - {""} for i in heads if [i] != label}
-    values = {
-        i: x for i, x in values.items() if len(heads) > 1 and not any(map(listing.is_image, x))
-    }
-    split = [i for i, x in values.items() if splits.are_apart(x) or all(map(splits.word_in, x))]
-    unclear = [i for i in values if i not in split and _heads_splits(heads[i])]
-    if given.literal:
-        plain = [i for i in split if all(map(splits.is_word, values[i]))]
-        split, unclear = (
-            [i for i in split if i in plain or heads[i].lower() in _SPLIT_HEADS][:1],
-            [],
-        )
-    split = [] if given.split_column == NO_SPLITS else find("split_column", split)
-    if len(split) > 1 or (unclear and not split and not given.split_column):
-        raise UsageError(
-            f"Does the column {heads[(split or unclear)[0]]!r} of {path} give the splits? Set "
-            f"`split_column` to it and name its values in `splits`, or set it to {NO_SPLITS}."
-        )
-    free = [i for i in heads if i not in split]
+    others = [i for i in heads if [i] != label and len(heads) > 1]
+    cells = {i: {row[i] for row in rows.values()} for i in others}
+    split = [i for i in others if _are_splits(heads[i], cells[i], given.literal)]
+    if given.split_column:
+        split = [] if given.split_column == NO_SPLITS else find("split_column", split)
+    elif not given.literal:
+        unclear = [i for i in others if may_ask and not split and _may_head_splits(heads[i])]
+        if unclear or len(split) > 1:
+            raise UsageError(
+                f"Does the column {heads[(split or unclear)[0]]!r} of {path} give the splits? Set "
+                f"`split_column` to it and name its values in `splits`, or set it to {NO_SPLITS}."
+            )
+    free = [i for i in heads if i not in split[:1]]
     if len(label := [i for i in label if i in free] or free) != 1:
         raise UsageError(
             f"Which column of {path} holds the labels? Set `label_column` to one of: "
@@ -253,7 +251,19 @@ def _columns(
     return label[0], split[0] if split else None
 
 
-def _heads_splits(head: str) -> bool:
+def _are_splits(head: str, cells: set[str], literal: bool | None) -> bool:
+    """Whether a column's cells name splits: all of them, or some if its heading says so."""
+    is_headed = head.casefold() in _SPLIT_HEADS
+    if literal:
+        return (any if is_headed else all)(map(splits.LITERAL_WORD.match, cells))
+    if any(map(listing.is_image, names := cells - {""})):
+        return False
+    are_usual = splits.are_apart(names) or splits.look_like_splits(names)
+    are_named = (any if is_headed else all)(map(splits.word_in, names))
+    return are_named or (are_usual and len(names) <= _MOST_SPLITS)
+
+
+def _may_head_splits(head: str) -> bool:
     name = re.sub(r"^i[sn][_ ]?|[_ ]?(set|image)$", "", head.casefold())
     return splits.is_word(name) or bool(re.search("split|partition|hold_?out", name))
 

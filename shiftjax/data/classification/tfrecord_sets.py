@@ -30,14 +30,17 @@ def shard_names(tree: Tree) -> list[str]:
 
 
 def open_shards(
-    root: str, names: Sequence[str], wanted: Sequence[str]
+    root: str, names: Sequence[str], wanted: Sequence[str], literal: bool | None
 ) -> tuple[list[Source], list[str]]:
     _check_complete(root, names)
     index = tfrecord_index.read_index(root, names, labelled=True)
     # -1 marks a test set without labels.
     usable = [name for name, x in index.items() if x.labels.size and (x.labels >= 0).all()]
-    groups = splits.by_split(usable, [splits.name_of(x) for x in wanted])
-    groups["train"] = sorted(groups.get("train", []) + groups.pop(splits.WHOLE, []))
+    named = [x for x in usable if not literal or splits.LITERAL_WORD.search(x)]
+    groups = splits.by_split(named, [splits.name_of(x) for x in wanted])
+    groups.pop(splits.WHOLE, None)
+    tested = {name for split in groups.keys() - {"train"} for name in groups[split]}
+    groups["train"] = [x for x in usable if x not in tested]
     shards = {split: {name: index[name] for name in own} for split, own in groups.items() if own}
     if not shards:
         raise UsageError(f"The TFRecord files in {root} have no labelled images.")
