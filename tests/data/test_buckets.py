@@ -37,6 +37,18 @@ def test_folder_in_a_bucket_is_the_folder_on_disk(bucket, tmp_path):
         open_source(f"{bucket.url}/sets/phot", "train")
 
 
+def test_table_in_a_bucket_is_the_table_on_disk(bucket, tmp_path):
+    for i in range(4):
+        save(blocks(16, 16, i)[0], tmp_path / f"images/{i}.png")
+    (tmp_path / "labels.csv").write_text("id,label\n0,a\n1,a\n2,b\n3,b\n")
+    local, remote = (
+        open_source(f"{root}/labels.csv", "train")
+        for root in (tmp_path, bucket.upload(tmp_path, "photos"))
+    )
+    assert (contents(remote), remote.fingerprint) == (contents(local), local.fingerprint)
+    check_images(remote)
+
+
 def test_network_failure_is_not_an_unreadable_image(bucket, monkeypatch):
     def fail(*_):
         raise TimeoutError("timed out")

@@ -13,6 +13,7 @@ from PIL import Image
 
 from shiftjax.data import listing
 from shiftjax.data.classification import datasets, survey
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.classification.survey import check_images
 from shiftjax.data.segmentation import sources as mask_sources
 from shiftjax.data.segmentation.labels import Labelling
@@ -279,3 +280,35 @@ def test_slice_alone_is_what_it_was_beside_the_training_slice(tmp_path):
 def test_kinds_of_train_are_classes(tmp_path):
     touch(tmp_path, {"bullet_train/red": 2, "steam_train/old": 2, "crash_test": 2})
     assert opened(tmp_path)[0].class_names == ("bullet_train", "crash_test", "steam_train")
+
+
+@pytest.mark.parametrize(
+    ("counts", "classes", "sizes"),
+    [
+        ({"train/a": 3, "train/b": 3, "TestSet/a": 3}, ("a", "b"), [4, 2]),
+        ({"a/train": 3, "a/test": 3, "b/images": 3, "b/masks": 3}, ("a", "b"), [10, 2]),
+        ({"TrainStation": 3, "TestTube": 3}, ("TestTube", "TrainStation"), [4, 2]),
+    ],
+)
+def test_literal_folder_has_only_plain_splits_and_no_masks(tmp_path, counts, classes, sizes):
+    root, options = str(touch(tmp_path, counts)), LabelOptions(literal=True)
+    found = datasets.open_sources(root, ["train", "test"], None, options)
+    assert (found[0].class_names, [len(x.records) for x in found]) == (classes, sizes)
+
+
+def test_loose_images_that_only_hint_at_a_split_are_left_out(tmp_path, capsys):
+    assert opened(touch(tmp_path, PAIR | {"val_images": 3}))[1].split == "val"
+    assert "3 image(s) in no class" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("splits", [None, ["all"]])
+def test_folder_without_classes_is_read_whole(tmp_path, splits, capsys):
+    files(tmp_path, ["1.jpg", "2.jpg", "more/3.jpg", "4.CR2"])
+    (source,) = datasets.open_sources(str(tmp_path), splits)
+    assert (list(source.file_names), source.class_names) == (["1.jpg", "2.jpg", "more/3.jpg"], ())
+    assert f"Left out 1 file(s) of other kinds: {tmp_path}/4.CR2" in capsys.readouterr().err
+
+
+def test_images_beside_a_wrapping_folder_are_reported(tmp_path, capsys):
+    opened(touch(tmp_path, {"": 1, "set/a": 2, "set/b": 2}))
+    assert f"1 image(s) in no class of a split: {tmp_path}/000.jpg" in capsys.readouterr().err

@@ -111,6 +111,47 @@ def test_splits_are_found_under_any_heading(tmp_path, values, capsys):
     assert f"Left out the split(s) {values[1]!r}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("head", "held"), [("split", "later"), ("usage", "dev"), ("x", "Eval")])
+def test_split_of_another_name_is_found_beside_train(tmp_path, head, held):
+    assert table(tmp_path, head, ("train", "train", held), ("train", held)) == [{0, 1}, {2}]
+
+
+def test_captions_are_no_splits(tmp_path):
+    touch(tmp_path, {"images": 12})
+    captions = ["a train", "a test", *"abcdefghij"]
+    rows = [f"{i:03}.jpg,{'ab'[i % 2]},{x}" for i, x in enumerate(captions)]
+    (tmp_path / "x.csv").write_text("\n".join(["file,label,caption", *rows]))
+    found = datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
+    assert [len(x.records) for x in found] == [10, 2]
+
+
+@pytest.mark.parametrize(("head", "values"), [("split", ["test"] * 3), ("is_valid", "001")])
+def test_table_is_evaluated_whole_if_it_names_no_other_split(tmp_path, head, values):
+    assert table(tmp_path, head, values, None) == [{0, 1, 2}]
+
+
+@pytest.mark.parametrize(
+    ("head", "values", "trained"),
+    [
+        ("split", ("train", "dev", "test"), {0}),
+        ("usage", ("train", "train", "test"), {0, 1}),
+        ("usage", ("train", "dev", "test"), {0, 1, 2}),
+        ("usage", ("train", "", "test"), {0, 1, 2}),
+        ("is_valid", "001", {0, 1, 2}),
+        ("", "abc", {0, 1, 2}),
+    ],
+)
+def test_literal_table_has_only_plain_splits(tmp_path, head, values, trained):
+    assert table(tmp_path, head, values, literal=True)[0] == trained
+
+
+def test_name_of_the_table_tells_images_of_one_name_apart(tmp_path):
+    touch(tmp_path, {"cats": 2, "dogs": 2})
+    (tmp_path / "dogs_labels.csv").write_text("000,#pug\n001,#collie")
+    (source,) = datasets.open_sources(str(tmp_path / "dogs_labels.csv"), None)
+    assert sorted(source.file_names) == ["dogs/000.jpg", "dogs/001.jpg"]
+
+
 @pytest.mark.parametrize("head", ["is_valid", "partition", "Train", "data split"])
 def test_column_that_may_give_the_splits_is_asked_about(tmp_path, head):
     with pytest.raises(UsageError, match=f"{head!r}.*`split_column`"):

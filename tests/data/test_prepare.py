@@ -12,6 +12,7 @@ import pytest
 
 from shiftjax.cli import prepare
 from shiftjax.data.classification import datasets, tfds_build, tfrecord_index
+from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
@@ -104,6 +105,19 @@ def test_plain_shards_count_from_zero_and_notice_a_stale_index(tmp_path):
     changed = open_source(str(tmp_path), "test")
     assert reds_and_labels(changed) == [(2, 1)]
     assert changed.fingerprint != held.fingerprint
+
+
+@pytest.mark.parametrize(("name", "asked"), [("eval", "eval"), ("testdata", "test")])
+def test_shards_beside_train_are_trained_on_only_if_literal(tmp_path, name, asked):
+    write_shard(tmp_path / "train-00000-of-00001", [1, 1, 2, 2])
+    write_shard(tmp_path / f"{name}-00000-of-00001", [1, 2])
+
+    def sizes(split, literal=None):
+        options = LabelOptions(literal=literal)
+        found = datasets.open_sources(str(tmp_path), ["train", split], None, options)
+        return [len(x.records) for x in found]
+
+    assert (sizes(asked), sizes("train"), sizes("train", True)) == ([4, 2], [4, 4], [6, 6])
 
 
 @pytest.mark.parametrize(

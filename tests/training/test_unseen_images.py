@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from shiftjax.cli import main
+from shiftjax.data.classification import datasets
 from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError
 from shiftjax.training.config_files import load_config
@@ -42,6 +43,15 @@ def test_links_and_copies_are_left_out_and_a_split_of_them_is_refused(tmp_path, 
     shutil.copytree(tmp_path / "train", tmp_path / "val", dirs_exist_ok=True)
     with pytest.raises(UsageError, match="shares 10 of its 14 images"):
         create_experiment(config_of(tmp_path))
+
+
+def test_only_train_itself_asks_for_what_was_trained_on(tmp_path):
+    write(tmp_path / "train1", 2)
+    write(tmp_path / "train2", 2, seed=1)
+    shutil.copy(tmp_path / "train1/b/01.png", tmp_path / "train2/b/copy.png")
+    first, second = datasets.open_sources(str(tmp_path), ["train1", "train2"])
+    record = TrainingFiles.of(first, TrainingFiles())
+    assert [len(record.held_out(second, x)[0].records) for x in ("train2", "train")] == [4, 5]
 
 
 def test_large_files_that_differ_in_one_pixel_are_no_copies(tmp_path):

@@ -273,7 +273,7 @@ def _check_names(path: str, names: Collection[str], kind: str) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
-        if re.fullmatch(r"#[a-z/0]+[!?]?|n/a|nan|null", plain):
+        if re.fullmatch(r"#[A-Z/0]+[!?]?|#?(?i:n/a)|NaN|nan|NULL|null", name):
             raise UsageError(
                 f"{path} has the {kind} {name!r}. Leave a missing {kind}'s cell empty."
             )

@@ -1,6 +1,5 @@
 """The examples of an audit, from a folder or a data set."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,7 +11,7 @@ from shiftjax.data.classification import class_matching, datasets
 from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
-from shiftjax.data.training_files import HeldOut
+from shiftjax.data.training_files import HeldOut, say
 from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
@@ -115,4 +114,4 @@ class StoredImages:
 
     def remark(self, text: str) -> None:
         self.notes["remarks"].append(text)
-        print(text, file=sys.stderr, flush=True)
+        say([text])
