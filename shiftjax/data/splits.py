@@ -22,6 +22,7 @@ _KINDS = {word: kind for kind, words in _WORDS.items() for word in words}
 _WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?:set|data)?(?![a-z])")
 # The same word where it stands alone, which is all that a literal reading takes for a split's.
 LITERAL_WORD = re.compile(f"(?<![a-z])({'|'.join(_KINDS)})(?![a-z])", re.IGNORECASE)
+_ALONE = r"(?i)(?<![a-z\d]){}(?![a-z]|(?<=\d)\d)"
 _SLICE = re.compile(r"([^\[]+)(?:\[(-?\d+%?)?:(-?\d+%?)?\])?")
 
 # The paths in each split.
@@ -73,8 +74,7 @@ def are_apart(names: Iterable[str]) -> bool:
 def look_like_splits(names: Iterable[str]) -> bool:
     """Whether names include `train` and one that is usual for what is held out."""
     words = {x.lower() for x in names}
-    usual = {"test", "val", "dev", "eval", "holdout"}
-    return bool(words & set(_WORDS["train"]) and words & usual)
+    return bool(words & {*_WORDS["train"]} and words & {"test", "val", "dev", "eval", "holdout"})
 
 
 def by_split(paths: Iterable[str], asked: Collection[str] = (), below: int = 0) -> Groups:
@@ -85,23 +85,17 @@ def by_split(paths: Iterable[str], asked: Collection[str] = (), below: int = 0) 
         {'dev': ['dev_1.npy'], 'train': ['device_train.npy'], 'test': ['test/2.npy'], '': ['3.npy']}
     """
     parts = {x: re.sub(r"\.[^./]*$", "", x).split("/")[below:] for x in paths}
-    every = set().union(*parts.values())
     # A name that no part has just so is looked for within them, as a word.
-    sought = [x for x in sorted(asked, reverse=True) if not (x in every or x == ALL or is_word(x))]
+    sought = sorted({*asked}.difference([ALL], _KINDS, *parts.values()), reverse=True)
 
     def split_of(part: str) -> str:
-        within = (x for x in sought if _spaced(x) in _spaced(part))
+        within = (x for x in sought if re.search(_ALONE.format(re.escape(x)), part))
         return part if part in asked else next(within, word_in(part))
 
     groups = collections.defaultdict(list)
     for path, own in parts.items():
         groups[next(filter(None, map(split_of, own)), WHOLE)].append(path)
     return dict(groups)
-
-
-def _spaced(name: str) -> str:
-    """The words and numbers of a name, each between spaces."""
-    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", name.lower()), ""])
 
 
 def implied(paths: Sequence[str], below: int = 0) -> Groups:
@@ -186,7 +180,10 @@ def choose(
     for (first, a), (second, b) in itertools.combinations(zip(wanted, choices, strict=True), 2):
         if a.origin == b.origin and np.isin(a.indices, b.indices).any():
             remarks += sharing(first, second, where)
-    return choices, remarks + unused(set(available) - {x.origin for x in choices}, wanted)
+    unused = sorted(set(available) - {x.origin for x in choices})
+    if unused and len(wanted) > 1:  # one split alone is no run
+        remarks.append(f"Left out the split(s) {' and '.join(map(repr, unused))}.")
+    return choices, remarks
 
 
 def sharing(first: str, second: str, where: str) -> list[str]:
@@ -197,12 +194,6 @@ def sharing(first: str, second: str, where: str) -> list[str]:
             "`splits` that are apart, or give both one name."
         )
     return [] if first == second else [f"The splits {first!r} and {second!r} overlap."]
-
-
-def unused(others: Collection[str], wanted: Sequence[str]) -> list[str]:
-    """Tells a run of the splits that it has no use for. One split alone is no run."""
-    listed = " and ".join(map(repr, sorted(others)))
-    return [f"Left out the split(s) {listed}."] if others and len(wanted) > 1 else []
 
 
 def choose_labelled(

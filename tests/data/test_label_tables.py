@@ -162,7 +162,11 @@ def test_column_that_may_give_the_splits_is_asked_about(tmp_path, head):
 
 @pytest.mark.parametrize(
     ("folders", "labels", "split"),
-    [(("train", "test"), "abab", "test"), (("invalid", "valid"), "aabb", "val")],
+    [
+        (("train", "test"), "abab", "test"),
+        (("train", "test"), "abac", "test"),
+        (("invalid", "valid"), "aabb", "val"),
+    ],
 )
 def test_paths_give_the_splits_unless_they_are_the_classes(tmp_path, folders, labels, split):
     touch(tmp_path, dict.fromkeys(folders, 2))
@@ -179,6 +183,13 @@ def test_several_labels_or_none_are_no_class(tmp_path, label, message):
     touch(tmp_path, {"images": 4})
     (tmp_path / "x.csv").write_text(f"000,a\n001,a\n002,b\n003,{label}\n")
     with pytest.raises(UsageError, match=message):
+        datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
+
+
+def test_splits_are_not_learnt_as_classes(tmp_path):
+    touch(tmp_path, {"images": 4})
+    (tmp_path / "x.csv").write_text("id,split\n000,train\n001,train\n002,test\n003,test\n")
+    with pytest.raises(UsageError, match="labels test, train, which are splits"):
         datasets.open_sources(str(tmp_path / "x.csv"), ["train", "test"])
 
 

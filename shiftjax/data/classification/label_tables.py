@@ -97,7 +97,8 @@ def open_table(
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    heads, rows, file = _read(path, read_text(path, given.encoding), images, given.literal)
+    table, file = _read(path, read_text(path, given.encoding), images)
+    heads, rows = _under_header(path, table, file, images, given.literal)
     label, split = _columns(path, heads, rows, given, may_ask=bool(wanted))
     # Someone who writes both Train and train means one split.
     spellings = {x[split].lower(): x[split] for x in rows.values()} if split is not None else {}
@@ -128,8 +129,8 @@ def open_table(
         files[found[name][0] or "train"].append(name)
     if split is None and not (given.split_column or given.literal):
         within = splits.implied(files["train"])
-        trained = {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())}
-        if len(trained) == len(class_names):  # or else folders such as valid are the classes
+        classes = [{found[x][1] for x in own} for own in within.values()]
+        if sum(map(len, classes)) > len(class_names):  # or else folders such as valid are classes
             files = within
     labels = {part: np.array([numbers[found[x][1]] for x in own]) for part, own in files.items()}
     usual = "test" if len(files) > 1 or splits.stand_in("test", files) else splits.ALL
@@ -147,44 +148,42 @@ def open_table(
     return sources, remarks
 
 
-def _read(
-    path: str, text: str, images: _Images, literal: bool | None
-) -> tuple[dict[int, str], Rows, int]:
-    """Returns the other columns' headings or numbers, the rows of data, and the images' column."""
-    tables = {x: _rows(path, text, x) for x in _DELIMITERS}
-    named = {
-        (delimiter, i): [images.named(x)[:1] for x in column]
-        for delimiter, rows in tables.items()
-        for i, column in enumerate(zip(*list(rows.values())[:_PROBED], strict=True))
-        if len(next(iter(rows.values()))) > 1
-    }
-    scores = {
-        (delimiter, i): (count, listing.is_image([*tables[delimiter].values()][-1][i]))
-        for (delimiter, i), found in named.items()
-        if (count := len({y for x in found for y in x}))
-    }
+def _read(path: str, text: str, images: _Images) -> tuple[Rows, int]:
+    """Takes the delimiter with which a column names the most images. Also returns that column."""
+    tables, named, scores = {x: _rows(path, text, x) for x in _DELIMITERS}, {}, {}
+    for delimiter, table in tables.items():
+        columns = list(zip(*list(table.values())[:_PROBED], strict=True))
+        for i, column in enumerate(columns if len(columns) > 1 else ()):
+            named[delimiter, i] = found = [images.named(x)[:1] for x in column]
+            if count := len({y for x in found for y in x}):
+                scores[delimiter, i] = count, listing.is_image(column[-1])
     if not scores:
         raise UsageError(
             f"{path} needs a column of labels, and one that names images in or below its folder."
         )
     delimiter, file = best = max(scores, key=scores.__getitem__)
-    for other in (x for x in scores if x[0] == delimiter and scores[x] == scores[best]):
-        if named[other] != named[best]:
+    for other in scores:
+        if other[0] == delimiter and scores[other] == scores[best] and named[other] != named[best]:
             raise UsageError(
                 f"Columns {file + 1} and {other[1] + 1} of {path} could both name the images. "
                 "Remove the one that does not."
             )
-    lines, rows = list(tables[delimiter]), list(tables[delimiter].values())
+    return tables[delimiter], file
+
+
+def _under_header(
+    path: str, table: Rows, file: int, images: _Images, literal: bool | None
+) -> tuple[dict[int, str], Rows]:
+    """Returns the headings or numbers of the columns beside `file`, and the rows of data."""
+    rows = list(table.values())
     start = next(i for i, row in enumerate(rows) if images.named(row[file]))
     # Above the data stand titles of one cell and the header. A row that lacks its image is data.
     if {x.casefold() for x in rows[start - 1]}.isdisjoint(_LABEL_HEADS):
-        start = min(
-            start, 1 + next((i for i, x in enumerate(rows) if sum(map(bool, x)) > 1), start)
-        )
+        start = next((i + 1 for i in range(start) if sum(map(bool, rows[i])) > 1), start)
     while start and _is_like(rows[start - 1][file], rows[start][file]):
         start -= 1
     head = rows[start - 1] if start else [str(i + 1) for i in range(len(rows[0]))]
-    data, width = dict(zip(lines[start:], rows[start:], strict=True)), len(head)
+    data, width = dict(list(table.items())[start:]), len(head)
     while not (literal or head[width - 1]) and width > 2:
         width -= 1
     if long := next((line for line, row in data.items() if any(row[width:])), None):
@@ -193,10 +192,8 @@ def _read(
             "holds the separator, or give that column a heading."
         )
     # A column without a name under a header is the index that pandas writes.
-    heads = {
-        i: x for i, x in enumerate(head) if x and i != file and any(y[i] for y in rows[start:])
-    }
-    return heads, data, file
+    filled = (i for i, x in enumerate(head) if x and any(row[i] for row in data.values()))
+    return {i: head[i] for i in filled if i != file}, data
 
 
 def _rows(path: str, text: str, delimiter: str) -> Rows:
@@ -288,11 +285,14 @@ def _check_classes(path: str, names: Sequence[str]) -> None:
     """Raises unless labels can be trained on. R writes NA where one is missing."""
     if len(names) < 2:
         raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
-    if "NA" in names:
-        raise UsageError(f"{path} has the label 'NA'. Leave its cell empty, or set `literal`.")
+    faults = [f"the label {x!r}, which stands for none" for x in names if x == "NA"]
     for name in names:
         if len(parts := re.split("[ |;,]+", name)) > 1 and set(parts) <= set(names):
-            raise UsageError(
-                f"{path} has the label {name!r}, and its parts are labels too. An image can have "
-                "only one. If that is a class of its own, set `literal`."
-            )
+            faults.append(f"the label {name!r}, whose parts are labels too")
+    if len(names) <= _MOST_SPLITS and splits.look_like_splits(names):
+        faults.append(f"the labels {', '.join(names)}, which are splits")
+    if faults:
+        raise UsageError(
+            f"{path} has {faults[0]}. Give an image only one class, or leave its cell empty. If "
+            "the labels are classes as they stand, set `literal`."
+        )

@@ -1,12 +1,11 @@
 """Random access to TFRecord files as they are, through an index of where each record starts."""
 
-import contextlib
 import hashlib
 import io
 import json
 import os
 import shlex
-import uuid
+import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -148,11 +147,7 @@ def _write(path: str, data: bytes) -> None:
     if listing.is_remote(path):
         listing.filesystem(path).pipe_file(path, data)
         return
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}")
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        draft.write_bytes(data)
+    (folder := Path(path).parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        (draft := Path(scratch, INDEX)).write_bytes(data)
         draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

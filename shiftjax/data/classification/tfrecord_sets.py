@@ -36,13 +36,12 @@ def open_shards(
     index = tfrecord_index.read_index(root, names, labelled=True)
     # -1 marks a test set without labels.
     usable = [name for name, x in index.items() if x.labels.size and (x.labels >= 0).all()]
-    named = {x for x in usable if not literal or splits.LITERAL_WORD.search(x)}
-    groups = splits.by_split(sorted(named), [splits.name_of(x) for x in wanted])
+    named = [x for x in usable if not literal or splits.LITERAL_WORD.search(x)]
+    groups = splits.by_split(named, [splits.name_of(x) for x in wanted])
+    unnamed = {*groups.pop(splits.WHOLE, ()), *set(usable).difference(named)}
     # Files such as eval-* beside train-* are not to be trained on.
     rest = "other" if splits.stand_in("train", groups) and not literal else "train"
-    groups[rest] = sorted(
-        {*groups.get(rest, ()), *groups.pop(splits.WHOLE, ()), *{*usable} - named}
-    )
+    groups[rest] = sorted(unnamed.union(groups.get(rest, ())))
     shards = {split: {name: index[name] for name in own} for split, own in groups.items() if own}
     if not shards:
         raise UsageError(f"The TFRecord files in {root} have no labelled images.")
