@@ -55,7 +55,7 @@ class TrainingFiles:
         """Says which files are new and which are gone, if both lists are known."""
         old, new = ({composed(name) for name in listed} for listed in (self.names, names))
         groups = {"new": sorted(new - old), "gone": sorted(old - new)} if old and new else {}
-        return [f"{len(x)} file(s) {state} ({_some(x)})" for state, x in groups.items() if x]
+        return [f"{len(x)} file(s) {state} ({some(x)})" for state, x in groups.items() if x]
 
     def held_out(self, source: S, asked: str | None, most: float = 1) -> tuple[S, list[str]]:
         """Returns a split less what was trained on, with a remark on that.
@@ -92,10 +92,10 @@ class TrainingFiles:
 
 def left_out(what: str, names: Sequence[str]) -> list[str]:
     """The remark on things that are not used, if there are any."""
-    return [f"Left out {len(names)} {what}: {_some(names)}."] * bool(names)
+    return [f"Left out {len(names)} {what}: {some(names)}."] * bool(names)
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN]) + ", …" * (len(names) > _SHOWN)
 
 

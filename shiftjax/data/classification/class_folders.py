@@ -16,7 +16,7 @@ from shiftjax.data.classification import label_tables
 from shiftjax.data.listing import Tree
 from shiftjax.data.segmentation import layouts
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
-from shiftjax.data.training_files import left_out
+from shiftjax.data.training_files import left_out, some
 from shiftjax.errors import UsageError
 
 _LAYOUT = "Put each image in a folder named after its class"
@@ -163,17 +163,15 @@ def _remove_masks(part: _Part) -> Iterator[str]:
 
 def _no_classes(names: Sequence[str], literal: bool | None) -> str | None:
     """Says so if folders that are taken for classes are plainly something else."""
-    listed = f"has the folders {', '.join(names[:4])}{', …' * (len(names) > 4)}, which are"
     if len(names) < 2:
         return f"has only the class {names[0]!r}" if names else "has no class folders"
-    if literal:
-        return None
-    if layouts.are_images_and_masks(names):
-        return f"{listed} images and their masks, and not classes"
     # A train and a test tube are classes, and so are two kinds of train.
     kinds = set(map(splits.kind_of, names)) - {""}
-    is_split = splits.look_like_splits(names) or ("train" in kinds and len(kinds) == len(names))
-    return f"{listed} splits and not classes" if is_split else None
+    are_splits = splits.look_like_splits(names) or ("train" in kinds and len(kinds) == len(names))
+    if literal or not (are_splits or layouts.are_images_and_masks(names)):
+        return None
+    what = "splits" if are_splits else "images and their masks"
+    return f"has the folders {some(names)}, which are {what} and not classes"
 
 
 def _advice(root: str, tree: Tree) -> str:

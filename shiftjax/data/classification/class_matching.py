@@ -10,6 +10,7 @@ from typing import Any
 
 from shiftjax.data.listing import natural
 from shiftjax.data.source import composed
+from shiftjax.data.training_files import some
 from shiftjax.errors import UsageError
 
 _IMAGENET_CLASSES = 1000
@@ -32,20 +33,13 @@ def match(
     if not classes:
         return None, "The images are not in class folders, so no accuracy is measured."
     names = [str(name) for name in logits or ()]
-    by_name, by_number = _by_name(classes, names), names == list(map(str, range(count)))
-    if by_number and len(classes) == count and None in by_name.values():
-        # timm saves no names, and this is the order in which its loader numbers the folders.
-        ranked = sorted(classes, key=lambda name: natural(name.lower()))
-        first = ", ".join(ranked[:3]) + ", …" * (count > 3)
-        remark = f"The logits have no names, so they are taken in timm's order, as {first}."
-        places = {name: index for index, name in enumerate(ranked)}
-        return [places[name] for name in classes], remark
-    if None not in by_name.values():
+    if None not in (by_name := _by_name(classes, names)).values():
         return list(by_name.values()), ""  # type: ignore[arg-type]
+    if names == list(map(str, range(count))) and len(classes) == count:
+        # timm saves no names, and this is the order in which its loader numbers the folders.
+        return _in_order(classes, sorted(classes, key=lambda name: natural(name.lower())))
     if count == _IMAGENET_CLASSES and set(classes) <= (ids := _wordnet_ids()).keys():
-        return [
-            ids[name] for name in classes
-        ], "The classes are taken as ImageNet's, by WordNet id."
+        return [ids[x] for x in classes], "The classes are taken as ImageNet's, by WordNet id."
     # Numbers that a model was trained on are names like any other.
     is_unnamed = all(name in (str(i), f"LABEL_{i}") for i, name in enumerate(names))
     is_numbered = all(name.isdecimal() for name in classes)
@@ -53,8 +47,7 @@ def match(
     if is_numbered and not has_numbers and max(map(int, classes)) < count:
         return list(map(int, classes)), "Each class's name is taken as the number of its logit."
     if is_unnamed and not is_numbered and len(classes) == count:
-        order = ", ".join(classes[:3]) + ", …" * (count > 3)
-        return list(range(count)), f"The logits have no names, so they are taken as {order}."
+        return _in_order(classes, classes)
 
     strangers = [name for name, index in by_name.items() if index is None]
     if 2 * len(strangers) > len(classes):
@@ -68,6 +61,12 @@ def match(
         + (f" Did you mean {near[0]!r}?" if near else "")
         + " Rename it, or measure without labels."
     )
+
+
+def _in_order(classes: Sequence[str], ranked: Sequence[str]) -> tuple[list[int], str]:
+    places = {name: index for index, name in enumerate(ranked)}
+    remark = f"The logits have no names, so they are taken as {some(ranked)}."
+    return [places[name] for name in classes], remark
 
 
 def _by_name(classes: Sequence[str], logits: Sequence[str]) -> dict[str, int | None]:
