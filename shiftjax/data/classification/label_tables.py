@@ -25,6 +25,8 @@ _LABEL_HEADS = ("label", "labels", "class", "category", "target")
 _SPLIT_HEADS = ("split", "set", "subset", "partition")
 # The rows that tell which column names the images.
 _PROBED = 200
+# A column with more values holds captions or classes, even if some speak of trains and tests.
+_MOST_SPLITS = 10
 
 # The cells of each line, by its number. All have the same length.
 Rows = dict[int, list[str]]
@@ -74,8 +76,9 @@ class _Images:
 
     def only(self, cell: str, split: str, where: str) -> str:
         """Competitions number the images in train/ and test/ alike, so the `split` may decide."""
-        if len(found := self.named(cell)) > 1 and (kind := splits.kind_of(split) or split):
-            found = [x for x in found if x.lower().startswith(kind) and "/" in x] or found
+        found = self.named(cell)
+        for word in (re.split("[^a-z]", split)[0], splits.kind_of(split)) if found[1:] else ():
+            found = [x for x in found if word and x.lower().startswith(word) and "/" in x] or found
         if len(found) == 1:
             return found[0]
         which = "is no image in or below that folder. Mend or remove the line."
@@ -94,8 +97,9 @@ def open_table(
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    heads, rows, file = _read(path, read_text(path, given.encoding), images)
-    label, split = _columns(path, heads, rows, given)
+    table, file = _read(path, read_text(path, given.encoding), images)
+    heads, rows = _under_header(path, table, file, images, given.literal)
+    label, split = _columns(path, heads, rows, given, may_ask=bool(wanted))
     # Someone who writes both Train and train means one split.
     spellings = {x[split].lower(): x[split] for x in rows.values()} if split is not None else {}
 
@@ -119,18 +123,17 @@ def open_table(
             _check_classes(path, class_names)
     listing.check_heic(f"{root}/{name}" for name in found)
 
-    numbers, files = {name: i for i, name in enumerate(class_names)}, collections.defaultdict(list)
+    numbers = {name: i for i, name in enumerate(class_names)}
+    files: splits.Groups = collections.defaultdict(list)
     for name in sorted(found, key=composed):  # so that sorting the table changes nothing
         files[found[name][0] or "train"].append(name)
-    is_told = split is not None or given.split_column or given.literal
-    within = {} if is_told else splits.implied(files["train"])
-    # Folders named valid and invalid may be the classes.
-    if {found[x][1] for x in within.get(splits.stand_in("train", within) or "", ())} == set(
-        numbers
-    ):
-        files = collections.defaultdict(list, within)
+    if split is None and not (given.split_column or given.literal):
+        within = splits.implied(files["train"])
+        classes = [{found[x][1] for x in own} for own in within.values()]
+        if sum(map(len, classes)) > len(class_names):  # or else folders such as valid are classes
+            files = within
     labels = {part: np.array([numbers[found[x][1]] for x in own]) for part, own in files.items()}
-    usual = "test" if len(files) > 1 else splits.ALL
+    usual = "test" if len(files) > 1 or splits.stand_in("test", files) else splits.ALL
     choices, remarks = splits.choose_labelled(wanted or [usual], labels, path)
     sources = []
     for part, origin, indices in choices:
@@ -145,54 +148,52 @@ def open_table(
     return sources, remarks
 
 
-def _read(path: str, text: str, images: _Images) -> tuple[dict[int, str], Rows, int]:
-    """Returns the other columns' headings or numbers, the rows of data, and the images' column."""
-    tables = {x: _rows(path, text, x) for x in _DELIMITERS}
-    named = {
-        (delimiter, i): [images.named(x)[:1] for x in column]
-        for delimiter, rows in tables.items()
-        for i, column in enumerate(zip(*list(rows.values())[:_PROBED], strict=True))
-        if len(next(iter(rows.values()))) > 1
-    }
-    scores = {
-        (delimiter, i): (count, listing.is_image([*tables[delimiter].values()][-1][i]))
-        for (delimiter, i), found in named.items()
-        if (count := len({y for x in found for y in x}))
-    }
+def _read(path: str, text: str, images: _Images) -> tuple[Rows, int]:
+    """Takes the delimiter with which a column names the most images. Also returns that column."""
+    tables, named, scores = {x: _rows(path, text, x) for x in _DELIMITERS}, {}, {}
+    for delimiter, table in tables.items():
+        columns = list(zip(*list(table.values())[:_PROBED], strict=True))
+        for i, column in enumerate(columns if len(columns) > 1 else ()):
+            named[delimiter, i] = found = [images.named(x)[:1] for x in column]
+            if count := len({y for x in found for y in x}):
+                scores[delimiter, i] = count, listing.is_image(column[-1])
     if not scores:
         raise UsageError(
             f"{path} needs a column of labels, and one that names images in or below its folder."
         )
     delimiter, file = best = max(scores, key=scores.__getitem__)
-    for other in (x for x in scores if x[0] == delimiter and scores[x] == scores[best]):
-        if named[other] != named[best]:
+    for other in scores:
+        if other[0] == delimiter and scores[other] == scores[best] and named[other] != named[best]:
             raise UsageError(
                 f"Columns {file + 1} and {other[1] + 1} of {path} could both name the images. "
                 "Remove the one that does not."
             )
-    lines, rows = list(tables[delimiter]), list(tables[delimiter].values())
+    return tables[delimiter], file
+
+
+def _under_header(
+    path: str, table: Rows, file: int, images: _Images, literal: bool | None
+) -> tuple[dict[int, str], Rows]:
+    """Returns the headings or numbers of the columns beside `file`, and the rows of data."""
+    rows = list(table.values())
     start = next(i for i, row in enumerate(rows) if images.named(row[file]))
     # Above the data stand titles of one cell and the header. A row that lacks its image is data.
     if {x.casefold() for x in rows[start - 1]}.isdisjoint(_LABEL_HEADS):
-        start = min(
-            start, 1 + next((i for i, x in enumerate(rows) if sum(map(bool, x)) > 1), start)
-        )
+        start = next((i + 1 for i in range(start) if sum(map(bool, rows[i])) > 1), start)
     while start and _is_like(rows[start - 1][file], rows[start][file]):
         start -= 1
     head = rows[start - 1] if start else [str(i + 1) for i in range(len(rows[0]))]
-    data, width = dict(zip(lines[start:], rows[start:], strict=True)), len(head)
-    while not head[width - 1] and width > 2:
+    data, width = dict(list(table.items())[start:]), len(head)
+    while not (literal or head[width - 1]) and width > 2:
         width -= 1
     if long := next((line for line, row in data.items() if any(row[width:])), None):
         raise UsageError(
             f"Line {long} of {path} has more cells than the header. Put quotes round a label that "
-            "holds the separator."
+            "holds the separator, or give that column a heading."
         )
     # A column without a name under a header is the index that pandas writes.
-    heads = {
-        i: x for i, x in enumerate(head) if x and i != file and any(y[i] for y in rows[start:])
-    }
-    return heads, data, file
+    filled = (i for i, x in enumerate(head) if x and any(row[i] for row in data.values()))
+    return {i: head[i] for i in filled if i != file}, data
 
 
 def _rows(path: str, text: str, delimiter: str) -> Rows:
@@ -210,9 +211,9 @@ def _is_like(cell: str, name: str) -> bool:
 
 
 def _columns(
-    path: str, heads: Mapping[int, str], rows: Rows, given: LabelOptions
+    path: str, heads: Mapping[int, str], rows: Rows, given: LabelOptions, may_ask: bool
 ) -> tuple[int, int | None]:
-    """The column of the labels, and that of the splits. Whatever may be one of splits is asked."""
+    """The labels' column and the splits'. If it `may_ask`, one that may hold splits is refused."""
 
     def find(setting: str, candidates: list[int]) -> list[int]:
         if (asked := getattr(given, setting)) is None:
@@ -226,25 +227,19 @@ def _columns(
     if not heads:
         raise UsageError(f"{path} has no column of labels.")
     label = find("label_column", [i for i, x in heads.items() if x.casefold() in _LABEL_HEADS])
-    values = {i: {row[i] for row in rows.values()} - {""} for i in heads if [i] != label}
-    values = {
-        i: x for i, x in values.items() if len(heads) > 1 and not any(map(listing.is_image, x))
-    }
-    split = [i for i, x in values.items() if splits.are_apart(x) or all(map(splits.word_in, x))]
-    unclear = [i for i in values if i not in split and _heads_splits(heads[i])]
-    if given.literal:
-        plain = [i for i in split if all(map(splits.is_word, values[i]))]
-        split, unclear = (
-            [i for i in split if i in plain or heads[i].lower() in _SPLIT_HEADS][:1],
-            [],
-        )
-    split = [] if given.split_column == NO_SPLITS else find("split_column", split)
-    if len(split) > 1 or (unclear and not split and not given.split_column):
-        raise UsageError(
-            f"Does the column {heads[(split or unclear)[0]]!r} of {path} give the splits? Set "
-            f"`split_column` to it and name its values in `splits`, or set it to {NO_SPLITS}."
-        )
-    free = [i for i in heads if i not in split]
+    others = [i for i in heads if [i] != label and len(heads) > 1]
+    cells = {i: {row[i] for row in rows.values()} for i in others}
+    split = [i for i in others if _are_splits(heads[i], cells[i], given.literal)]
+    if given.split_column:
+        split = [] if given.split_column == NO_SPLITS else find("split_column", split)
+    elif not given.literal:
+        unclear = [i for i in others if may_ask and not split and _may_head_splits(heads[i])]
+        if unclear or len(split) > 1:
+            raise UsageError(
+                f"Does the column {heads[(split or unclear)[0]]!r} of {path} give the splits? Set "
+                f"`split_column` to it and name its values in `splits`, or set it to {NO_SPLITS}."
+            )
+    free = [i for i in heads if i not in split[:1]]
     if len(label := [i for i in label if i in free] or free) != 1:
         raise UsageError(
             f"Which column of {path} holds the labels? Set `label_column` to one of: "
@@ -253,7 +248,19 @@ def _columns(
     return label[0], split[0] if split else None
 
 
-def _heads_splits(head: str) -> bool:
+def _are_splits(head: str, cells: set[str], literal: bool | None) -> bool:
+    """Whether a column's cells name splits: all of them, or some if its heading says so."""
+    is_headed = head.casefold() in _SPLIT_HEADS
+    if literal:
+        return (any if is_headed else all)(map(splits.LITERAL_WORD.match, cells))
+    if any(map(listing.is_image, names := cells - {""})):
+        return False
+    are_usual = splits.are_apart(names) or splits.look_like_splits(names)
+    are_named = (any if is_headed else all)(map(splits.word_in, names))
+    return are_named or (are_usual and len(names) <= _MOST_SPLITS)
+
+
+def _may_head_splits(head: str) -> bool:
     name = re.sub(r"^i[sn][_ ]?|[_ ]?(set|image)$", "", head.casefold())
     return splits.is_word(name) or bool(re.search("split|partition|hold_?out", name))
 
@@ -263,7 +270,7 @@ def _check_names(path: str, names: Collection[str], kind: str) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
-        if re.fullmatch(r"#[a-z/0]+[!?]?|n/a|nan|null", plain):
+        if re.fullmatch(r"#[A-Z/0]+[!?]?|#?(?i:n/a)|NaN|nan|NULL|null", name):
             raise UsageError(
                 f"{path} has the {kind} {name!r}. Leave a missing {kind}'s cell empty."
             )
@@ -278,11 +285,14 @@ def _check_classes(path: str, names: Sequence[str]) -> None:
     """Raises unless labels can be trained on. R writes NA where one is missing."""
     if len(names) < 2:
         raise UsageError(f"{path} has only the class {names[0]!r}. A classifier needs two or more.")
-    if "NA" in names:
-        raise UsageError(f"{path} has the label 'NA'. Leave its cell empty, or set `literal`.")
+    faults = [f"the label {x!r}, which stands for none" for x in names if x == "NA"]
     for name in names:
         if len(parts := re.split("[ |;,]+", name)) > 1 and set(parts) <= set(names):
-            raise UsageError(
-                f"{path} has the label {name!r}, and its parts are labels too. An image can have "
-                "only one. If that is a class of its own, set `literal`."
-            )
+            faults.append(f"the label {name!r}, whose parts are labels too")
+    if len(names) <= _MOST_SPLITS and splits.look_like_splits(names):
+        faults.append(f"the labels {', '.join(names)}, which are splits")
+    if faults:
+        raise UsageError(
+            f"{path} has {faults[0]}. Give an image only one class, or leave its cell empty. If "
+            "the labels are classes as they stand, set `literal`."
+        )
