@@ -99,13 +99,20 @@ def test_finished_run_has_no_batches_and_starts_no_workers():
     assert list(training(photos(2), steps=range(4, 4), workers=2)) == []
 
 
-def test_mistakes_are_refused_before_any_reading():
-    with pytest.raises(UsageError, match="no examples"):
-        training(photos(0))
-    with pytest.raises(UsageError, match="multiple of the 4 hosts"):
-        training(photos(2), host=loader.Host(0, 4))
-    with pytest.raises(UsageError, match="multiple of the 4 hosts"):
-        evaluation_batches(photos(2), COLOUR, batch_size=6, host=loader.Host(0, 4))
+@pytest.mark.parametrize(
+    ("count", "options", "message"),
+    [
+        (2, {"host": loader.Host(0, 4)}, "multiple of the 4 hosts"),
+        (2, {"host": loader.Host(2, 2)}, "no host 2"),
+        (2, {"workers": -1}, "workers"),
+        (0, {}, "no examples"),
+    ],
+)
+def test_mistakes_are_refused_before_any_reading(count, options, message):
+    with pytest.raises(UsageError, match=message):
+        training(photos(count), **options)
+    with pytest.raises(UsageError, match=message):
+        evaluation_batches(photos(count), COLOUR, batch_size=6, **options)
 
 
 @pytest.mark.parametrize(("size", "batch_size", "hosts"), [(13, 6, 3), (2, 8, 4), (40, 40, 2)])

@@ -19,6 +19,7 @@ from shiftjax.data.pipeline import loader, machine
 from shiftjax.data.pipeline.cache import Cache
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
 from shiftjax.data.source import Row, Source
+from shiftjax.errors import check_integer
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Part, Preprocessing
@@ -189,6 +190,7 @@ class EvaluationImages:
         skip_unreadable: bool = False,
         is_repeated: bool = False,
     ) -> None:
+        loader.check_not_empty(source.records)
         self._preprocessing, self._margin = preprocessing, margin
         self._reader = Reader(source, preprocessing, skip_unreadable)
         self._size = _with_margin(preprocessing.size, margin)
@@ -207,6 +209,8 @@ class EvaluationImages:
         `counts` is false for the examples that fill up the last batch, and for those that stand in
         for an unreadable one. Here `workers` are threads, which start at once.
         """
+        check_integer("workers", workers or 0, minimum=0)
+        check_integer("batch_size", batch_size)
         rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
         threads = machine.usual_threads() if workers is None else max(workers, 1)
         return _warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))

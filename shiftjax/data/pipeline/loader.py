@@ -12,7 +12,7 @@ from shiftjax.data.pipeline import machine
 from shiftjax.data.pipeline.prefetch import closed_at_exit
 from shiftjax.data.pipeline.workers import in_processes, within_limits
 from shiftjax.data.source import Row
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, check_integer
 
 Batch = dict[str, np.ndarray]
 Batches = Generator[Batch, None, None]
@@ -51,9 +51,9 @@ def training_batches(
     what it decodes (`is_kept`), threads, which share that. Examples that are read in no time
     (`is_quick`) get one thread, since more would only wait for the interpreter's lock.
     """
-    if not len(examples):
-        raise UsageError("There are no examples to make batches of.")
+    check_not_empty(examples)
     processes = workers if workers is not None else 0 if is_kept else machine.usual_workers()
+    check_integer("workers", processes, minimum=0)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
     rows = host_rows(host, batch_size, steps)
     threads = machine.usual_threads() if workers is None and is_kept and not is_quick else 1
@@ -62,11 +62,19 @@ def training_batches(
 
 def host_rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
     """Where in the stream of examples a host's part of each batch starts, and its length."""
+    check_integer("batch_size", batch_size)
+    if not 0 <= host.index < host.count:
+        raise UsageError(f"There is no host {host.index} among {host.count}.")
     rows, rest = divmod(batch_size, host.count)
     if rest:
         raise UsageError(f"batch_size {batch_size} must be a multiple of the {host.count} hosts.")
     first = steps.start * batch_size + host.index * rows
     return range(first, steps.stop * batch_size, batch_size), rows
+
+
+def check_not_empty(examples: Any) -> None:
+    if not len(examples):
+        raise UsageError("There are no examples to make batches of.")
 
 
 @closed_at_exit

@@ -20,7 +20,10 @@ from shiftjax.models.outputs import OUTPUTS, as_strides
 from shiftjax.preprocessing import Preprocessing
 
 
-@settings_spelled({"splits": "split=", "eval_split": "split=", "data_dir": "$TFDS_DATA_DIR"})
+@settings_spelled(
+    {"splits": "split=", "eval_split": "split=", "data_dir": "$TFDS_DATA_DIR", "name": "data"}
+    | {x: f"--{x} of shiftjax evaluate" for x in ("encoding", "label_column", "split_column")}
+)
 def evaluate(
     function: Function,
     data: Any,
