@@ -12,7 +12,7 @@ from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, check_positive, unknown
 from shiftjax.images import Bands, Decoded, Encoded, as_bands, as_image, cut, read_image
 from shiftjax.images.bands import bands_in, is_deep
-from shiftjax.images.contract import Contract, differences_in, is_finite
+from shiftjax.images.contract import Contract, is_finite
 from shiftjax.images.files import first_bytes, opened
 from shiftjax.ops.arrays import Pair, as_pair, as_side
 from shiftjax.ops.crops import view_side
@@ -87,6 +87,24 @@ class _Pixels(Contract):
         """Takes an array that was cut from a decoded image back to one."""
         return Bands(pixels, self.raw) if self.raw else in_channels(pixels, len(self.mean))
 
+    def _check_assumptions(self, size: Pair, trained: Pair) -> None:
+        """Raises if the checkpoint's own processor might treat an image of this size otherwise."""
+        sizes = f"An image is {size[0]}×{size[1]}, and the model takes {trained[0]}×{trained[1]}."
+        causes = {
+            "normalisation": "The checkpoint has no preprocessor_config.json, and its family has "
+            f"several normalisations. Save its processor beside it, or a mean of {self.mean[0]:g} "
+            f"and a std of {self.std[0]:g} are a guess.",
+            "steps": "The checkpoint's processor is of an unknown class, or it pads, swaps "
+            "channels or limits the longest edge. Only its resizing, cropping and normalising "
+            "are followed.",
+        }
+        if tuple(size) != trained:
+            causes["resize"] = f"{sizes} Its processor does not say how to scale or crop it."
+        if size[0] * trained[1] != size[1] * trained[0]:
+            causes["crop"] = f"{sizes} Its processor keeps the ends that would be cut off here."
+        for step in filter(causes.get, self.assumed):
+            self.refuse(step, causes[step], UsageError)  # no fault of a file, so none is skipped
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("mean", "std"):
@@ -111,8 +129,8 @@ class _Pixels(Contract):
 class Preprocessing(_Pixels):
     """Fits an image to a model's size and normalises it.
 
-    `images.contract.Contract` explains `raw`, `bits`, `fill_value`, `value_range` and `accept`. For
-    raw images `mean` and `std` are in the files' own units.
+    `images.contract.Contract` explains the attributes that say which images it takes. For raw
+    images `mean` and `std` are in the files' own units.
 
     Attributes:
         image_size: The side of the square that the model was trained on, or a height and a width.
@@ -127,8 +145,6 @@ class Preprocessing(_Pixels):
         interpolation: The name of a Pillow filter, such as `"bilinear"`.
         framed: Whether the result has a margin for the crop frame to spend: it is 256 pixels a side
             for an `image_size` of 224.
-        assumed: The steps that a published checkpoint does not state, of `"resize"`, `"crop"` and
-            `"normalisation"`. An image that needs one is refused, unless `accept` names it.
 
     Example:
         >>> preprocess = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(0.5,))
@@ -146,7 +162,6 @@ class Preprocessing(_Pixels):
     crop_rounding: str = "down"
     interpolation: str = "bicubic"
     framed: bool = False
-    assumed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         size = as_pair("image_size", self.image_size, maximum=limits.SIDE)
@@ -159,7 +174,6 @@ class Preprocessing(_Pixels):
             )
         if self.crop_rounding not in tuple(_ROUNDINGS):
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
-        object.__setattr__(self, "assumed", differences_in(self.assumed))
         super().__post_init__()
 
     @property
@@ -246,7 +260,7 @@ class Preprocessing(_Pixels):
 
     def _scaled_size(self, size: Pair) -> Pair | None:
         """The height and width that an image of this height and width is scaled to, if it is."""
-        self._check_assumptions(size)
+        self._check_assumptions(size, self.trained_size)
         if not self.enlarge and (np.array(size) <= self.size).all():
             return None
         if not self.keep_aspect:
@@ -257,21 +271,6 @@ class Preprocessing(_Pixels):
         else:
             height, width = (round(n / min(np.divide(size, side))) for n in size)
         return height, width
-
-    def _check_assumptions(self, size: Pair) -> None:
-        height, width = self.trained_size
-        sizes = f"An image is {size[0]}×{size[1]}, and the model takes {height}×{width}."
-        if "resize" in self.assumed and tuple(size) != (height, width):
-            self.refuse("resize", f"{sizes} Its processor does not say how to scale or crop it.")
-        if "crop" in self.assumed and size[0] * width != size[1] * height:
-            self.refuse("crop", f"{sizes} Its processor keeps the ends that would be cut off here.")
-        if "normalisation" in self.assumed:
-            self.refuse(
-                "normalisation",
-                "The checkpoint has no preprocessor_config.json, and its family has several "
-                f"normalisations. Save its processor beside it, or a mean of {self.mean[0]:g} and "
-                f"a std of {self.std[0]:g} are a guess.",
-            )
 
     def _central_corner(self, size: Pair) -> np.ndarray:
         return np.array(
@@ -328,6 +327,7 @@ class DensePreprocessing(_Pixels):
 
     def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The height and width that an image of this height and width comes to have."""
+        self._check_assumptions(size, self.tile)
         if self.image_size is None:
             return size
         height, width = (self.image_size * n / min(size) for n in size)

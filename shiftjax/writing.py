@@ -4,9 +4,11 @@ Each folder that is written to gets a hidden ledger, with a line for each file's
 file that is later put in its place has another size, and so is the user's.
 """
 
+import collections
 import contextlib
 import errno
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,8 +20,9 @@ from shiftjax.errors import UsageError
 MARK, PARTIAL = ".shiftjax-", ".partial-"
 # The mark of a folder that is shiftjax's with all that it holds.
 FOLDER_MARK = f"{MARK}folder"
-# The last bytes of a forecast, which go with it when it is moved away from its ledger.
-SIGNATURE = b"\nWritten by shiftjax.\n"
+# A forecast holds these words, which go with it when it is moved away from its ledger.
+SIGNATURE = "Written by shiftjax."
+_NEAR_AN_END = 2**14
 # Each user has a ledger of their own, since they may not write to another's in a shared folder.
 _LEDGER = f"{MARK}{getattr(os, 'getuid', int)()}"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -84,17 +87,20 @@ def mark_folder(folder: Any) -> None:
     (folder / FOLDER_MARK).write_bytes(b"")
 
 
-def entries(ledger: bytes) -> set[tuple[str, str]]:
-    """The name and the size, as text, of each file in a ledger."""
-    lines = (line.partition(" ") for line in ledger.decode("ascii", "replace").split("\n"))
-    return {(unquote(name, errors="surrogateescape"), size) for size, _, name in lines}
+def sizes_in(ledgers: Iterable[bytes]) -> dict[str, set[int]]:
+    """The sizes that each file in these ledgers has been written with, by its name."""
+    sizes = collections.defaultdict(set)
+    for size, name in re.findall(rb"\n(\d+) (\S+)", b"".join(ledgers)):
+        sizes[unquote(name, errors="surrogateescape")].add(int(size))
+    return sizes
 
 
 def is_signed(path: str) -> bool:
-    """Whether a file ends with the `SIGNATURE`."""
+    """Whether a file has the `SIGNATURE` near its start or its end."""
     with contextlib.suppress(OSError), Path(path).open("rb") as file:
-        file.seek(-len(SIGNATURE), os.SEEK_END)
-        return file.read() == SIGNATURE
+        start = file.read(_NEAR_AN_END)
+        file.seek(-len(start), os.SEEK_END)
+        return SIGNATURE.encode() in start + file.read()
     return False
 
 

@@ -77,7 +77,7 @@ def is_folder(path: str) -> bool:
 
 def list_tree(
     root: str,
-    named: Callable[[str], Any] | None = None,
+    named: Callable[[str], Any] = lambda _: False,
     is_leaf: Callable[[Path], Any] = lambda _: False,
 ) -> Tree:
     """Lists everything under `root` but litter, in no particular order. Links are followed.
@@ -87,26 +87,14 @@ def list_tree(
     A folder on a disk that `is_leaf`, such as a zarr store, is listed as a file.
     """
     tree, marks = _list_bucket(root) if is_remote(root) else _list_disk(root, is_leaf)
-    runs = [x[1] for x in map(_RUN.fullmatch, tree) if x]
-    runs += [x for x in marks if x and writing.FOLDER_MARK in marks[x]]
-    inside, kept, left_out = tuple({f"{x}/" for x in runs}), {}, []
-    for folder, names in tree.items():
-        is_run = f"{folder}/".startswith(inside)
-        own = set(names if is_run else _written(f"{root}/{folder}", names, marks.get(folder, [])))
-        own = {x for x in own if not (named and named(posixpath.join(folder, x)))}
-        left_out += [posixpath.join(folder, x) for x in own]
-        kept[folder] = [x for x in names if x not in own] if own else names
-    if not runs and not (left_out and any(kept.values())):
+    own = {path for path in _written(root, tree, marks) if not named(path)}
+    if len(own) in (0, sum(map(len, tree.values()))):
         return tree
-    if left_out:
-        _report(root, len(left_out), min(left_out))
-    emptied = _with_parents([*map(posixpath.dirname, left_out), *runs])
-    used = _with_parents(["", *filter(kept.get, kept)])
-    return {
-        folder: names
-        for folder, names in kept.items()
-        if folder in used or not (folder in emptied or folder.startswith(inside))
-    }
+    _report(root, len(own), min(own))
+    for folder in (changed := set(map(posixpath.dirname, own))):
+        tree[folder] = [x for x in tree[folder] if posixpath.join(folder, x) not in own]
+    emptied = _with_parents(changed) - _with_parents(filter(tree.get, tree))
+    return {x: names for x, names in tree.items() if emptied.isdisjoint(_with_parents([x]))}
 
 
 def image_paths(tree: Tree) -> list[str]:
@@ -151,15 +139,20 @@ def _list_bucket(root: str) -> tuple[Tree, Tree]:
     return dict(tree), marks
 
 
-def _written(folder: str, names: list[str], ledgers: list[str]) -> Iterator[str]:
-    """Yields the files of a folder that a ledger lists, and the forecasts that were moved there."""
-    files, folder = filesystem(folder), folder.rstrip("/")
-    size = files.size if is_remote(folder) else os.path.getsize
-    listed = set().union(*(writing.entries(files.cat_file(f"{folder}/{x}")) for x in ledgers))
-    for name in {name for name, _ in listed}.intersection(names) if listed else ():
-        if (name, str(size(f"{folder}/{name}"))) in listed:
-            yield name
-    yield from (x for x in names if x.endswith(_FORECASTS) and writing.is_signed(f"{folder}/{x}"))
+def _written(root: str, tree: Tree, marks: Tree) -> Iterator[str]:
+    """Yields the paths of the files in runs and in ledgers, and of forecasts that were moved."""
+    files = filesystem(root)
+    runs = {x[1] for x in map(_RUN.fullmatch, tree) if x}
+    runs |= {x for x in marks if x and writing.FOLDER_MARK in marks[x]}
+    for folder, names in tree.items():
+        at = functools.partial(posixpath.join, root, folder)
+        if runs.isdisjoint(_with_parents([folder])):
+            sizes = writing.sizes_in(files.cat_file(at(x)) for x in marks.get(folder, ()))
+            listed = [x for x in names if x in sizes and files.size(at(x)) in sizes[x]]
+            names = listed + [
+                x for x in names if x.endswith(_FORECASTS) and writing.is_signed(at(x))
+            ]
+        yield from (posixpath.join(folder, x) for x in names)
 
 
 def _with_parents(folders: Iterable[str]) -> set[str]:

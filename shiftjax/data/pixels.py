@@ -1,8 +1,7 @@
 """What a set's images hold: whether they are photos, and otherwise their bands and statistics."""
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -14,9 +13,9 @@ from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import Encoded, UnreadableImage, read_bands
 from shiftjax.images.bands import bands_in
-from shiftjax.images.contract import Contract, is_dim
-from shiftjax.images.files import opened
-from shiftjax.images.inspection import is_scientific, peak_in
+from shiftjax.images.contract import Contract
+from shiftjax.images.files import OtherPixels, opened
+from shiftjax.images.inspection import fill_16_bits, is_scientific, peak_in
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class Format(NamedTuple):
 
 def are_scientific(source: Source) -> bool:
     """Whether most of a split's images would lose something as photos."""
-    found = list(_each(is_scientific, source, _LOOKED_AT, skip_unreadable=True))
+    found = _each(is_scientific, source, _LOOKED_AT, skip_unreadable=True)
     return 2 * sum(found) > len(found)
 
 
@@ -52,10 +51,9 @@ def format_of(source: Source, stated_bands: int) -> Format:
     return found.most_common(1)[0][0]
 
 
-def fill_16_bits(source: Source) -> bool:
-    """Whether most of a split's photos of 16 bits are bright, so that the others are just dark."""
-    peaks = list(filter(None, _each(peak_in, source, _most(source) // 10, skip_unreadable=True)))
-    return 2 * sum(map(is_dim, peaks)) < len(peaks)
+def bits_of(source: Source) -> int | None:
+    """How many bits a split's photos fill, if that is certain."""
+    return 16 if fill_16_bits(_each(peak_in, source, _most(source) // 10, True)) else None
 
 
 def statistics(
@@ -63,7 +61,7 @@ def statistics(
 ) -> list[tuple[float, ...]]:
     """The mean and the standard deviation of each band, and the range of all values."""
     found = _each(lambda x: _moments(x, bands, contract), source, _most(source), skip_unreadable)
-    counts, means, squares, least, peak = np.stack(list(found), axis=1)
+    counts, means, squares, least, peak = np.stack(found, axis=1)
     if not (total := counts.sum(axis=0)).all():
         raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
     mean = (counts * means).sum(axis=0) / total
@@ -100,7 +98,7 @@ def check(source: Source, preprocessing: Preprocessing | DensePreprocessing, ski
         if preprocessing.raw or is_scientific(image):
             preprocessing.read(image)
 
-    list(_each(look, source, _most(source) // (1 if preprocessing.raw else 10), skips))
+    _each(look, source, _most(source) // (1 if preprocessing.raw else 10), skips)
 
 
 def _most(source: Source) -> int:
@@ -121,11 +119,16 @@ def _moments(image: Encoded, bands: int, contract: Contract) -> np.ndarray:
 
 def _each(
     function: Callable[[Encoded], T], source: Source, most: int, skip_unreadable: bool
-) -> Iterator[T]:
+) -> list[T]:
     records = [source.records[i] for i in spaced(len(source.records), most)]
     images = [x.get("image") if isinstance(x, dict) else x.path for x in records]
     with ThreadPoolExecutor(4) as pool:
         results = [pool.submit(function, image) for image in images if image]
-        for result in tqdm(results, "Measuring", leave=False, delay=3, disable=None):
-            with contextlib.suppress(*[UnreadableImage] * skip_unreadable):
-                yield result.result()
+        errors = [
+            x.exception() for x in tqdm(results, "Measuring", leave=False, delay=3, disable=None)
+        ]
+    unsuited = [x for x in errors if isinstance(x, OtherPixels)]
+    if 10 * len(unsuited) > len(errors):  # too many to be skipped as odd files
+        raise unsuited[0]
+    skipped = UnreadableImage if skip_unreadable else ()
+    return [x.result() for x in results if not isinstance(x.exception(), skipped)]

@@ -15,7 +15,7 @@ from shiftjax.images.files import OtherPixels
 
 # What a user can say of the files, and the differences that `accept` may name.
 SETTINGS = ("bits", "fill_value", "accept")
-DIFFERENCES = ("bands", "kind", "values", "resize", "crop", "normalisation")
+DIFFERENCES = ("bands", "kind", "values", "resize", "crop", "normalisation", "steps")
 
 USUAL_FILLS = np.array(
     [
@@ -39,6 +39,8 @@ class Contract:
         bits: How many a photo fills of a 16-bit file. None refuses a file that may fill fewer.
         fill_value: The number that marks a raw image's missing pixels, if its file does not say.
         value_range: The least and the greatest value of the raw training images.
+        assumed: Where it may differ from a published checkpoint's processor, of `"resize"`,
+            `"crop"`, `"normalisation"` and `"steps"`. An image that this affects is refused.
         accept: The `DIFFERENCES` that are not refused.
     """
 
@@ -46,6 +48,7 @@ class Contract:
     bits: int | None = None
     fill_value: float | None = None
     value_range: tuple[float, float] | None = None
+    assumed: tuple[str, ...] = ()
     accept: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
@@ -59,7 +62,8 @@ class Contract:
             if not (isinstance(ends, tuple | list) and [*map(is_finite, ends)] == [True] * 2):
                 raise UsageError(f"value_range must be two numbers, got {ends!r}.")
             object.__setattr__(self, "value_range", tuple(map(float, ends)))
-        object.__setattr__(self, "accept", differences_in(self.accept))
+        for name in ("assumed", "accept"):
+            object.__setattr__(self, name, differences_in(getattr(self, name)))
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """Takes those of `SETTINGS` that are given, and raises for one that would do nothing."""
@@ -71,10 +75,10 @@ class Contract:
         given["accept"] = (*self.accept, *differences_in(given.get("accept", ())))
         return dataclasses.replace(self, **given)
 
-    def refuse(self, difference: str, cause: str) -> None:
+    def refuse(self, difference: str, cause: str, error: type[UsageError] = OtherPixels) -> None:
         """Raises unless the difference is accepted."""
         if difference not in self.accept:
-            raise OtherPixels(f"{cause} To use it as it is, set `accept` to {difference}.")
+            raise error(f"{cause} To use it as it is, set `accept` to {difference}.")
 
     def in_8_bits(self, deep: Bands, upper: Image.Image) -> Image.Image:
         """Returns the photo in an image of 16 bits, given that of its `upper` 8."""

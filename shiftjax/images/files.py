@@ -24,8 +24,8 @@ class UnreadableImage(UsageError):
     """An image that is missing, damaged or too large. The message names it."""
 
 
-class OtherPixels(UsageError):
-    """A sound image that means something else than a model takes it to. It is never skipped."""
+class OtherPixels(UnreadableImage):
+    """A sound image that means something else than a model takes it to."""
 
 
 @contextlib.contextmanager

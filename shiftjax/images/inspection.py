@@ -6,8 +6,8 @@ from typing import BinaryIO
 from PIL import Image
 
 from shiftjax.images import photos
-from shiftjax.images.bands import Bands, bands_in
-from shiftjax.images.contract import peak_of
+from shiftjax.images.bands import Bands, bands_in, is_deep
+from shiftjax.images.contract import is_dim, peak_of
 from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
 from shiftjax.images.tiff import Tiff, as_picture, is_tiff
 
@@ -16,11 +16,18 @@ def read_header(file: BinaryIO) -> Tiff | Image.Image:
     return Tiff(file) if is_tiff(file) else with_pillow(file)
 
 
-def check_headers(paths: Iterable[str]) -> None:
-    """Opens each image without decoding it, so that a wrong path is reported before any waiting."""
+def check_headers(paths: Iterable[str]) -> list[str]:
+    """Opens each image without decoding it, so that a wrong path is reported before any waiting.
+
+    Returns:
+        Those that a model of photos may refuse.
+    """
+    unusual = []
     for path in paths:
-        with opened(path) as file, read_header(file):
-            pass
+        with opened(path) as file, read_header(file) as x:
+            if (x.has_alpha or not x.is_plain) if isinstance(x, Tiff) else is_deep(x):
+                unusual.append(path)
+    return unusual
 
 
 def is_scientific(source: Encoded) -> bool:
@@ -34,6 +41,12 @@ def peak_in(source: Encoded) -> int:
     with opened(source) as file:
         bands = bands_in(file) if holds_more_than_a_photo(file) else None
     return peak_of(bands) if bands and bands.kind == "integer" else 0
+
+
+def fill_16_bits(peaks: Iterable[int]) -> bool:
+    """Whether most photos of 16 bits are bright, so that the others are just dark."""
+    dim = [is_dim(peak) for peak in peaks if peak]
+    return 2 * sum(dim) < len(dim)
 
 
 def holds_more_than_a_photo(file: BinaryIO) -> bool:

@@ -75,11 +75,16 @@ def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
     has_more_bits = is_deep(image)
     if image.format in ("TIFF", None):  # one that tifffile decoded has no format
         with Tiff(file) as tiff:
-            is_whole = tiff.is_deep and tiff.is_first and tiff.bands <= len(image.getbands())
-            if not (tiff.is_plain or is_whole):
+            is_whole = tiff.is_plain or (tiff.is_deep and tiff.bands <= len(image.getbands()))
+            if not (is_whole or _has_spare_band(tiff, image)):
                 return "not all of its bands or pages are read"
-            has_more_bits = not tiff.is_plain
+            has_more_bits = tiff.is_deep and not tiff.is_plain
     return _FADED if _has_band_as_alpha(image) else _LOWER_BITS if has_more_bits else None
+
+
+def _has_spare_band(tiff: Tiff, image: Image.Image) -> bool:
+    """Editors store padding, or a selection, as a fourth band without a name."""
+    return image.mode == "RGB" and tiff.bands == 4 and not is_measurement(tiff.read()[..., 3])
 
 
 def _has_band_as_alpha(image: Image.Image) -> bool:

@@ -1,6 +1,8 @@
 """TIFF files of any depth, whose bands may be samples, planes or pages."""
 
+import io
 import math
+import struct
 import warnings
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -43,6 +45,7 @@ def as_picture(file: BinaryIO) -> Image.Image:
         with Tiff(file) as tiff:
             if tiff.is_beyond_pillow:
                 return tiff.picture()
+            file = tiff.starting_with_image(file)
     return with_pillow(file)
 
 
@@ -67,7 +70,6 @@ class Tiff:
         bands: Their number, alpha included.
         has_alpha: Whether the last is tagged as alpha.
         is_deep: Whether its values are more than unsigned bytes.
-        is_first: Whether it starts the file, as it does not after a thumbnail.
         is_plain: Whether it is one picture of 8 bits, in grey or colour, and perhaps with alpha.
         nodata: The value that GDAL's tag gives to missing pixels.
         may_have_gaps: Whether it has that tag, a mask of missing pixels, or room for NaN.
@@ -105,8 +107,7 @@ class Tiff:
         kind = getattr(page.photometric, "name", "")
         colours = {"RGB": 3, "MINISBLACK": 1, "MINISWHITE": 1}.get(kind, page.samplesperpixel)
         self.is_deep = self.dtype.kind not in "bu" or self.dtype.itemsize > 1
-        self.is_first = first is self._file.series[0]
-        is_picture = is_single and self.is_first and self.bands - self.has_alpha <= colours
+        is_picture = is_single and self.bands - self.has_alpha <= colours
         is_coded = kind not in (*_MEASURED, "MINISWHITE", "PALETTE")
         self.is_plain = is_picture and (is_coded or not self.is_deep)
         self.is_measured = kind in _MEASURED or not self.is_plain
@@ -138,6 +139,16 @@ class Tiff:
             return False
         masks = np.concatenate([_bands_last(x) for x in self._masks], axis=-1)
         return upright(np.atleast_3d(~masks.all(axis=-1)), self.orientation)
+
+    def starting_with_image(self, file: BinaryIO) -> BinaryIO:
+        """Pillow reads the page that the header points to, which may be a scan's thumbnail."""
+        if self._page.offset == self._file.pages.first.offset:
+            return file
+        data, pointer = (
+            first_bytes(file, -1),
+            struct.pack(self._file.tiff.offsetformat, self._page.offset),
+        )
+        return io.BytesIO(data[: len(pointer)] + pointer + data[2 * len(pointer) :])
 
     def picture(self) -> Image.Image:
         """The pixels of a plain file, with its palette and its orientation."""

@@ -36,6 +36,7 @@ def embeddings(
     if dense:  # stretched, so that photos of all shapes have as many tokens
         fraction = max(preprocess.crop_fraction, 1.0)
         preprocess = dataclasses.replace(preprocess, keep_aspect=False, crop_fraction=fraction)
+        preprocess = preprocess.with_settings({"accept": "crop"})  # nothing is cut off
 
     @jax.jit
     def embed(variables: Any, batch: np.ndarray) -> Any:

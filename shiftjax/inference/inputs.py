@@ -12,13 +12,16 @@ from typing import NamedTuple, TypeVar
 from tqdm.auto import tqdm
 
 from shiftjax.data import listing
+from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage
-from shiftjax.images.inspection import check_headers
+from shiftjax.images.inspection import check_headers, fill_16_bits, peak_in
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
+P = TypeVar("P", Preprocessing, DensePreprocessing)
 
-_THREADS = 4
+_THREADS, _LOOKED_AT = 4, 32
 
 
 class ImageFile(NamedTuple):
@@ -35,13 +38,25 @@ class ImageFiles:
         self.files = [file for path in inputs for file in _listed(path)]
         self.skipped: list[str] = []
         self._skip_unreadable = skip_unreadable
-        listing.check_heic(file.path for file in self.files)
-        if not skip_unreadable:
-            with _advice():
-                check_headers(file.path for file in self.files)
+        listing.check_heic(paths := [file.path for file in self.files])
+        with _advice():
+            unusual = paths if skip_unreadable else check_headers(paths)
+        self._sample = [unusual[i] for i in spaced(len(unusual), _LOOKED_AT)]
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def suited(self, preprocess: P) -> P:
+        """Lets a dark frame pass among bright ones, and refuses an odd photo before the work."""
+        if preprocess.raw:
+            return preprocess
+        with ThreadPoolExecutor(_THREADS) as pool, _advice():
+            peaks = [pool.submit(peak_in, path) for path in self._sample]
+            if not preprocess.bits and fill_16_bits(x.result() for x in peaks if not x.exception()):
+                preprocess = preprocess.with_settings({"accept": "values"})
+            for _ in pool.map(preprocess.read, () if self._skip_unreadable else self._sample):
+                pass
+        return preprocess
 
     def read(self, load: Callable[[str], T], ahead: int) -> Iterator[tuple[ImageFile, T]]:
         """Yields each readable file with what `load` makes of it. Only `ahead` more are held."""

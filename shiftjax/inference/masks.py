@@ -79,7 +79,7 @@ def write_masks(
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
-    folder = writing.on_disk(output or "predictions")
+    preprocess, folder = images.suited(preprocess), writing.on_disk(output or "predictions")
     if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
     outputs, boundary = _output_paths(images.files, folder), _promised_boundary(description)

@@ -10,8 +10,8 @@ import numpy as np
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, cut
 from shiftjax.inference.batches import each_output, finite
-from shiftjax.inference.crops import choose_crop
 from shiftjax.inference.inputs import ImageFiles, remark
+from shiftjax.ops.crops import select_crop
 from shiftjax.preprocessing import Preprocessing, normalised
 
 
@@ -44,6 +44,7 @@ def outputs(
     `located` asks for every view's box. In the crop frame the function is given the chosen crops.
     """
     read = _chosen_view if preprocess.framed else functools.partial(_usual_view, located=located)
+    preprocess = images.suited(preprocess)
     batch_size, has_remarked = min(batch_size, len(images)), False
     loaded, ahead = itertools.tee(images.read(lambda path: read(path, preprocess), batch_size))
     results = each_output(function, (view.pixels for _, view in ahead), batch_size)
@@ -71,7 +72,7 @@ def _chosen_view(path: str, preprocess: Preprocessing) -> View:
     pixels = cut(whole, corner, tuple(extent), preprocess.background)
     rows, columns = np.round(extent * size / preprocess.size).astype(int).tolist()
     try:
-        _, offset, radius = choose_crop(normalised(pixels, preprocess), (rows, columns))
+        (offset,), (radius,) = select_crop(normalised(pixels, preprocess)[None], (rows, columns))
     except UsageError:
         raise UnreadableImage(
             f"{path} has only {image.height}×{image.width} pixels, too few to choose a crop from. "
@@ -79,9 +80,9 @@ def _chosen_view(path: str, preprocess: Preprocessing) -> View:
         ) from None
     # What enters a file that is padded with the background enters the view's inside.
     is_padded = (corner < 0).any() or (corner + extent > whole.shape[:2]).any()
-    crop = preprocess.wrapped(cut(pixels, np.array(offset), (rows, columns)))
+    crop = preprocess.wrapped(cut(pixels, offset, (rows, columns)))
     resized = crop.resize(size[::-1], preprocess.resampling)
     box = np.array([*(corner + offset), rows, columns])
     pixels = normalised(np.asarray(resized), preprocess)
     lacks_margin = image.height <= size[0] or image.width <= size[1]
-    return View(pixels, box, 0 if is_padded else radius, lacks_margin)
+    return View(pixels, box, 0 if is_padded else int(radius), lacks_margin)

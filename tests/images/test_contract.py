@@ -5,12 +5,12 @@ import io
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from shiftjax.errors import UsageError
-from shiftjax.images import UnreadableImage
 from shiftjax.preprocessing import DensePreprocessing
-from tests.images.test_bands import GREY, NARROW, planes, tiff, with_thumbnail
+from tests.images.test_bands import GREY, NARROW, planes, tiff
 
 LEVELS = NARROW[..., :3].copy()
 COUNTS = np.random.default_rng(0).integers(200, 4000, (40, 48)).astype(np.uint16)
@@ -47,9 +47,8 @@ def test_photo_that_fills_few_of_16_bits_is_refused_until_they_are_named(form, b
     if bits == 16:
         np.testing.assert_allclose(model()(FORMS[form](pixels)), expected, atol=1e-3)
     else:
-        with pytest.raises(UsageError, match=r"nearly black\. Set `bits`") as caught:
+        with pytest.raises(UsageError, match=r"nearly black\. Set `bits`"):
             model()(FORMS[form](pixels))
-        assert not isinstance(caught.value, UnreadableImage)  # which may be skipped
 
 
 def test_black_is_black_and_a_dead_pixel_does_not_make_a_photo_bright():
@@ -71,16 +70,32 @@ def test_black_is_black_and_a_dead_pixel_does_not_make_a_photo_bright():
         tiff(257 * NARROW.astype(np.uint16)),
         tiff(NARROW, photometric="rgb", extrasamples=[0]),
         tiff(*planes(NARROW)),
-        with_thumbnail(16 * COUNTS),
         NARROW,
         Image.open(io.BytesIO(tiff(NARROW))),
     ],
-    ids=["infrared", "deep infrared", "unnamed", "pages", "thumbnail", "array", "from Pillow"],
+    ids=["infrared", "deep infrared", "unnamed", "pages", "array", "from Pillow"],
 )
 def test_model_of_photos_drops_bands_only_if_told_to(file):
     with pytest.raises(UsageError, match="set `accept` to bands"):
         model()(file)
     assert model(accept="bands")(file).shape[2] == 3
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+@pytest.mark.parametrize("subifds", [None, 1])
+@pytest.mark.parametrize("form", [{}, {"bigtiff": True}, {"byteorder": ">"}])
+def test_scan_is_read_and_not_the_thumbnail_before_it(form, subifds, scale):
+    with tifffile.TiffWriter(file := io.BytesIO(), **form) as writer:
+        writer.write(LEVELS[::8, ::8], subfiletype=1, subifds=subifds, metadata=None)
+        writer.write(LEVELS * scale, metadata=None)
+    np.testing.assert_allclose(model()(file.getvalue()), LEVELS, atol=1e-3)
+
+
+@pytest.mark.parametrize("spare", [0, 255, 255 * (COUNTS > 2000)], ids=["0", "255", "selection"])
+def test_photo_is_read_without_its_spare_band(spare):
+    pixels = np.dstack([LEVELS, np.broadcast_to(spare, COUNTS.shape).astype(np.uint8)])
+    file = tiff(pixels, photometric="rgb", extrasamples=[0])
+    np.testing.assert_allclose(model()(file), LEVELS, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -253,6 +253,9 @@ def test_forecast_is_no_data_even_after_a_move(suffix, predict, tmp_path):
     moved = (tmp_path / f"out/wind_forecast{suffix}").rename(folder / f"wind_forecast{suffix}")
     assert sorted(list_tree(str(folder))[""]) == [f"theirs_forecast{suffix}", f"wind{suffix}"]
     assert opened(moved).dataset.lengths[0] == FLAGS["steps"]
+    if suffix == ".nc":
+        xr.Dataset(attrs={"history": "edited"}).to_netcdf(moved, mode="a")
+        assert moved.name not in list_tree(str(folder))[""]
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".npy", ".npz"])

@@ -194,6 +194,23 @@ def test_box_is_what_the_preprocessing_keeps(size, options):
         assert preprocess(places)[index, index, :2] == pytest.approx(expected, abs=0.6)
 
 
+@pytest.mark.filterwarnings("ignore:An image is read as")
+def test_dark_frame_passes_among_bright_ones_and_is_refused_early_among_others(folder):
+    preprocess = Preprocessing(image_size=8, enlarge=True, mean=(0,), std=(1 / 255,))
+    save(folder / "dark.png", np.full((8, 8), 900, np.uint16))
+    for i in range(40):
+        save(folder / f"deep/{i}.png", np.full((8, 8), 40_000, np.uint16))
+        save(folder / f"usual/{i}.png", np.full((8, 8), 150, np.uint8))
+    suited = ImageFiles(["deep", "dark.png"]).suited(preprocess)
+    np.testing.assert_allclose(suited("dark.png"), 900 >> 8, atol=1e-3)
+    with pytest.raises(UsageError, match=r"dark.png.* nearly black"):
+        ImageFiles(["usual", "dark.png"]).suited(preprocess)
+
+    images = ImageFiles(["usual", "dark.png"], skip_unreadable=True)
+    assert len(list(images.read(images.suited(preprocess), ahead=1))) == 40
+    assert images.skipped == ["dark.png"]
+
+
 def test_unreadable_file_stops_a_command_unless_it_may_be_skipped(shell, cuts, folder, capsys):
     (folder / "cuts/ab.png").write_bytes((folder / "cuts/a.png").read_bytes()[:900])
     assert "ab.png: image file is truncated. To go on" in shell("embed", "vit", cuts, status=2)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -133,6 +134,19 @@ def test_files_and_arrays_give_their_crop(tmp_path):
     assert shiftjax.choose_crop(first[..., 0], 100).pixels.shape == (100, 100)
     with pytest.raises(UsageError, match="channels last"):
         shiftjax.choose_crop(first.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize(("zero", "unit"), [(280, 20), (0, 1e-6), (1e5, 3e3), (200, 0.3)])
+def test_floats_in_units_of_their_own_get_their_blob(zero, unit, tmp_path):
+    scene = np.full((128, 144), zero, np.float32)
+    scene[68:73, 83:88] += unit
+    scene[:20, :30] = np.nan
+    marked = np.nan_to_num(scene, nan=-9999)
+    tifffile.imwrite(tmp_path / "x.tif", marked, extratags=[(42113, "s", 0, "-9999")])
+    for image, stored in [(scene, scene), (tmp_path / "x.tif", marked)]:
+        chosen = shiftjax.choose_crop(image)
+        assert (chosen.offset, chosen.radius) == ((70 % 16, 85 % 18), 0)
+        np.testing.assert_array_equal(chosen.pixels.squeeze(), stored[6:118, 13:139])
 
 
 @pytest.mark.parametrize(

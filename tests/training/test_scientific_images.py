@@ -157,6 +157,23 @@ def test_one_dark_frame_passes_among_bright_ones_but_not_among_8_bits(split, tmp
         with_dark_frame(lambda *x: twelve_bits(*x).astype(np.uint8))
 
 
+def test_one_odd_file_can_be_skipped(tmp_path):
+    write_classes(tmp_path, lambda *x: twelve_bits(*x).astype(np.uint8), count=6)
+    tifffile.imwrite(tmp_path / "train/a/0.tif", np.zeros((2, 32, 32, 3), np.uint8))
+    with pytest.raises(UsageError, match=r"a/0.tif.* data\.accept to bands"):
+        create_experiment(config_of(tmp_path))
+    experiment = create_experiment(config_of(tmp_path, {"data.skip_unreadable": True}))
+    assert experiment.preprocessing.accept == ()
+
+
+def test_stored_fine_tune_resumes_whatever_its_sources_processor(tmp_path):
+    source = write_checkpoint("transformers_vit", tmp_path / "vit")
+    data = write_classes(tmp_path / "data", lambda *x: twelve_bits(*x).astype(np.uint8), count=2)
+    (source / "preprocessor_config.json").write_text('{"size": 32, "do_pad": true}')
+    config = load_config(overrides={"model.name": str(source), "data.name": data, "batch_size": 2})
+    assert resumed_from_release(config, config)(data / "val/a/0.tif").shape == (32, 32, 3)
+
+
 def test_commands_name_the_option_that_reads_dim_photos(tmp_path, capsys):
     source = write_checkpoint("transformers_vit", tmp_path / "vit")
     levels = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)

@@ -154,18 +154,28 @@ def test_processor_has_the_defaults_of_its_class(tmp_path):
     assert (deit.image_size, deit.crop_fraction, deit.keep_aspect) == (224, 0.875, False)
 
 
+def test_processor_without_a_name_is_its_familys(tmp_path):
+    bit = processed_by(tmp_path / "a", "transformers_dinov2", size=56, crop_size=28)
+    assert (bit.image_size, bit.crop_fraction, bit.keep_aspect) == (28, 0.5, True)
+    segformer = processed_by(tmp_path / "b", "transformers_upernet", size=64)
+    assert segformer.mean == (0.485, 0.456, 0.406)
+
+
+@pytest.mark.parametrize("name", ["transformers_vit", "transformers_upernet"])
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    "changes",
     [
-        ({"image_processor_type": "LevitImageProcessor"}, "is LevitImageProcessor"),
-        ({"do_flip_channel_order": True}, "do_flip_channel_order is True"),
-        ({"do_pad": True}, "do_pad is True"),
-        ({"size": {"shortest_edge": 32, "longest_edge": 32}}, "only a shortest_edge"),
+        {"image_processor_type": "LevitImageProcessor"},
+        {"do_flip_channel_order": True},
+        {"do_pad": True},
+        {"size": {"shortest_edge": 32, "longest_edge": 32}},
     ],
 )
-def test_processor_with_a_step_of_its_own_is_refused(tmp_path, changes, message):
-    edit(write_checkpoint("transformers_vit", tmp_path) / "preprocessor_config.json", **changes)
-    assert message in refusal(tmp_path)
+def test_processor_with_a_step_of_its_own_takes_no_image_unless_told_to(tmp_path, changes, name):
+    preprocess = processed_by(tmp_path, name, **{"size": 32, **changes})
+    with pytest.raises(UsageError, match="set `accept` to steps"):
+        preprocess(photo := random_photo().resize((40, 40)))
+    assert preprocess.with_settings({"accept": "steps"})(photo).shape == (32, 32, 3)
 
 
 def test_layout_that_is_not_read_is_named_with_its_remedy(tmp_path):

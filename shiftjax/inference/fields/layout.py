@@ -26,21 +26,20 @@ def suffix_for(dataset: Dataset) -> str:
 
 
 def write(path: Path, laid_out: xr.Dataset) -> None:
-    """Writes a file that ends with the signature, which lies beyond what its readers read."""
+    """Writes a file with the signature, where it does not disturb the file's readers."""
     arrays: dict[str, Any] = {str(name): x.data for name, x in laid_out.data_vars.items()}
     if path.suffix == ".npz":
         np.savez(path, **arrays)
         with zipfile.ZipFile(path, "a") as archive:
-            archive.comment = SIGNATURE
-        return
-    if path.suffix == ".npy":
-        np.save(path, *arrays.values())
+            archive.comment = SIGNATURE.encode()
+    elif path.suffix == ".npy":
+        with path.open("wb") as file:
+            np.save(file, *arrays.values())
+            file.write(SIGNATURE.encode())
     else:
         library("netCDF4")
         names = {name: name.replace("/", "_") or "field" for name in arrays}
-        laid_out.rename_vars(names).to_netcdf(path, engine="netcdf4")
-    with path.open("ab") as file:
-        file.write(SIGNATURE)
+        laid_out.rename_vars(names).assign_attrs(source=SIGNATURE).to_netcdf(path, engine="netcdf4")
 
 
 def lay_out(

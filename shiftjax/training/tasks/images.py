@@ -108,13 +108,14 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
         options.setdefault("channels", source.channels)
     saved = adapt(saved, {**options, "task": config.task}, seed=config.seed)
     usual = saved.description.metadata.preprocessing
-    if hasattr(usual, "assumed"):  # the model learns whatever it is given now
-        reading["assumed"] = ()
     return saved, _configured(config, dataclasses.replace(usual, **reading))
 
 
 def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
-    """The attributes of the preprocessing that follow from the data, and not from a source."""
+    """The attributes of the preprocessing that follow from the data, and not from a source.
+
+    Nothing is `assumed` any longer, since the model learns whatever it is given now.
+    """
     was_raw, blank = bool(getattr(before, "raw", None)), dataclasses.asdict(Contract())
     is_raw = _settle_pixels(config, source, was_raw) == "raw"
     if source.resumed and (run := Description.from_json(source.resumed)).task == config.task:
@@ -125,7 +126,7 @@ def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
             return stored
     if is_raw:
         return blank | _measured(config, source)
-    blank["bits"] = 16 if pixels.fill_16_bits(source) else None
+    blank["bits"] = pixels.bits_of(source)
     if before and not was_raw:
         del blank["raw"]  # another count of channels may set it
         return blank

@@ -13,7 +13,7 @@ from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.foreign import pytorch
-from shiftjax.weights.foreign.pytorch import Config, require, side_of, size_of
+from shiftjax.weights.foreign.pytorch import Config, side_of, size_of
 from shiftjax.weights.hub import Files
 
 _PROCESSOR = "preprocessor_config.json"
@@ -36,6 +36,7 @@ _KINDS: dict[str, Config] = {
     "Segformer": {**_IMAGENET, "size": 512},
     "Siglip": {"resample": 3},
 }
+_OTHER_STEPS = ("do_pad", "do_flip_channel_order", "use_square_size")
 
 
 def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
@@ -48,7 +49,12 @@ def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
         stored = dict(usual)
         warnings.warn(f"{files.location} has no {_PROCESSOR}. Assuming {stored}.", stacklevel=2)
         assumed += ["normalisation"] * (config["model_type"] == "vit")  # DINO's is not Google's
-    kind, processor = _with_defaults(stored, config)
+    kind = _kind(stored) or _kind(usual)
+    given = {key: x for key, x in stored.items() if x is not None or key.startswith("do_")}
+    processor = {**_KINDS.get(kind, {}), **given}
+    is_limited = isinstance(sides := processor.get("size"), dict) and sides.get("longest_edge")
+    if kind not in _KINDS or is_limited or any(map(processor.get, _OTHER_STEPS)):
+        assumed.append("steps")
     crops = processor.get("do_center_crop") and kind != "ConvNext"
     crop = size_of("crop_size", processor["crop_size"]) if crops else None
 
@@ -82,17 +88,9 @@ def preprocessing(files: Files, config: Config, usual: Config) -> Preprocessing:
     )
 
 
-def _with_defaults(stored: Config, config: Config) -> tuple[str, Config]:
-    """Returns a processor's kind and all its settings, or raises if it has a step that we lack."""
-    name = stored.get("image_processor_type") or stored.get("feature_extractor_type") or ""
-    kind = re.sub("^Auto|(ImageProcessor|FeatureExtractor).*", "", name)
-    kind = kind or ("ConvNext" if config["model_type"] == "cvt" else "ViT")
-    if kind not in _KINDS:
-        raise UsageError(f"Its processor is {name}. Those of {', '.join(_KINDS)} are supported.")
-    given = {key: x for key, x in stored.items() if x is not None}
-    require(given, do_pad=False, do_flip_channel_order=False, use_square_size=False)
-    switches = {key: bool(x) for key, x in stored.items() if key.startswith("do_")}
-    return kind, {**_KINDS[kind], **given, **switches}
+def _kind(processor: Config) -> str:
+    name = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
+    return re.sub("^Auto|(ImageProcessor|FeatureExtractor).*", "", name)
 
 
 def _size(processor: Config) -> tuple[int | Pair, bool]:
@@ -100,10 +98,9 @@ def _size(processor: Config) -> tuple[int | Pair, bool]:
     if not isinstance(size := processor.get("size", 224), dict):
         is_square = np.ndim(size) > 0 or processor.get("default_to_square") is not False
         return size_of("size", size), not is_square
-    size = {key: n for key, n in size.items() if n}
-    if size.keys() == {"shortest_edge"}:
+    if size.get("shortest_edge"):
         return side_of("size", size["shortest_edge"]), True
-    if size.keys() != {"height", "width"}:
+    if not (size.get("height") and size.get("width")):
         raise UsageError(
             f"Its size is {size}, and only a shortest_edge, or a height and a width, are supported."
         )
@@ -130,9 +127,12 @@ def _colours(files: Files, processor: Config, channels: int) -> list[tuple[float
 
 def usual_processor(config: Config) -> dict[str, Any]:
     """That of the family's published checkpoints."""
-    size = {"size": config.get("image_size", 224)}
-    if config["model_type"] == "vit":
-        return {**size, "resample": 2, "image_mean": 0.5, "image_std": 0.5}
-    if config["model_type"].startswith("dinov2"):
-        size = {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": 224}
-    return {**size, "resample": 3, **_IMAGENET}
+    family, size = config["model_type"], config.get("image_size", 224)
+    kind = "Bit" if family.startswith("dinov2") else "ConvNext" if family == "cvt" else "ViT"
+    usual = {
+        "image_processor_type": f"{kind}ImageProcessor",
+        "size": 256 if kind == "Bit" else size,
+    }
+    if family == "vit":
+        return {**usual, "resample": 2, "image_mean": 0.5, "image_std": 0.5}
+    return {**usual, "resample": 3, **_IMAGENET}

@@ -31,9 +31,8 @@ _KEYS: KeyMap = {
 # The classifier's last norm, which newer releases save with the backbone and never apply.
 _UNAPPLIED = ("backbone.swin.layernorm.weight", "backbone.swin.layernorm.bias")
 _USUAL_PROCESSOR = {
+    "image_processor_type": "SegformerImageProcessor",
     "size": 512,
-    "image_mean": pytorch.IMAGENET_MEAN,
-    "image_std": pytorch.IMAGENET_STD,
 }
 
 
@@ -62,6 +61,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         mean=square.mean,
         std=square.std,
         raw=square.raw,
+        assumed=tuple({"steps"}.intersection(square.assumed)),
         keep_aspect=square.keep_aspect or len(set(square.trained_size)) > 1,
         interpolation=square.interpolation,
     )
