@@ -229,8 +229,8 @@ def test_prediction_that_is_not_finite_is_not_written_as_missing(predict):
 
 def test_input_is_never_replaced(predict, tmp_path):
     (folder := tmp_path / "data").mkdir()
-    for name in ("wind", "wind_forecast"):
-        np.save(folder / name, FIELDS)
+    np.save(folder / "wind", FIELDS[:, :, ::-1])
+    np.save(folder / "wind_forecast", FIELDS)
     with pytest.raises(UsageError, match=r"wind_forecast\.npy is an input"):
         predict(folder, output=str(folder))
     np.testing.assert_array_equal(np.load(folder / "wind_forecast.npy"), FIELDS)

@@ -155,6 +155,14 @@ def test_dense_embeddings_cover_photos_of_every_shape(shell, folder):
     assert np.abs(tokens[0] - tokens[3]).max() > 1e-4
 
 
+def test_dense_embeddings_need_no_crop_from_the_processor(shell, folder):
+    (folder / "vit/preprocessor_config.json").write_text('{"size": {"shortest_edge": 32}}')
+    save(folder / "wide.png", photo(40, 90))
+    assert "--model.accept to crop" in shell("embed", "vit", "wide.png", status=2)
+    shell("embed", "vit", "wide.png", "--dense")
+    np.testing.assert_allclose(np.load("embeddings.npz")["boxes"], [[0, 0, 40, 90]], rtol=1e-6)
+
+
 def test_numbered_files_come_in_their_natural_order(folder):
     names = ["take2/f01.png", "take2/f1.png", "take2/f2.png", "take2/f10.png", "take10/f1.png"]
     for name in names:
