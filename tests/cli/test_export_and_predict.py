@@ -50,6 +50,7 @@ def test_export_needs_nothing_else(name, shell, tmp_path, request):
     assert sorted(path.name for path in export.glob("[!.]*")) == [
         "config.json",
         "model.safetensors",
+        *["training_digests.json.gz"] * (name == "run"),
     ]
     assert (shiftjax.load(export)[0], shiftjax.metadata(export)) == (model, metadata)
     chex.assert_trees_all_equal(shiftjax.load(export)[1], variables)
