@@ -155,6 +155,14 @@ def test_dense_embeddings_cover_photos_of_every_shape(shell, folder):
     assert np.abs(tokens[0] - tokens[3]).max() > 1e-4
 
 
+def test_dense_embeddings_need_no_crop_from_the_processor(shell, folder):
+    (folder / "vit/preprocessor_config.json").write_text('{"size": {"shortest_edge": 32}}')
+    save(folder / "wide.png", photo(40, 90))
+    assert "--model.accept to crop" in shell("embed", "vit", "wide.png", status=2)
+    shell("embed", "vit", "wide.png", "--dense")
+    np.testing.assert_allclose(np.load("embeddings.npz")["boxes"], [[0, 0, 40, 90]], rtol=1e-6)
+
+
 def test_numbered_files_come_in_their_natural_order(folder):
     names = ["take2/f01.png", "take2/f1.png", "take2/f2.png", "take2/f10.png", "take10/f1.png"]
     for name in names:
@@ -192,6 +200,23 @@ def test_box_is_what_the_preprocessing_keeps(size, options):
     for index in (10, 20):
         expected = corner + (index + 0.5) * extent / preprocess.size[0] - 0.5
         assert preprocess(places)[index, index, :2] == pytest.approx(expected, abs=0.6)
+
+
+@pytest.mark.filterwarnings("ignore:An image is read as")
+def test_dark_frame_passes_among_bright_ones_and_is_refused_early_among_others(folder):
+    preprocess = Preprocessing(image_size=8, enlarge=True, mean=(0,), std=(1 / 255,))
+    save(folder / "dark.png", np.full((8, 8), 900, np.uint16))
+    for i in range(40):
+        save(folder / f"deep/{i}.png", np.full((8, 8), 40_000, np.uint16))
+        save(folder / f"usual/{i}.png", np.full((8, 8), 150, np.uint8))
+    suited = ImageFiles(["deep", "dark.png"]).suited(preprocess)
+    np.testing.assert_allclose(suited("dark.png"), 900 >> 8, atol=1e-3)
+    with pytest.raises(UsageError, match=r"dark.png.* nearly black"):
+        ImageFiles(["usual", "dark.png"]).suited(preprocess)
+
+    images = ImageFiles(["usual", "dark.png"], skip_unreadable=True)
+    assert len(list(images.read(images.suited(preprocess), ahead=1))) == 40
+    assert images.skipped == ["dark.png"]
 
 
 def test_unreadable_file_stops_a_command_unless_it_may_be_skipped(shell, cuts, folder, capsys):
