@@ -11,7 +11,7 @@ from flax import traverse_util
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_integer, unknown
-from shiftjax.images.contract import SETTINGS
+from shiftjax.images.contract import SETTINGS, Contract
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
 from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
@@ -158,13 +158,13 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
 
 
 def _retasked(old: Description, task: str) -> Description:
-    """The same backbone under another task's usual head, with the same normalisation."""
+    """The same backbone under another task's usual head, for the same pixels."""
     before: Any = old.metadata.preprocessing
     new = task_named(task)
     name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
-    preprocessing = new.new_preprocessing(
-        min(before.trained_size), mean=before.mean, std=before.std, raw=before.raw
-    )
+    kept = {x: getattr(before, x) for x in ("mean", "std", *dataclasses.asdict(Contract()))}
+    kept["assumed"] = [x for x in before.assumed if x not in ("resize", "crop")]
+    preprocessing = new.new_preprocessing(min(before.trained_size), **kept)
     options = {key: old.options[key] for key in option_names(name) if key in old.options}
     del options["num_classes"]
     class_names = numbered_classes(create_model(name).num_classes)

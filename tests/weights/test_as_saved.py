@@ -146,6 +146,13 @@ def test_segmenter_whose_processor_does_not_resize_keeps_an_images_size(tmp_path
     assert preprocess(random_photo().resize((90, 70))).shape == (70, 90, 3)
 
 
+def test_another_task_reads_the_same_pixels(tmp_path):
+    """`embed` takes a segmenter's backbone in this way."""
+    saved = adapt(open_saved(write_checkpoint("transformers_upernet", tmp_path)), {"bits": 12})
+    preprocess = adapt(saved, {"task": "classification"}).description.metadata.preprocessing
+    assert preprocess.bits == 12
+
+
 def test_processor_has_the_defaults_of_its_class(tmp_path):
     bit = processed_by(tmp_path, image_processor_type="BitImageProcessor", size=40, crop_size=32)
     assert (bit.image_size, bit.crop_fraction, bit.keep_aspect) == (32, 0.8, True)
