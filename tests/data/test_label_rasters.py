@@ -6,6 +6,8 @@ import pytest
 from shiftjax.data.segmentation.labels import IGNORED
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
+from shiftjax.weights.description import Metadata
+from tests.data.test_label_records import read_by
 from tests.data.test_masks import TABLE, classes, opened, refusal
 from tests.support.folders import COLOURS, write_folder
 from tests.support.geotiffs import geotiff
@@ -62,6 +64,13 @@ def test_nodata_is_a_label_if_that_is_asked_for_and_the_mask_still_hides(tmp_pat
     expected = write_rasters(tmp_path, lambda x: x, nodata=nodata, valid=VALID)
     found = classes(opened(tmp_path, nodata_is_label=True)[0])
     np.testing.assert_array_equal(found, np.where(VALID, expected, IGNORED))
+
+
+def test_model_records_that_nodata_is_a_label(tmp_path):
+    expected = write_rasters(tmp_path, lambda x: x, nodata=2)
+    train, _ = opened(tmp_path, nodata_is_label=True)
+    model = Metadata(train.class_names, None, labels=train.labels)
+    np.testing.assert_array_equal(read_by(model, tmp_path), expected)
 
 
 def test_zero_behind_a_single_class_is_ignored_if_that_is_asked_for(tmp_path):

@@ -6,18 +6,20 @@ import json
 import numpy as np
 import pytest
 
+from shiftjax import writing
 from shiftjax.cli import evaluate
 from shiftjax.cli.audits import images
 from shiftjax.data.segmentation import sources
 from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
+from shiftjax.evaluation.audit import segmentation
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.weights.description import Description, Metadata, Saved
 from tests.data.test_mask_layouts import MASKS, write
-from tests.data.test_masks import TABLE, classes, opened, with_palette
-from tests.support.folders import COLOURS, write_folder
+from tests.data.test_masks import TABLE, classes, opened, refusal, with_palette
+from tests.support.folders import COLOURS, save, write_folder
 
 SKIP = IGNORED
 PLAIN = "images/{split}/{i}.png", "masks/{split}/{i}.png"
@@ -122,6 +124,48 @@ def test_model_of_cityscapes_ids_takes_train_ids_only_by_their_name(tmp_path):
         read_by(model, tmp_path / "plain")
 
 
+def test_label_that_a_model_ignored_stays_ignored_in_a_benchmark(tmp_path):
+    paths = "images/{split}_{i}.jpg", "annotations/trimaps/{split}_{i}.png"
+    model = trained(
+        tmp_path, as_labels(1, 2, 3), paths, first_label=1, ignore_label=3, num_classes=3
+    )
+    np.testing.assert_array_equal(read_by(model, tmp_path), np.array([0, 1, SKIP])[MASKS[2:]])
+
+
+def test_class_that_is_1_in_some_masks_and_255_in_others_is_refused(tmp_path):
+    write(tmp_path, *PLAIN, as_labels(0, 255, 255))
+    save(MASKS[0].clip(0, 1), tmp_path / "masks/train/0.png")
+    assert "`ignore_label`=255" in refusal(tmp_path, class_names=("ground", "road"))
+    train, _ = opened(tmp_path, num_classes=2, given=["ignore_label"])
+    np.testing.assert_array_equal(classes(train)[1], np.array([0, SKIP, SKIP])[MASKS[1]])
+
+
+def predict(root, image, mask):
+    """Writes an image, and a mask as `predict` marks them."""
+    save(COLOURS[MASKS[0]], root / image)
+    with writing.whole(root / mask, overwrite=False) as (draft,):
+        with_palette(MASKS[0]).save(draft)
+
+
+def test_predicted_masks_are_trained_on_but_not_scored_on(tmp_path):
+    write(tmp_path, *PLAIN)
+    for split in ("train", "test"):
+        predict(tmp_path, f"images/{split}/new.png", f"masks/{split}/new_mask.png")
+    train, held_out = opened(tmp_path, ("train", "test"))
+    np.testing.assert_array_equal(classes(train), [*MASKS[:2], MASKS[0]])
+    assert held_out.split == "val"
+
+
+def test_predicted_masks_are_labels_in_a_folder_that_is_named(tmp_path):
+    for name in "ab":
+        predict(tmp_path, f"images/{name}.png", f"masks/{name}_mask.png")
+        predict(tmp_path, f"images/{name}.png", f"images/{name}_mask.png")
+    assert "`masks`=" in refusal(tmp_path)
+    assert "has a mask that fits" in refusal(tmp_path, images="images/*", masks="images/*_mask")
+    train, held_out = opened(tmp_path, images="images/*", masks="masks/*_mask")
+    np.testing.assert_array_equal(classes(train) + classes(held_out), [MASKS[0]] * 2)
+
+
 def experiment_of(root, changes=None, **stored):
     settings = {"data.name": root, "evaluation.max_shift": 1, **(changes or {})}
     return create_experiment(load_config("segmentation", settings), **stored)
@@ -178,6 +222,27 @@ def test_run_without_a_record_is_evaluated_by_that_of_its_training_data(tmp_path
         data.name, ["val"], None, data.labelling, saved.description.metadata
     )
     np.testing.assert_array_equal(classes(source), MASKS[2:])
+
+
+@pytest.mark.parametrize(
+    ("data", "has_record", "expected"),
+    [("other", True, "0123"), ("own", True, "0"), ("own", False, "0")],
+)
+def test_export_is_scored_on_all_of_a_folder_that_it_has_not_seen(
+    tmp_path, data, has_record, expected
+):
+    write(tmp_path / "own", "images/{i}.png", "masks/{i}.png")
+    write(tmp_path / "other", "images/{i}.bmp", "masks/{i}.png")
+    experiment = experiment_of(tmp_path / "own")
+    if has_record:
+        for name, content in experiment.training_files.files().items():
+            (tmp_path / name).write_bytes(content)
+    saved = Saved(Description.from_json(as_stored(experiment, has_record)["described"]), dict)
+    flags, _ = evaluate._parser().parse_with_options([str(tmp_path), f"--data={tmp_path / data}"])
+    saved, data = images._data(flags, {}, saved)
+    model = saved.description.metadata
+    examples, *_ = segmentation._scenes(data, model.preprocessing, model)
+    assert "".join(x.name[-5] for x in examples) == expected
 
 
 @pytest.mark.parametrize(

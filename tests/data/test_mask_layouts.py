@@ -64,6 +64,22 @@ def test_cityscapes_by_patterns_is_the_benchmark(tmp_path, start, capsys):
     assert "Left out the split 'test', whose masks are only" in capsys.readouterr().err
 
 
+def test_cityscapes_by_patterns_keeps_a_test_split_that_has_labels(tmp_path):
+    paths = "a/{split}/{i}.png", "b/{split}/{i}_gtFine_labelIds.png"
+    write(tmp_path, *paths, lambda x: np.uint8([4, 7, 26])[x], ["train"] * 2 + ["test"] * 2)
+    patterns = {"images": "a/{split}/*", "masks": "b/{split}/*_gtFine_labelIds"}
+    assert_holds(opened(tmp_path, ("train", "test"), **patterns), np.array([IGNORED, 0, 13])[MASKS])
+
+
+def test_other_masks_under_the_names_of_ade20k_are_read_as_they_are(tmp_path):
+    paths = (x + "/{split}/ADE_val_{i}.png" for x in ("images", "annotations"))
+    write(tmp_path, *paths, splits=["training"] * 2 + ["validation"] * 2)
+    assert_holds(opened(tmp_path))
+    assert_holds(opened(tmp_path, num_classes=3))
+    for settings in ({}, {"first_label": 1, "ignore_label": 0}):
+        assert_holds(opened(tmp_path, num_classes=150, **settings), np.array(MASKS, int) - 1)
+
+
 @pytest.mark.parametrize("above", ["VOC2012", "downloads"])
 @pytest.mark.parametrize(("name", "last"), [("2008_00{i}", "tvmonitor"), ("leaf{i}", "20")])
 def test_pascal_voc_is_known_by_its_files_and_not_by_its_place(tmp_path, above, name, last):
@@ -110,6 +126,23 @@ def test_groups_with_their_own_images_and_masks_are_one_set(tmp_path):
     write(tmp_path, "{split}/images/{i}.png", "{split}/masks/{i}_gt.png", splits="aabb")
     train, held_out = opened(tmp_path)
     np.testing.assert_array_equal(classes(held_out) + classes(train), MASKS)
+
+
+@pytest.mark.parametrize("path", ["{kind}/{{split}}/{{i}}.png", "{{split}}/{kind}/{{i}}.png"])
+@pytest.mark.parametrize(
+    ("folders", "counts"), [(("train_station", "zoo"), [3, 1]), (("train2017", "val2017"), [2, 2])]
+)
+def test_word_in_one_folder_s_name_makes_no_split(tmp_path, path, folders, counts):
+    write(tmp_path, *(path.format(kind=x) for x in ("images", "masks")), splits=sorted(folders * 2))
+    assert [len(x.records) for x in opened(tmp_path)] == counts
+
+
+def test_only_a_stored_run_may_have_two_images_with_one_mask(tmp_path):
+    write(tmp_path, "images/{split}/{i}.png", "masks/{split}/{i}.png")
+    save(COLOURS[MASKS[0]], tmp_path / "images/train/0.jpg")
+    assert "have one mask" in refusal(tmp_path)
+    train, _ = opened(tmp_path, is_stored=True)
+    assert train.paths == [f"images/train/{x}" for x in ("0.jpg", "0.png", "1.png")]
 
 
 def test_order_of_pairs_is_that_of_stored_runs(tmp_path):

@@ -20,10 +20,11 @@ from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import baseline_of
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.config import is_source
+from shiftjax.training.config import is_source, with_earlier_values
 from shiftjax.training.record import record_of
 from shiftjax.weights.description import Saved
 
+# What a run's config says of its own files, and of no others.
 _PLACES = ("images", "masks", "mask_orientation", "index_is_label", *LabelOptions._fields)
 # The flags behind the settings that errors in the data name. The last ones only a run can give.
 _SPELLINGS = {
@@ -63,47 +64,47 @@ def audit(
 
 def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) -> tuple[Saved, Data]:
     """A run's own data, unless the flags name other, and the model with its record of labels."""
-    name, split = flags.data, flags.split
+    name, split, data_dir = flags.data, flags.split, flags.data_dir
     if name is None:
         name, split = config["data.name"], split or config["data.eval_split"]
-    data_dir = _first(flags.data_dir, None if flags.data else config.get("data.data_dir"))
-    # Where a run's files lie says nothing of other data.
-    own = bool(config) and _place(config["data.name"], config["data.data_dir"])
-    is_own = flags.data is None or _place(name, data_dir) == own
-    keys = (*SETTINGS, *LabelOptions._fields)
-    given = {key: x for key in keys if (x := vars(flags).get(key)) is not None}
-    # A run that is too old to have these keys was trained with these values.
-    earlier = {"mask_orientation": "upright", "nodata_is_label": True, "literal": True}
-    stored: dict[str, Any] = earlier if config else {}
-    stored |= {key: config[f"data.{key}"] for key in keys if f"data.{key}" in config}
-    is_stored = bool(config) and saved.description.metadata.labels is None
-    if saved.description.task != "segmentation":
-        for key in given.keys() - set(LabelOptions._fields):
-            raise UsageError(f"--{key} is for segmentation, and this model is a classifier.")
-    elif is_stored and not flags.no_labels:
-        saved = _with_labels(saved, config, _labelling(stored, is_stored=True))
-    if labels := saved.description.metadata.labels:  # it knows more than the config did
-        stored = {key: x for key, x in stored.items() if key in _PLACES}
-        stored["mask_orientation"] = labels.mask_orientation
-    settings = {key: x for key, x in stored.items() if is_own or key not in _PLACES} | given
-    options = LabelOptions(*map(settings.get, LabelOptions._fields))
-    labelling = _labelling(settings, given=given.keys() & SETTINGS, is_stored=is_stored and is_own)
+        data_dir = _first(data_dir, config.get("data.data_dir"))
+    is_own = flags.data is None or (
+        bool(config)
+        and _place(name, data_dir) == _place(config["data.name"], config["data.data_dir"])
+    )
+    saved, labelling, options = _reading(flags, config, saved, is_own)
+    skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
+
     seen = record_of(flags.source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
     most = MOSTLY if is_own and flags.split is None and not is_source(config["model.name"]) else 1
     held_out = functools.partial(seen.held_out, asked=split, most=most)
-    skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
+    has_labels = not flags.no_labels
     return saved, Data(
-        name,
-        split,
-        data_dir,
-        flags.examples,
-        not flags.no_labels,
-        skips,
-        labelling,
-        options,
-        held_out,
+        name, split, data_dir, flags.examples, has_labels, skips, labelling, options, held_out
     )
+
+
+def _reading(
+    flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved, is_own: bool
+) -> tuple[Saved, Labelling, LabelOptions]:
+    """How labels are read: as the flags say, or else the model's record, or else its run's keys."""
+    task, keys = saved.description.task, {*SETTINGS, *LabelOptions._fields}
+    given = {key: x for key in keys if (x := vars(flags).get(key)) is not None}
+    if task != "segmentation" and (others := given.keys() - LabelOptions._fields):
+        raise UsageError(f"--{min(others)} is for segmentation, and this model is no segmenter.")
+    completed = with_earlier_values(config, task) if config else {}
+    stored = {key: completed[f"data.{key}"] for key in keys if f"data.{key}" in completed}
+
+    is_stored = bool(config) and saved.description.metadata.labels is None
+    if is_stored and task == "segmentation" and not flags.no_labels:
+        saved = _with_labels(saved, config, _labelling(stored, is_stored=True))
+    if labels := saved.description.metadata.labels:
+        stored = {key: x for key, x in stored.items() if key in _PLACES}
+        stored["mask_orientation"] = labels.mask_orientation
+    settings = {key: x for key, x in stored.items() if is_own or key not in _PLACES} | given
+    labelling = _labelling(settings, given=given.keys() & SETTINGS, is_stored=is_stored and is_own)
+    return saved, labelling, LabelOptions(*map(settings.get, LabelOptions._fields))
 
 
 def _labelling(settings: Mapping[str, Any], **others: Any) -> Labelling:
@@ -112,18 +113,18 @@ def _labelling(settings: Mapping[str, Any], **others: Any) -> Labelling:
 
 def _with_labels(saved: Saved, config: Mapping[str, Any], labelling: Labelling) -> Saved:
     """Gives a run that has no record of its labels that of its data, if that is still there."""
-    metadata, splits = (
-        saved.description.metadata,
-        [config[f"data.{x}_split"] for x in ("train", "eval")],
-    )
-    labelling = dataclasses.replace(labelling, num_classes=len(metadata.class_names))
+    name, splits = config["data.name"], [config["data.train_split"], config["data.eval_split"]]
+    count = len(saved.description.metadata.class_names)
+    labelling = dataclasses.replace(labelling, num_classes=count)
     try:
-        train, _ = sources.open_sources(
-            config["data.name"], splits, config["data.data_dir"], labelling
-        )
+        train, _ = sources.open_sources(name, splits, config["data.data_dir"], labelling)
     except UsageError:
         return saved
-    metadata = dataclasses.replace(metadata, labels=train.labels)
+    return _with_metadata(saved, labels=train.labels)
+
+
+def _with_metadata(saved: Saved, **changes: Any) -> Saved:
+    metadata = dataclasses.replace(saved.description.metadata, **changes)
     return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))
 
 
@@ -163,9 +164,8 @@ def _with_crop(saved: Saved, **changes: Any) -> Saved:
     metadata = saved.description.metadata
     if not isinstance(metadata.preprocessing, Preprocessing):
         raise UsageError("--crop_fraction is only for classifiers.")
-    cropping = dataclasses.replace(metadata.preprocessing, **changes)
-    metadata = dataclasses.replace(metadata, preprocessing=cropping)
-    return saved._replace(description=dataclasses.replace(saved.description, metadata=metadata))
+    preprocessing = dataclasses.replace(metadata.preprocessing, **changes)
+    return _with_metadata(saved, preprocessing=preprocessing)
 
 
 def _first(*values: Any) -> Any:

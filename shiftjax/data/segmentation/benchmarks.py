@@ -58,7 +58,6 @@ ADE20K = Benchmark(
     tuple(map(str, range(150))),
     Labels(tuple(range(1, 151)), (0,)),
     r"annotations/(training|validation)/ADE_(train|val)_\d+\.png",
-    is_certain=True,
 )
 
 

@@ -100,6 +100,20 @@ def white_of(found: Collection[int]) -> int | None:
     return next((white for white in _WHITES if set(found) == {0, white}), None)
 
 
+def check_one_way(census: Census, known: Labels) -> None:
+    """Raises if some masks seem to store their one class as 1, and others as white."""
+    ones, whites = ([x for x, counts in census.items() if label in counts] for label in (1, 255))
+    if (
+        labels_in(census) == {0, 1, 255}
+        and set(ones).isdisjoint(whites)
+        and 255 not in known.ignored
+    ):
+        raise UsageError(
+            f"The mask {ones[0]} has the label 1 and {whites[0]} has 255, and none has both. If "
+            "they mean one class, save all masks in one way. Otherwise set `ignore_label`=255."
+        )
+
+
 def interpret(labelling: Labelling, census: Census, benchmark: Benchmark | None) -> Reading:
     """Decides once for a whole set: one mask can mislead."""
     count, ignore, first = labelling.count, labelling.ignore_label, labelling.first_label
@@ -167,7 +181,8 @@ def as_trained(
     )
     fits = is_like and not (strays or is_doubtful)
     known = _as_benchmark(labelling, census, benchmark)
-    if known and benchmark and (benchmark.is_certain or known.labels.values == values or not fits):
+    is_same = known and known.labels.values == values and {*ignored} <= {*known.labels.ignored}
+    if known and benchmark and (benchmark.is_certain or is_same or not fits):
         return known
     if not fits:
         path = next(x for x, counts in census.items() if not strays or min(strays) in counts)
@@ -227,11 +242,8 @@ def _check_range(census: Census, count: int, labelling: Labelling) -> None:
                 continue
             advice = f"If it marks unlabelled pixels, set `ignore_label`={label}."
             if 0 <= label < first:
-                raise UsageError(
-                    f"The mask {path} has the label {label}. If that is a class, set "
-                    f"`first_label`={label}. {advice}"
-                )
-            if label - first == count and first in found:
+                advice = f"If that is a class, set `first_label`={label}. {advice}"
+            elif label - first == count and first in found:
                 advice += (
                     f" If {first} does, set `ignore_label`={first} and `first_label`={first + 1}."
                 )

@@ -2,11 +2,11 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from shiftjax.data import listing
-from shiftjax.data.splits import WHOLE, word_in
+from shiftjax.data.splits import WHOLE
 from shiftjax.errors import UsageError
 
 MASK_ENDINGS = ("_mask", "_label", "_seg", "_gt", "_L")
@@ -16,6 +16,8 @@ _MASKS = re.compile(
     r"(^|_)(mask|label|ann|annotation|gt|gtfine|ground_?truth|seg|segmentation(class)?|manual)"
     r"s?(_dir)?$"
 )
+# Tells whether some folders that lie side by side are splits.
+_AreSplits = Callable[[Collection[str]], bool]
 
 
 class Layout(NamedTuple):
@@ -38,13 +40,13 @@ class Layout(NamedTuple):
     split: str = WHOLE
 
 
-def recognise(tree: listing.Tree, is_split: Callable[[str], object]) -> list[Layout]:
+def recognise(tree: listing.Tree, are_splits: _AreSplits) -> list[Layout]:
     """Finds folders of images and of masks, a benchmark as it unpacks, or masks beside images."""
     top = _above(tree, "images", "annotations/trimaps")
     if top is not None and f"{top}images/trimaps" not in tree:
         lists = {"train": f"{top}annotations/trainval.txt", "test": f"{top}annotations/test.txt"}
         return [Layout(f"{top}images/*", f"{top}annotations/trimaps/*", lists)]
-    if plain := _in_folders(tree, is_split):
+    if plain := _in_folders(tree, are_splits):
         return plain
     if (top := _above(tree, "JPEGImages", "SegmentationClass")) is not None:
         names = ("train", "val", "trainval", "test")
@@ -55,13 +57,13 @@ def recognise(tree: listing.Tree, is_split: Callable[[str], object]) -> list[Lay
         has_train_ids = any("_labelTrainIds." in name for names in tree.values() for name in names)
         masks = f"{tops[1]}gtFine/{{split}}/*_gtFine_label{'Train' * has_train_ids}Ids"
         return [Layout(f"{tops[0]}leftImg8bit/{{split}}/*_leftImg8bit", masks)]
-    return _beside(tree, is_split)
+    return _beside(tree, are_splits)
 
 
 def is_known(tree: listing.Tree) -> bool:
     """Whether a folder holds images and their masks, in any layout that is read."""
     parts = {part for folder in tree for part in folder.split("/")}
-    return are_images_and_masks(parts) or bool(_beside(tree, word_in))
+    return are_images_and_masks(parts) or bool(_beside(tree, any))
 
 
 def are_images_and_masks(folders: Iterable[str]) -> bool:
@@ -69,7 +71,7 @@ def are_images_and_masks(folders: Iterable[str]) -> bool:
     return any(map(_IMAGES.search, names)) and any(map(_MASKS.search, names))
 
 
-def _in_folders(tree: listing.Tree, is_split: Callable[[str], object]) -> list[Layout]:
+def _in_folders(tree: listing.Tree, are_splits: _AreSplits) -> list[Layout]:
     """`images/train` or `train/images`, or either with other folders or none in place of splits."""
     spelled = {x.lower(): x for x in sorted(tree)}
 
@@ -79,12 +81,11 @@ def _in_folders(tree: listing.Tree, is_split: Callable[[str], object]) -> list[L
         return folders if len(folders) == 2 else []
 
     if folders := both(""):
-        inside = (x.partition("/")[2] for x in tree if posixpath.dirname(x) == folders[0])
-        has_splits = any(is_split(x) and f"{folders[1]}/{x}" in tree for x in inside)
-        images, masks = (x + "/{split}" * has_splits + "/*" for x in folders)
+        inside = [x.partition("/")[2] for x in tree if posixpath.dirname(x) == folders[0]]
+        images, masks = (x + "/{split}" * are_splits(inside) + "/*" for x in folders)
         return [Layout(images, masks, is_plain=True)]
     tops = {x: y for x in sorted(tree) if "/" not in x and (y := both(f"{x}/"))}
-    if tops and not any(map(is_split, tops)):
+    if tops and not are_splits(tops):
         tops = {WHOLE: [f"*/{posixpath.basename(x)}" for x in tops[min(tops)]]}
     return [Layout(f"{x}/*", f"{y}/*", is_plain=True, split=top) for top, (x, y) in tops.items()]
 
@@ -100,7 +101,7 @@ def _above(tree: listing.Tree, *folders: str) -> str | None:
     return tops[-1] if tops else None
 
 
-def _beside(tree: listing.Tree, is_split: Callable[[str], object]) -> list[Layout]:
+def _beside(tree: listing.Tree, are_splits: _AreSplits) -> list[Layout]:
     files = set(listing.image_paths(tree))
     stems = {posixpath.splitext(x)[0] for x in files}
     counts = {("*", f"*{end}"): sum(x + end in stems for x in stems) for end in MASK_ENDINGS}
@@ -110,5 +111,5 @@ def _beside(tree: listing.Tree, is_split: Callable[[str], object]) -> list[Layou
         return []
     top = posixpath.join(posixpath.commonpath([posixpath.dirname(x) for x in files]), "")
     below = {x.removeprefix(top).partition("/")[0] for x in files if "/" in x.removeprefix(top)}
-    start = (top + "{split}/") * any(map(is_split, below))
+    start = (top + "{split}/") * are_splits(below)
     return [Layout(start + images, start + masks)]

@@ -1,6 +1,6 @@
 """Reading mask files, as people save them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,34 +94,33 @@ def read_mask(path: Path, how: Labels) -> Mask:
     return Mask(labels.astype(np.int32), by_index, answers, is_one_colour, has_orientation, missing)
 
 
-def are_blank(paths: Iterable[Path]) -> bool:
-    """Whether all pixels of all these files are alike, as where a competition withholds labels."""
+def are_blank(paths: Iterable[Path], ignored: Sequence[int]) -> bool:
+    """Whether these files hold one value, or only `ignored` ones, as if labels are withheld."""
     seen = set()
     for path in paths:
         try:
             pixels, alpha, *_ = _decoded(path, as_indices=False)
         except UsageError:  # it is reported if its split is used
             return False
+        pixels = np.where(np.isin(pixels, ignored), 0, pixels)
         seen.add(tuple(pixels[0, 0].tolist()))
         if len(seen) > 1 or (pixels != pixels[0, 0]).any() or (alpha is not None and np.ptp(alpha)):
             return False
     return True
 
 
-def shared_manner(
-    masks: Mapping[Path, Mask], labels: Mapping[Path, Collection[int]], known: Labels
-) -> dict[str, Any]:
-    """Answers for a whole set, given each mask's labels when it is read alone, and a model's."""
+def shared_manner(masks: Mapping[Path, Mask], known: Labels) -> dict[str, Any]:
+    """Answers for a whole set, given each mask's distinct labels when read alone, and a model's."""
     stencils = [path for path, x in masks.items() if x.answers.get("by_alpha")]
     # A stencil whose object fills it has no transparent pixel.
     others = [path for path, x in masks.items() if "by_alpha" in x.answers and not x.is_one_colour]
-    if others and (odd := [path for path in stencils if len(labels[path]) > 1]):
+    if others and (odd := [path for path in stencils if len(masks[path].labels) > 1]):
         raise UsageError(
             f"The mask {odd[0]} is drawn by its transparency, and {others[0]} by its values. Save "
             "all masks in one way."
         )
     # An optimiser gives some grey masks a palette, and numbers its levels from 0.
-    plain = {label for path, x in masks.items() if not x.palette for label in labels[path]}
+    plain = {label for x in masks.values() if not x.palette for label in x.labels.tolist()}
     greys = {(x,) * 3 for x in plain.union(range(_TOO_DARK), known.values, known.ignored)}
     used = {colour for x in masks.values() for colour in x.palette.values()}
     widened = [known.is_widened, *(x.answers.get("is_widened") for x in masks.values())]

@@ -3,7 +3,7 @@
 import collections
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ from shiftjax.data.segmentation import benchmarks, layouts, masks
 from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.data.segmentation.layouts import MASK_ENDINGS, Layout
 from shiftjax.data.source import composed
-from shiftjax.data.splits import HELD_OUT_EVERY, WHOLE
+from shiftjax.data.splits import ALL, HELD_OUT_EVERY, WHOLE
 from shiftjax.data.text import read_text
 from shiftjax.errors import UsageError
 
 Pairs = list[tuple[Path, Path]]
-# The paths of an image and of its mask within the folder, by the text of the patterns' `*`.
-_Named = dict[str, tuple[str, str]]
+# The paths of an image and of its mask within the folder.
+_Pair = tuple[str, str]
 
 
 class Found(NamedTuple):
@@ -33,44 +33,52 @@ class Found(NamedTuple):
 
 
 def find(root: Path, wanted: Sequence[str], labelling: Labelling) -> Found | None:
-    """Pairs by the labelling's patterns or by a known layout. None is a folder without masks."""
+    """Pairs by the labelling's patterns or by a known layout. None is a folder without masks.
+
+    If no split is `wanted`, it is the one to test on, or all of a folder that has no splits.
+    """
 
     def is_named(path: str) -> bool:
-        """Predicted masks are labels only in a folder that is meant for masks."""
-        if not labelling.masks:
-            return not set(path.lower().split("/")[:-1]).isdisjoint(layouts.FOLDERS[1])
-        is_apart = posixpath.dirname(labelling.masks) != posixpath.dirname(labelling.images or "")
-        return is_apart and any(_matches(labelling.masks, [path], root))
+        """Predicted masks are labels in a folder that `masks` names, or among training masks."""
+        if labelling.masks:
+            is_apart = Path(labelling.masks).parent != Path(labelling.images or "").parent
+            return is_apart and any(_matches(labelling.masks, [path], root))
+        folders = path.lower().split("/")[:-1]
+        return "train" in map(splits.kind_of, folders) and bool({*folders} & {*layouts.FOLDERS[1]})
 
-    tree, asked = listing.list_tree(str(root), is_named), set(map(splits.name_of, wanted))
-    is_split = splits.is_word if labelling.is_stored else splits.word_in
+    def are_splits(names: Collection[str]) -> bool:
+        is_plain = any(splits.is_word(x) or x in map(splits.name_of, wanted) for x in names)
+        return is_plain or (splits.are_apart(names) and not labelling.is_stored)
+
+    tree = listing.list_tree(str(root), is_named)
     if labelling.images or labelling.masks:
         known = [_checked(labelling.images or "", labelling.masks or "")]
-    elif not (known := layouts.recognise(tree, lambda x: x in asked or is_split(x))):
+    elif not (known := layouts.recognise(tree, are_splits)):
         return None
     files = listing.image_paths(tree)
-    named, lacking = _paired(known, files, root)
-    available = {name: list(x.values()) for name, x in named.items()}
+    named, lacking = _paired(known, files, root, labelling.is_stored)
+    available = {split: list(pairs) for split, pairs in named.items()}
     if lists := {x: root / path for x, path in known[0].lists.items() if (root / path).is_file()}:
         listed = {x: _listed(y, named[WHOLE], labelling.encoding, x) for x, y in lists.items()}
-        available = {name: pairs for name, pairs in listed.items() if pairs}
+        available = {split: pairs for split, pairs in listed.items() if pairs}
     elif WHOLE in available and not labelling.is_stored:
         mask_of = dict(available[WHOLE])
         top = posixpath.commonpath([posixpath.dirname(x) for x in mask_of])
         implied = splits.implied(list(mask_of), len(Path(top).parts)).items()
-        available = {name: [(x, mask_of[x]) for x in xs] for name, xs in implied} or available
+        available = {split: [(x, mask_of[x]) for x in xs] for split, xs in implied} or available
 
     remarks, used = [], {x for pairs in available.values() for pair in pairs for x in pair}
     if others := set(files) - used:
         example = root / min(others & {x for x, _ in lacking.values()} or others)
         remarks += [f"Left out {len(others)} file(s) that are in no pair, such as {example}."]
     benchmark = benchmarks.named_by([mask for pairs in available.values() for _, mask in pairs])
-    is_cityscapes = benchmark in (benchmarks.CITYSCAPES, benchmarks.CITYSCAPES_IDS)
+    ignored = benchmark.labels.ignored if benchmark else ()
+    is_cityscapes = "gtFine/" in known[0].masks and not labelling.masks
     # Without its test split, a stored run would have to give up a tenth of its training images.
     may_drop = not labelling.is_stored or splits.stand_in("val", available)
     for name in [x for x in available if splits.kind_of(x) == "test" and len(available) > 1]:
         paths = (root / mask for _, mask in available[name])
-        if is_cityscapes or (may_drop and masks.are_blank(paths)):
+        if is_cityscapes or (may_drop and masks.are_blank(paths, ignored)):
             remarks.append(f"Left out the split {name!r}, whose masks are only stand-ins.")
             del available[name]
 
@@ -85,6 +93,7 @@ def find(root: Path, wanted: Sequence[str], labelling: Labelling) -> Found | Non
             raise UsageError(f"{root} needs two images: one to train on and one to hold out.")
         return indices[indices % HELD_OUT_EVERY > 0], indices[::HELD_OUT_EVERY]
 
+    wanted = wanted or [ALL if WHOLE in available else "test"]
     choices, held = splits.choose(wanted, available, order, hold_out, str(root))
     placed = {name: [(root / x, root / y) for x, y in pairs] for name, pairs in available.items()}
     chosen = [(x.split, [placed[x.origin][i] for i in x.indices]) for x in choices]
@@ -102,9 +111,9 @@ def _checked(images: str, masks: str) -> Layout:
 
 
 def _paired(
-    known: Sequence[Layout], files: Sequence[str], root: Path
-) -> tuple[dict[str, _Named], _Named]:
-    """Each split's pairs, and an image of it that lacks its mask, with the name that would have."""
+    known: Sequence[Layout], files: Sequence[str], root: Path, is_stored: bool
+) -> tuple[dict[str, dict[_Pair, str]], dict[str, _Pair]]:
+    """By split, its pairs with the text of their `*`, and an image with the mask that it lacks."""
 
     def place(path: str) -> tuple[list[str], str]:
         """An order that is the same on every file system, and on which stored runs depend."""
@@ -112,8 +121,9 @@ def _paired(
         return (parts[:-1], parts[-1]) if known[0].is_plain else (parts, "")
 
     files = sorted(files, key=place)
-    lacking: _Named = {}
-    found: dict[str, _Named] = collections.defaultdict(dict)
+    lacking: dict[str, _Pair] = {}
+    found: dict[str, dict[_Pair, str]] = collections.defaultdict(dict)
+    owners: dict[tuple[str, str], str] = {}
     for layout in known:
         by_name = collections.defaultdict(list)
         for split, name, mask in _matches(layout.masks, files, root):
@@ -131,8 +141,12 @@ def _paired(
                 lacking.setdefault(split or layout.split, (image, expected))
             elif more:
                 raise UsageError(f"The image {root / image} has two masks: {mask} and {more[0]}.")
-            elif (x := found[split or layout.split].setdefault(name, (image, mask)))[0] != image:
-                raise UsageError(f"{root / x[0]} and {image} have one mask. Keep only one of them.")
+            elif (other := owners.setdefault((split, mask), image)) != image and not is_stored:
+                raise UsageError(
+                    f"{root / other} and {image} have one mask. Keep only one of them."
+                )
+            else:
+                found[split or layout.split][image, mask] = name
     if not found:
         raise UsageError(
             f"No image in {root} that fits {known[0].images!r} has a mask that fits "
@@ -157,7 +171,8 @@ def _matches(pattern: str, files: Sequence[str], root: Path) -> Iterator[tuple[s
             yield match.groupdict().get("split", WHOLE), "*".join(stars), file
 
 
-def _listed(path: Path, pairs: _Named, encoding: str | None, split: str) -> list[tuple[str, str]]:
+def _listed(path: Path, named: dict[_Pair, str], encoding: str | None, split: str) -> list[_Pair]:
+    pairs = {name: pair for pair, name in named.items()}
     lines = (composed(line).strip() for line in read_text(str(path), encoding).splitlines())
     # The pets' lists go on with numbers.
     names = [x if x in pairs else x.split()[0] for x in lines if x and not x.startswith("#")]

@@ -46,6 +46,7 @@ class Record(NamedTuple):
 class MaskSource(Source):
     """A split with what its `labels` mean, which a model that is trained on it records."""
 
+    is_beside_training: bool = True
     labels: Labels | None = None
 
 
@@ -72,8 +73,7 @@ def open_sources(
             "`masks`='truth/{split}/*.png'."
         )
     benchmark, known = found.benchmark, (model and model.labels) or Labels()
-    is_ade = not labelling.masks and (name == ADE20K or (root / _ADE_CLASSES).is_file())
-    if is_ade or benchmark == benchmarks.ADE20K:
+    if not labelling.masks and (name == ADE20K or (root / _ADE_CLASSES).is_file()):
         benchmark = _ade20k(root / _ADE_CLASSES, labelling)
 
     used = [pair for _, chosen in found.chosen for pair in chosen]
@@ -87,9 +87,10 @@ def open_sources(
         reading = labels.as_trained(labelling, census, benchmark, model)
     else:
         reading = labels.interpret(labelling, census, benchmark)
-    meant = dataclasses.replace(
-        manner, values=reading.labels.values, ignored=reading.labels.ignored
-    )
+    classes, decided, summary = tuple(reading.class_names), reading.labels, reading.summary
+    meant = dataclasses.replace(manner, values=decided.values, ignored=decided.ignored)
+    if len(classes) == 2 and not (labelling.has("ignore_label") or labelling.is_stored):
+        labels.check_one_way(census, known)
 
     def source(split: str, chosen: pairs.Pairs) -> MaskSource:
         own = [surveys[pair] for pair in chosen]
@@ -102,8 +103,7 @@ def open_sources(
         ]
         names = [image.relative_to(root).as_posix() for image, _ in chosen]
         mark = fingerprint(len(own), (f"{y} {x.mark}" for y, x in zip(names, own, strict=True)))
-        classes = tuple(reading.class_names)
-        return MaskSource(records, classes, channels, split, mark, names, str(root), True, meant)
+        return MaskSource(records, classes, channels, split, mark, names, str(root), labels=meant)
 
     channels = 1 if all(x.is_grey for x in surveys.values()) else 3
     sources = [source(*x) for x in found.chosen]
@@ -113,24 +113,26 @@ def open_sources(
     pixels = sum(math.prod(x.mask_size) for x in surveys.values())
     if missing := pixels - sum(sum(x.labels.values()) for x in surveys.values()):
         remark += f". The masks call {missing / pixels:.1%} of pixels missing, which are ignored"
-    say([f"Found {counts} images in {root}: {reading.summary}{remark}", *found.remarks])
+    say([f"Found {counts} images in {root}: {summary}{remark}", *found.remarks])
     return sources
 
 
-def open_images(name: str, split: str, data_dir: str | None, labelling: Labelling) -> Source | None:
+def open_images(
+    name: str, split: str | None, data_dir: str | None, labelling: Labelling
+) -> Source | None:
     """Opens a split whose masks are not to be read, or returns None if the data has no masks."""
     if name == BUNDLED:
-        return _bundled(split)
+        return _bundled(split or "test")
     try:
         root = _root(name, data_dir)
     except UsageError:
         return None
-    if (found := pairs.find(root, [split], labelling)) is None:
+    if (found := pairs.find(root, [split] if split else [], labelling)) is None:
         return None
     ((split, chosen),), unread = found.chosen, cast("Any", None)
     records = [Record(unread, partial(read_image, x), unread, x) for x, _ in chosen]
     names = [image.relative_to(root).as_posix() for image, _ in chosen]
-    return Source(records, (), 3, split, paths=names, root=str(root), is_beside_training=True)
+    return MaskSource(records, (), 3, split, paths=names, root=str(root))
 
 
 def _bundled(split: str) -> MaskSource:
@@ -147,10 +149,9 @@ def _bundled(split: str) -> MaskSource:
 
 
 def _refuse_labelling(name: str, labelling: Labelling, *keys: str) -> None:
-    if given := [
-        x for x in labelling.has(*keys) if x in labelling.given or not labelling.is_stored
-    ]:
-        raise UsageError(f"{name} has its own labels. Leave out `{given[0]}`.")
+    for key in labelling.has(*keys):
+        if key in labelling.given or not labelling.is_stored:
+            raise UsageError(f"{name} has its own labels. Leave out `{key}`.")
 
 
 def _root(name: str, data_dir: str | None) -> Path:
@@ -181,11 +182,11 @@ def _ade20k(path: Path, labelling: Labelling) -> benchmarks.Benchmark:
         raise UsageError(f"ADE20K has 150 classes, and `num_classes` is {labelling.count}.")
     _refuse_labelling("ADE20K", labelling, *MEANINGS)
     if not path.is_file():
-        return benchmarks.ADE20K
+        return benchmarks.ADE20K._replace(is_certain=True)
     lines = read_text(str(path), labelling.encoding).splitlines()
     rows = [row for line in lines if (row := line.split(maxsplit=4)) and row[0].isdecimal()]
     if [(int(row[0]), len(row)) for row in rows] != [(label, 5) for label in range(1, 151)]:
         raise UsageError(
             f"{path} does not list the labels 1 to 150. Unpack it again, or remove it."
         )
-    return benchmarks.ADE20K._replace(names=tuple(row[4].strip() for row in rows))
+    return benchmarks.ADE20K._replace(names=tuple(row[4].strip() for row in rows), is_certain=True)

@@ -29,7 +29,7 @@ class Findings(NamedTuple):
         size: The height and width of the upright image.
         is_grey: Whether the image is a grey photo.
         orientation: The EXIF orientation by which the mask is still to be turned.
-        mask: The mask without its pixels, and with only the colours that it uses.
+        mask: The mask with one pixel of each label, and only the colours that it uses.
         mask_size: Its height and width.
         labels: The number of its pixels with each label, but for those that are missing.
         mark: Changes with its labels, and not with the other masks of its set.
@@ -78,11 +78,7 @@ def _survey(
         results = pool.map(functools.partial(_examine, how=how), pairs)
         progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3, disable=None)
         found = dict(zip(pairs, progress, strict=True))
-    shared = masks.shared_manner(
-        {mask: x.mask for (_, mask), x in found.items()},
-        {mask: x.labels for (_, mask), x in found.items()},
-        known,
-    )
+    shared = masks.shared_manner({mask: x.mask for (_, mask), x in found.items()}, known)
     shared["by_index"] |= labelling.index_is_label
     settled = (x for x in (how.nodata_is_label, known.keeps_zero) if x is not None)
     shared["keeps_zero"] = next(settled, _keeps_zero(found, labelling))
@@ -106,8 +102,7 @@ def _survey(
 def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
     """Tools that burn shapes into a raster call the rest nodata, but one class needs a second."""
     others = {label for x in found.values() for label in x.labels} - {0, labelling.ignore_label}
-    count = labelling.num_classes or len(labelling.class_names or ())
-    is_background = len(others) < 2 and count <= 2 and labelling.first_label == 0
+    is_background = len(others) < 2 and (labelling.count or 0) <= 2 and labelling.first_label == 0
     return is_background or labelling.ignore_label is None
 
 
@@ -120,7 +115,7 @@ def _examine(pair: tuple[Path, Path], how: Labels) -> Findings:
         size=(image.height, image.width),
         is_grey=isinstance(image, Image.Image) and image.mode == "L",
         orientation=1 if mask.has_orientation else orientation,
-        mask=mask._replace(labels=np.zeros(0), palette=used, missing=None),
+        mask=mask._replace(labels=np.array(list(labels)), palette=used, missing=None),
         mask_size=(mask.labels.shape[0], mask.labels.shape[1]),
         labels=labels,
         mark=str(sorted(stored.items())),

@@ -47,7 +47,8 @@ def _scenes(
     data: Data, preprocess: DensePreprocessing, model: Metadata
 ) -> tuple[Iterator[Example], int, Any]:
     """A segmenter's examples, their number, and notes on them."""
-    split = data.split or "test"
+    # A model without a record may have been trained on all but a tenth of a folder without splits.
+    split = data.split or (None if model.labels else "test")
     if (source := sources.open_images(data.name, split, data.data_dir, data.labelling)) is None:
         if given := set(data.labelling.given) - {"encoding"}:
             raise UsageError(f"`{min(given)}` is for masks, and {data.name} has none.")
@@ -60,7 +61,8 @@ def _scenes(
         raise UsageError("--label_column and --split_column are not for a folder with masks.")
     if data.has_labels:
         labelling = dataclasses.replace(data.labelling, num_classes=len(model.class_names))
-        (source,) = sources.open_sources(data.name, [split], data.data_dir, labelling, model)
+        wanted = [split or source.split]
+        (source,) = sources.open_sources(data.name, wanted, data.data_dir, labelling, model)
         if (count := len(source.class_names)) != len(model.class_names):
             raise UsageError(
                 f"{data.name} has {count} classes, and the model {len(model.class_names)}. Add "
