@@ -140,6 +140,15 @@ def test_class_that_is_1_in_some_masks_and_255_in_others_is_refused(tmp_path):
     np.testing.assert_array_equal(classes(train)[1], np.array([0, SKIP, SKIP])[MASKS[1]])
 
 
+def test_black_and_white_masks_do_not_fit_a_model_of_more_colours(tmp_path):
+    colours = (0, 128, 255)
+    model = trained(tmp_path / "own", as_labels(*colours), colours=colours)
+    write(other := tmp_path / "other", *PLAIN, as_labels(0, 255, 255))
+    with pytest.raises(UsageError, match="the model's classes"):
+        sources.open_sources(str(other), ["train"], None, Labelling(), model)
+    np.testing.assert_array_equal(read_by(model, other), np.array([0, 2, 2])[MASKS[2:]])
+
+
 def predict(root, image, mask):
     """Writes an image, and a mask as `predict` marks them."""
     save(COLOURS[MASKS[0]], root / image)

@@ -100,20 +100,6 @@ def white_of(found: Collection[int]) -> int | None:
     return next((white for white in _WHITES if set(found) == {0, white}), None)
 
 
-def check_one_way(census: Census, known: Labels) -> None:
-    """Raises if some masks seem to store their one class as 1, and others as white."""
-    ones, whites = ([x for x, counts in census.items() if label in counts] for label in (1, 255))
-    if (
-        labels_in(census) == {0, 1, 255}
-        and set(ones).isdisjoint(whites)
-        and 255 not in known.ignored
-    ):
-        raise UsageError(
-            f"The mask {ones[0]} has the label 1 and {whites[0]} has 255, and none has both. If "
-            "they mean one class, save all masks in one way. Otherwise set `ignore_label`=255."
-        )
-
-
 def interpret(labelling: Labelling, census: Census, benchmark: Benchmark | None) -> Reading:
     """Decides once for a whole set: one mask can mislead."""
     count, ignore, first = labelling.count, labelling.ignore_label, labelling.first_label
@@ -134,14 +120,14 @@ def interpret(labelling: Labelling, census: Census, benchmark: Benchmark | None)
             "Change `ignore_label`."
         )
     _check_range(census, count or _MOST_CLASSES, labelling)
-    if count is None:
-        if (count := max(labels) - first + 1) < 2 or white:
-            advice = " Check `ignore_label`." * (ignore in found)
-            raise UsageError(
-                f"{example} and the other masks hold only the label {max(labels)}.{advice}"
-            )
-        if ignore in _WHITES:
-            _check_white_is_no_class(census, labels, ignore)
+    if count is None and ((count := max(labels) - first + 1) < 2 or white):
+        advice = " Check `ignore_label`." * (ignore in found)
+        raise UsageError(f"{example} and the others hold only the label {max(labels)}.{advice}")
+    # Of two classes, some masks may store the second as 1, and others as white.
+    is_mixed = count == 2 and not any({first + 1, ignore} <= x.keys() for x in census.values())
+    is_settled = labelling.has("ignore_label") or labelling.is_stored
+    if ignore in _WHITES and (labelling.count is None or (is_mixed and not is_settled)):
+        _check_white_is_no_class(census, labels, ignore)
     is_kept = ignore in found or labelling.has("ignore_label")
     ignored = (ignore,) if ignore is not None and is_kept else ()
     summary = _summary(meant := Labels(tuple(range(first, first + count)), ignored), census)
@@ -155,7 +141,7 @@ def as_trained(
 ) -> Reading:
     """Reads labels as a model did, but for the settings given. Converts them, or raises.
 
-    Unless the class count is stated, the masks must also reach the model's last class.
+    Unless the class count is stated, the masks must also look like a whole set of its classes.
     """
     assert model.labels is not None
     values, ignored, found = model.labels.values, model.labels.ignored, labels_in(census)
@@ -176,9 +162,9 @@ def as_trained(
     is_doubtful = (white and white not in values and not labelling.has("ignore_label")) or (
         values == CITYSCAPES_IDS.labels.values and largest < count
     )
-    is_like = labelling.count == count or (
-        labelling.count is None and (largest >= values[-1] or model.labels.by_colour)
-    )
+    # Black and white alone may be two of the model's colours by chance.
+    is_whole = (largest >= values[-1] or model.labels.by_colour) and (count == 2 or len(found) > 2)
+    is_like = labelling.count == count or (labelling.count is None and is_whole)
     fits = is_like and not (strays or is_doubtful)
     known = _as_benchmark(labelling, census, benchmark)
     is_same = known and known.labels.values == values and {*ignored} <= {*known.labels.ignored}
@@ -269,5 +255,5 @@ def _check_white_is_no_class(census: Census, labels: set[int], white: int) -> No
             f"The mask {stray} has the label {largest}, so {white} would be ignored, but it looks "
             f"like a class, as in {(binary or with_white)[0]}. Threshold the masks to 0 and "
             f"{white}, or list their grey levels in `colours`. If {white} does mark unlabelled "
-            "pixels, set `num_classes`."
+            f"pixels, set `num_classes`, and `ignore_label`={white}."
         )

@@ -82,7 +82,8 @@ def _in_folders(tree: listing.Tree, are_splits: _AreSplits) -> list[Layout]:
 
     if folders := both(""):
         inside = [x.partition("/")[2] for x in tree if posixpath.dirname(x) == folders[0]]
-        images, masks = (x + "/{split}" * are_splits(inside) + "/*" for x in folders)
+        has_splits = are_splits(inside) and any(f"{folders[1]}/{x}" in tree for x in inside)
+        images, masks = (x + "/{split}" * has_splits + "/*" for x in folders)
         return [Layout(images, masks, is_plain=True)]
     tops = {x: y for x in sorted(tree) if "/" not in x and (y := both(f"{x}/"))}
     if tops and not are_splits(tops):

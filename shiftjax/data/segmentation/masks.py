@@ -42,11 +42,6 @@ class Mask(NamedTuple):
     has_orientation: bool
     missing: np.ndarray | None = None
 
-    @property
-    def known(self) -> np.ndarray:
-        """The labels of the pixels that are not missing."""
-        return self.labels if self.missing is None else self.labels[~self.missing]
-
 
 def read_mask(path: Path, how: Labels) -> Mask:
     """A label is what the file holds, or else the one that has its colour."""

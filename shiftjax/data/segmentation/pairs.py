@@ -142,9 +142,7 @@ def _paired(
             elif more:
                 raise UsageError(f"The image {root / image} has two masks: {mask} and {more[0]}.")
             elif (other := owners.setdefault((split, mask), image)) != image and not is_stored:
-                raise UsageError(
-                    f"{root / other} and {image} have one mask. Keep only one of them."
-                )
+                raise UsageError(f"{root / other} and {image} have one mask. Keep only one.")
             else:
                 found[split or layout.split][image, mask] = name
     if not found:

@@ -89,8 +89,6 @@ def open_sources(
         reading = labels.interpret(labelling, census, benchmark)
     classes, decided, summary = tuple(reading.class_names), reading.labels, reading.summary
     meant = dataclasses.replace(manner, values=decided.values, ignored=decided.ignored)
-    if len(classes) == 2 and not (labelling.has("ignore_label") or labelling.is_stored):
-        labels.check_one_way(census, known)
 
     def source(split: str, chosen: pairs.Pairs) -> MaskSource:
         own = [surveys[pair] for pair in chosen]
@@ -181,12 +179,13 @@ def _ade20k(path: Path, labelling: Labelling) -> benchmarks.Benchmark:
     if labelling.count not in (None, 150) and not labelling.is_stored:
         raise UsageError(f"ADE20K has 150 classes, and `num_classes` is {labelling.count}.")
     _refuse_labelling("ADE20K", labelling, *MEANINGS)
+    known = benchmarks.ADE20K._replace(is_certain=True)
     if not path.is_file():
-        return benchmarks.ADE20K._replace(is_certain=True)
+        return known
     lines = read_text(str(path), labelling.encoding).splitlines()
     rows = [row for line in lines if (row := line.split(maxsplit=4)) and row[0].isdecimal()]
     if [(int(row[0]), len(row)) for row in rows] != [(label, 5) for label in range(1, 151)]:
         raise UsageError(
             f"{path} does not list the labels 1 to 150. Unpack it again, or remove it."
         )
-    return benchmarks.ADE20K._replace(names=tuple(row[4].strip() for row in rows), is_certain=True)
+    return known._replace(names=tuple(row[4].strip() for row in rows))

@@ -108,8 +108,8 @@ def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
 
 def _examine(pair: tuple[Path, Path], how: Labels) -> Findings:
     (image, orientation), mask = read_either(pair[0]), masks.read_mask(pair[1], how)
-    labels = _count(mask.known)
-    stored = labels if mask.missing is None else _count(mask.labels)
+    stored = _count(mask.labels)
+    labels = stored if mask.missing is None else _count(mask.labels[~mask.missing])
     used = {index: mask.palette[index] for index in labels if index in mask.palette}
     return Findings(
         size=(image.height, image.width),
