@@ -120,7 +120,8 @@ def interpret(labelling: Labelling, census: Census, benchmark: Benchmark | None)
             "Change `ignore_label`."
         )
     _check_range(census, count or _MOST_CLASSES, labelling)
-    if count is None and ((count := max(labels) - first + 1) < 2 or white):
+    count = count or max(labels) - first + 1
+    if labelling.count is None and (count < 2 or white):
         advice = " Check `ignore_label`." * (ignore in found)
         raise UsageError(f"{example} and the others hold only the label {max(labels)}.{advice}")
     # Of two classes, some masks may store the second as 1, and others as white.
