@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError
 from shiftjax.training import default_config
-from shiftjax.training.config import is_source
+from shiftjax.training.config import is_source, set_defaults
 
 
 def get_config(
@@ -34,13 +34,14 @@ def get_config(
     config.total_steps = None
     config.total_epochs = 10
     config.batch_size = 16
-    config.fit_head = True
     config.label_smoothing = 0.1
     config.log_every = 10
     config.eval_every = 500
     config.augment.crop_area = (0.5, 1.0)
     config.augment.max_shift = 0
-    config.optimizer.learning_rate = 3e-5
-    config.optimizer.layer_decay = 0.8
     config.evaluation.max_shift = 8
+    # As defaults, these make way for the values of a run that began under the earlier recipe.
+    set_defaults(
+        config, {"fit_head": True, "optimizer.learning_rate": 3e-5, "optimizer.layer_decay": 0.8}
+    )
     return config

@@ -68,6 +68,14 @@ _BEFORE_THE_KEY = {
     "data.literal": True,
 }
 
+# What `finetune` set before it fitted the head.
+_EARLIER_FINETUNE = {
+    "fit_head": False,
+    "optimizer.learning_rate": 1e-4,
+    "optimizer.layer_decay": 1.0,
+    "model.adaptive": True,
+}
+
 # Keys that do nothing unless another key passes a test, and how to set that one.
 _NEEDS: dict[str, tuple[str, Callable[[Any], bool], str]] = {
     "optimizer.power": ("optimizer.schedule", lambda x: x == "polynomial", "to 'polynomial'"),
@@ -118,21 +126,27 @@ class _Config(ConfigDict):
         # `complete` checks types, and unlike ConfigDict it lets a number become a tuple.
         config = cls(type_safe=False)
         for key, value in values.items():
-            *path, name = key.split(".")
-            section = config
-            for part in path:
-                if part not in section:
-                    section[part] = cls(type_safe=False)
-                section = section[part]
-            section[name] = value
-            if key in unset:
-                section._mark(section._unset | {name})
+            config.put(key, value, is_given=key not in unset)
         return config
 
-    def unset_keys(self) -> set[str]:
-        sections = {name: x for name, x in self.items() if isinstance(x, _Config)}
-        inner = {f"{name}.{key}" for name, x in sections.items() for key in x.unset_keys()}
-        return inner | self._unset
+    def put(self, key: str, value: Any, *, is_given: bool) -> None:
+        name, dot, rest = key.partition(".")
+        if dot:
+            if name not in self:
+                self[name] = _Config(type_safe=False)
+            self[name].put(rest, value, is_given=is_given)
+        else:
+            self[name] = value
+            if not is_given:
+                self._mark(self._unset | {name})
+
+
+def _unset(config: Any) -> dict[str, Any]:
+    """The values that nobody has set, by their dotted keys."""
+    if not isinstance(config, _Config):
+        return {}
+    inner = {f"{name}.{key}": x for name in config for key, x in _unset(config[name]).items()}
+    return inner | {name: x for name, x in config.items() if name in config._unset}
 
 
 def default_config() -> ConfigDict:
@@ -146,9 +160,16 @@ def default_config() -> ConfigDict:
     return _Config.of({key: default for key, (default, _) in _KEYS.items()}, _KEYS)
 
 
+def set_defaults(config: ConfigDict, values: Mapping[str, Any]) -> None:
+    """Sets dotted keys without counting them as given, so that a stored run may keep its own."""
+    assert isinstance(config, _Config)
+    for key, value in values.items():
+        config.put(key, value, is_given=False)
+
+
 def given(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """Returns the values that somebody has set, be it to the default, by their dotted keys."""
-    unset = config.unset_keys() if isinstance(config, _Config) else ()
+    unset = _unset(config)
     values = {key: _plain(x) for key, x in flatten(config).items() if key not in unset}
     if values.keys() >= _KEYS.keys():  # a copy of a whole config, such as `to_dict` makes
         return {key: x for key, x in values.items() if key not in _KEYS or x != _KEYS[key][0]}
@@ -160,9 +181,14 @@ def idle_keys(values: Mapping[str, Any]) -> list[str]:
     return [key for key, (x, test, _) in _NEEDS.items() if x in values and not test(values[x])]
 
 
-def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+def complete(
+    config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
     """Returns a checked and locked copy of `config`, with defaults for the keys that it lacks."""
-    values = flatten(default_config()) | (chosen := given(config))
+    overrides = overrides or {}
+    defaults = {key: x for key, x in _unset(config).items() if key not in overrides}
+    chosen = given({**given(config), **overrides})
+    values = flatten(default_config()) | defaults | chosen
     name = values["model.name"]
     if is_source(name):  # its options are checked when it is opened, which may need the network
         valid = [*_KEYS, *(key for key in values if key.startswith("model."))]
@@ -193,11 +219,15 @@ def as_resumed(config: ConfigDict, stored: Mapping[str, Any]) -> None:
     """Fills in what a stored run settled for itself, so that it goes on as it began."""
     if not stored:
         return
-    settled = {key: stored.get(key, x) for key, x in _earlier(config.task).items()}
+    stored, chosen = with_earlier_values(stored, config.task), given(config)
+    settled = {key: stored[key] for key in _earlier(config.task)}
     if settled.get("data.pixels") == "raw":
         settled |= {key: _plain(stored[key]) for key in ("data.mean", "data.std")}
-    chosen = given(config)
-    config.update_from_flattened_dict({k: x for k, x in settled.items() if chosen.get(k) is None})
+    is_finetune = config.fit_head and "fit_head" not in chosen  # its default in no other recipe
+    if is_finetune and not stored["fit_head"]:
+        settled |= {key: x for key, x in _EARLIER_FINETUNE.items() if stored.get(key) == x}
+    with config.unlocked():
+        set_defaults(config, {key: x for key, x in settled.items() if chosen.get(key) is None})
 
 
 def with_earlier_values(stored: Mapping[str, Any], task: str) -> dict[str, Any]:
@@ -234,7 +264,8 @@ def _check_together(config: ConfigDict, asked: Collection[str]) -> None:
         raise UsageError("config.profile_steps starts after the last step. Lower it.")
     if config.optimizer.final_learning_rate > config.optimizer.learning_rate:
         raise UsageError(
-            "config.optimizer.final_learning_rate is above the learning_rate. Lower it."
+            "config.optimizer.final_learning_rate is above the learning_rate. Lower it, or raise "
+            "that."
         )
     photo_mean = kinds.optional(kinds.per_channel(kinds.FRACTION))
     if config.data.pixels != "raw" and not photo_mean.accepts(config.data.mean):

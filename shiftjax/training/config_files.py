@@ -13,7 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError, unknown
-from shiftjax.training.config import complete, flatten, given
+from shiftjax.training.config import complete, flatten
 
 DEFAULT = "fashion_mnist"
 
@@ -58,7 +58,7 @@ def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None)
             section = functools.reduce(operator.getitem, sections, config)
             with section.ignore_type():
                 section[name] = value
-    return complete({**given(config), **overrides})
+    return complete(config, overrides)
 
 
 def _find(spec: str) -> Path:

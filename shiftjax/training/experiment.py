@@ -86,6 +86,10 @@ class Experiment(abc.ABC):
         """Draws the variables of a run that starts from none."""
         return self.description.initialise(key)
 
+    def prepare(self, variables: Variables) -> Variables:
+        """Returns what a run makes of the pretrained variables. All processes must call it."""
+        return variables
+
     @abc.abstractmethod
     def training_batches(self, steps: range) -> Batches:
         """Returns this process's rows of the batches, which depend only on seed and step."""

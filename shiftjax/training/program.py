@@ -8,7 +8,6 @@ import jax
 from shiftjax.training.depths import Depths
 from shiftjax.training.experiment import Experiment
 from shiftjax.training.steps import TrainState, train_step
-from shiftjax.training.tasks.classification import Classification
 
 
 class Program:
@@ -33,12 +32,9 @@ class Program:
 
     def initial_state(self) -> TrainState:
         jit = functools.partial(jax.jit, out_shardings=self._shardings)
-        if (experiment := self._experiment).pretrained is None:
+        if (pretrained := self._experiment.pretrained) is None:
             return TrainState(*jit(self._draw)(self._keys()[0]))
-        variables = experiment.pretrained.read()
-        if isinstance(experiment, Classification) and self._config.fit_head:
-            variables = experiment.with_fitted_head(variables)
-        return TrainState(*jit(self._start)(variables))
+        return TrainState(*jit(self._start)(self._experiment.prepare(pretrained.read())))
 
     def step_key(self) -> jax.Array:
         return self._keys()[1]

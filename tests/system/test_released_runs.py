@@ -5,8 +5,10 @@ below, the run's results, and an export of its end. That release wrote no `progr
 
 `recorded/format_1_runs.tar.xz` is what `scripts/record_runs.py` wrote with commit a09227c, and
 `recorded/format_1_kinds.tar.xz` what it wrote for `WITH_OUTPUTS` with commit 0b1a5f7.
+`recorded/format_1_tuned.tar.xz` has the last two steps of `TUNED`, from that commit too.
 """
 
+import json
 import re
 import shutil
 import tarfile
@@ -19,8 +21,14 @@ from flax.traverse_util import flatten_dict
 
 import shiftjax
 from scripts.record_runs import RUNS, inputs_of, outputs_of
+from shiftjax.errors import UsageError
+from shiftjax.training.checkpoints import identity
+from shiftjax.training.checkpoints.latest import texts_of
 from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
+from shiftjax.weights import runs
+from shiftjax.weights.description import Description
 from tests.support.arrays import first_quick
 from tests.support.runs import ROOT, read_results, without_speed
 
@@ -31,6 +39,12 @@ RUN = {
     **{"model.num_heads": (1, 1), "data.train_split": "train[:32]", "data.eval_split": "test[:8]"},
     **{"batch_size": 8, "total_steps": 4},
 }
+TUNED = {
+    **{"model.name": "./muon", "data.name": "photos", "data.eval_split": "val"},
+    **{"total_epochs": 1, "checkpoint_every": 1, "data.workers": 0},
+    **{"augment.crop_area": None, "augment.flip": False},  # that release drew them otherwise
+}
+RATE = "optimizer.learning_rate"
 
 
 @pytest.fixture
@@ -109,3 +123,61 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
         if not (is_rollout or (slack and key[0] == "confusion")):
             assert found[key] == pytest.approx(value, abs=times * slack), key
     assert_same_weights(shiftjax.load(name)[1], weights, atol=times * 1e-4)
+
+
+def stored_texts(name):
+    return {x: runs.stored_config(runs.absolute(name), x) for x in ("config", "description")}
+
+
+def resumed(config, texts):
+    """Returns how a run differs from the stored one, and what it would store in turn."""
+    stored, described = texts["config"], texts["description"]
+    experiment = create_experiment(config, resumed=stored, described=described)
+    found = identity.differences(stored, Description.from_json(described), experiment)
+    return found, json.loads(json.dumps(texts_of(experiment)))
+
+
+@pytest.mark.parametrize("own", [{}, {RATE: 3e-4}, {RATE: 3e-5, "optimizer.layer_decay": 0.8}])
+def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, released):
+    texts = stored_texts("tuned")
+    texts["config"] |= own
+    for _ in range(2):
+        found, texts = resumed(load_config("finetune", TUNED | own), texts)
+        assert found == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "now", "difference"),
+    [
+        ({}, {RATE: 3e-5}, f"{RATE} was 0.0001 and is now 3e-05"),
+        ({}, {"fit_head": True}, "fit_head was False and is now True"),
+        ({}, {"model.adaptive": False}, "model.adaptive was True and is now False"),
+        ({RATE: 3e-4}, {}, f"{RATE} was 0.0003 and is now 3e-05"),
+        ({"fit_head": True}, {}, f"{RATE} was 0.0001 and is now 3e-05"),
+    ],
+)
+def test_fine_tuning_does_not_resume_by_another_command(stored, now, difference, released):
+    texts = stored_texts("tuned")
+    texts["config"] |= stored
+    assert difference in resumed(load_config("finetune", TUNED | now), texts)[0]
+
+
+@pytest.mark.slow
+def test_fine_tuning_resumes_to_its_releases_weights(released):
+    before, after = (shiftjax.load(f"tuned/steps/{step}")[1] for step in (2, 3))
+    shutil.rmtree("tuned/steps/3")
+    train(load_config("finetune", TUNED), "tuned")
+    assert_same_weights(shiftjax.load("tuned")[1], after, atol=2e-6)
+    with pytest.raises(AssertionError):
+        assert_same_weights(before, after, atol=2e-6)
+
+
+@pytest.mark.parametrize("name", ["scenes", "fashion_mnist_small"])
+def test_segmenter_is_not_blamed_for_the_keys_that_its_stored_run_fills_in(name, released):
+    texts, changes = stored_texts("segmenter"), RUNS["segmenter"][1] | {"data.name": name}
+    if name == "scenes":
+        for _ in range(2):
+            found, texts = resumed(load_config("segmentation", changes), texts)
+            assert found == []
+    with pytest.raises(UsageError, match="Unknown split 'tset'"):
+        resumed(load_config("segmentation", changes | {"data.eval_split": "tset"}), texts)

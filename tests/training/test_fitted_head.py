@@ -1,7 +1,6 @@
 """The probe of frozen features, and the head that a run starts from."""
 
 import dataclasses
-import shlex
 import shutil
 
 import chex
@@ -99,6 +98,9 @@ def slow(*values):
     ("source", "changes"),
     [
         ("transformers_vit", {"optimizer.ema_decay": 0.9, "class_weights": "balanced"}),
+        slow("transformers_cvt", {}),
+        slow("transformers_swinv2", {}),
+        slow("timm_mvitv2", {"data.image_size": 32}),
         slow("transformers_dinov2", {"model.frame": "crop", "model.views": 2}),
         slow("transformers_upernet", {"model.frame": "seam", "model.dtype": "bfloat16"}),
     ],
@@ -121,7 +123,7 @@ def test_head_is_kept_only_for_the_same_classes(names, is_kept, flags, tmp_path)
     labels = {"id2label": dict(enumerate(names))}
     write_checkpoint("transformers_vit", tmp_path / "source", config=labels, tensors=head)
     experiment = create_experiment(load_config("finetune", flags))
-    fitted = experiment.with_fitted_head(experiment.pretrained.read())
+    fitted = experiment.prepare(experiment.pretrained.read())
     assert (fitted["params"]["head"]["kernel"] == 1).all() == is_kept
 
 
@@ -134,7 +136,7 @@ def test_large_set_is_sampled_with_all_of_its_rare_classes(flags, monkeypatch):
     monkeypatch.setattr(classification, "_FITTED", 10)
     monkeypatch.setattr(classification, "fit_probe", fit)
     experiment = create_experiment(load_config("finetune", flags | {"class_weights": (1, 1, 2)}))
-    experiment.with_fitted_head(experiment.pretrained.read())
+    experiment.prepare(experiment.pretrained.read())
     assert seen == [([4, 4, 2], [9, 6, 4])]
 
 
@@ -167,20 +169,14 @@ def test_published_results_keep_their_recipe():
 
 
 @pytest.mark.slow
-def test_run_of_another_recipe_resumes_with_the_flags_that_it_names_and_is_not_fitted_again(
-    flags, tmp_path, capsys, monkeypatch
-):
+def test_run_that_resumes_is_not_fitted_again(flags, tmp_path, monkeypatch):
     run, flags = tmp_path / "run", flags | {"total_steps": 2, "checkpoint_every": 1}
     command = ["train", "--config=finetune", f"--workdir={run}", *as_flags(flags)]
-    other = as_flags({"optimizer.learning_rate": 1e-4, "model.adaptive": True})
-    assert main([*command, *other]) == 0
+    assert main(command) == 0
     weights = shiftjax.load(run)[1]
     shutil.rmtree(run / "steps/2")
     monkeypatch.delattr(classification, "fit_probe")
-    assert main(command) == 2
-    named = shlex.split(capsys.readouterr().err.partition("to resume it add:")[2])
-    assert named == other
-    assert main([*command, *named]) == 0
+    assert main(command) == 0
     chex.assert_trees_all_equal(shiftjax.load(run)[1], weights)
 
 

@@ -6,6 +6,7 @@ import pickle
 import pytest
 from ml_collections import ConfigDict
 
+from shiftjax.cli import main
 from shiftjax.cli.model_flags import SourceParser
 from shiftjax.errors import UsageError
 from shiftjax.tasks import TASKS
@@ -69,6 +70,21 @@ def test_stored_run_settles_only_what_was_not_given():
     config = complete({"task": "classification", "data.pixels": "raw"})
     as_resumed(config, {"seed": 0})
     assert (config.data.pixels, config.optimizer.own_stages) == ("raw", False)
+    assert given(config) == {"task": "classification", "data.pixels": "raw"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--dry_run=v5e-16", "--workdir=run"], "no use for --workdir"),
+        (["--dry_run=v5e-16", "--distributed"], "no use for --distributed"),
+        (["--dry_run=v5e-16", "--process=0"], "no use for --process."),
+        (["--workdir=run", "--distributed", "--coordinator=127.0.0.1:1"], "but not both"),
+    ],
+)
+def test_flag_that_train_would_ignore_is_refused(flags, message, capsys):
+    assert main(["train", *flags]) == 2
+    assert message in capsys.readouterr().err
 
 
 def parsed(*arguments):

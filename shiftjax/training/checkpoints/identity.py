@@ -1,13 +1,11 @@
 """What makes two runs the same run, so that one may resume the other."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
-from shiftjax.layers.policy import MODULES
 from shiftjax.training.config import flatten, idle_keys, is_source, with_earlier_values
 from shiftjax.training.experiment import Experiment
 from shiftjax.weights.description import Description
@@ -33,28 +31,6 @@ def settings_of(experiment: Experiment) -> dict[str, Any]:
 
 def differences(stored: Mapping[str, Any], saved: Description, experiment: Experiment) -> list[str]:
     """Says how an experiment differs from a checkpoint's config and description."""
-    changed = _changed(stored, saved, experiment)
-    if not changed and saved.metadata != experiment.description.metadata:
-        return ["the data has other classes or another preprocessing"]
-    return [f"{key} was {old!r} and is now {new!r}" for key, (old, new) in changed.items()]
-
-
-def flags_to_resume(stored: Mapping[str, Any], saved: Description, experiment: Experiment) -> str:
-    """Returns the flags that give an experiment a checkpoint's recipe, if only that differs."""
-    values = {key: old for key, (old, _) in _changed(stored, saved, experiment).items()}
-    if values.keys() & {FILE_LIST, "task", "model.name"}:
-        return ""
-    switches = {f"model.{name}" for name in MODULES}
-    if (adaptive := stored.get("model.adaptive")) is not None and values.keys() & switches:
-        values = {key: x for key, x in values.items() if key not in switches or x != adaptive}
-        values["model.adaptive"] = adaptive  # which also gives the model its name
-    return shlex.join(f"--config.{key}={x}" for key, x in values.items())
-
-
-def _changed(
-    stored: Mapping[str, Any], saved: Description, experiment: Experiment
-) -> dict[str, tuple[Any, Any]]:
-    """The stored and the present value of each setting that may not change and has."""
     old, new = _completed(stored, saved), settings_of(experiment)
     # With a fingerprint the data's name is only its place. Without one, it is all there is.
     ignored = {*_MAY_CHANGE, "data.name" if old.get(FILE_LIST) == new[FILE_LIST] else ""}
@@ -63,7 +39,14 @@ def _changed(
         ignored.add(FILE_LIST)
     if saved.name == experiment.description.name and _moved(old["model.name"], new["model.name"]):
         ignored.add("model.name")
-    return {k: (old.get(k), x) for k, x in new.items() if k not in ignored and old.get(k) != x}
+    found = [
+        f"{key} was {old.get(key)!r} and is now {value!r}"
+        for key, value in new.items()
+        if key not in ignored and old.get(key) != value
+    ]
+    if not found and saved.metadata != experiment.description.metadata:
+        return ["the data has other classes or another preprocessing"]
+    return found
 
 
 def _completed(values: Mapping[str, Any], description: Description) -> dict[str, Any]:

@@ -104,13 +104,10 @@ def read_checked(
 
 def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
     saved = Description.from_json(runs.read_json(checkpoint, "description"))
-    stored = runs.read_json(checkpoint, "config")
-    if not (found := identity.differences(stored, saved, experiment)):
+    if not (found := identity.differences(runs.read_json(checkpoint, "config"), saved, experiment)):
         return
     workdir = checkpoint.parent.parent
     remedy = "Choose another workdir, or the same settings to resume."
-    if flags := identity.flags_to_resume(stored, saved, experiment):
-        remedy = f"Choose another workdir, or to resume it add: {flags}"
     if any(x.startswith("total_steps ") for x in found):
         remedy = (
             "The learning rate's schedule follows the length, so that cannot change. To train on "

@@ -179,12 +179,13 @@ class Classification(ImageExperiment):
         indices = spaced(len(records), None if isinstance(records, FileRecords) else _COUNTED)
         return np.array(indices), np.array([records[i]["label"] for i in indices])
 
-    def with_fitted_head(self, variables: Variables) -> Variables:
+    def prepare(self, variables: Variables) -> Variables:
         """Fits the head to the frozen features, unless the source's own is for these classes.
 
-        A head that knows nothing sends large, random gradients through a good backbone. All
-        processes must call it.
+        A head that knows nothing sends large, random gradients through a good backbone.
         """
+        if not self.config.fit_head:
+            return variables
         source = open_saved(self.config.model.name).description
         names = self.train_source.class_names
         if (source.task, source.metadata.class_names) == (self.config.task, names):

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from shiftjax.data.segmentation import sources
 from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
 from shiftjax.data.segmentation.labels import IGNORED, MEANINGS, SETTINGS, Labelling
-from shiftjax.data.source import Source, spaced
+from shiftjax.data.source import BUNDLED, Source, spaced
 from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
@@ -172,6 +172,8 @@ class Segmentation(ImageExperiment):
 
 def _labelling(config: ConfigDict) -> Labelling:
     settings, chosen = {key: config.data[key] for key in SETTINGS}, given(config)
+    if config.data.name == BUNDLED:  # it would refuse what a stored run has filled in
+        settings = {key: x for key, x in settings.items() if f"data.{key}" in chosen}
     asked = [key for key in SETTINGS if chosen.get(f"data.{key}") is not None]
     return Labelling(num_classes=config.model.get("num_classes"), given=asked, **settings)
 
