@@ -28,8 +28,8 @@ def get_config(
     config = default_config()
     config.task = "classification"
     config.model.name = model_name
-    if model_boundary == "circular":  # with fixed grids, wrapping round would promise nothing
-        config.model.adaptive = True
+    # None keeps the source's grids. With fixed ones, wrapping round would promise nothing.
+    config.model.adaptive = True if model_boundary == "circular" else None
     config.data.name = "./GIVE_A_FOLDER_AS_config.data.name"
     config.total_steps = None
     config.total_epochs = 10

@@ -226,8 +226,7 @@ def as_resumed(config: ConfigDict, stored: Mapping[str, Any]) -> None:
     is_finetune = config.fit_head and "fit_head" not in chosen  # its default in no other recipe
     if is_finetune and not stored["fit_head"]:
         settled |= {key: x for key, x in _EARLIER_FINETUNE.items() if stored.get(key) == x}
-    with config.unlocked():
-        set_defaults(config, {key: x for key, x in settled.items() if chosen.get(key) is None})
+    set_defaults(config, {key: x for key, x in settled.items() if chosen.get(key) is None})
 
 
 def with_earlier_values(stored: Mapping[str, Any], task: str) -> dict[str, Any]:

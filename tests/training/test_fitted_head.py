@@ -14,12 +14,16 @@ from experiments.finetune.run import ridge
 from experiments.pretrained import plan
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
+from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.config_files import load_config
 from shiftjax.training.dry_run.report import trace_step
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.probe import fit_probe
 from shiftjax.training.program import Program
 from shiftjax.training.tasks import classification
+from shiftjax.weights.description import Description, Metadata, Saved
+from shiftjax.weights.exports import write_export
+from tests.support.arrays import random_variables
 from tests.support.checkpoints import RECORDINGS, write_checkpoint
 from tests.support.folders import save
 from tests.support.runs import as_flags, finish, logged, two_hosts
@@ -98,16 +102,36 @@ def slow(*values):
     ("source", "changes"),
     [
         ("transformers_vit", {"optimizer.ema_decay": 0.9, "class_weights": "balanced"}),
-        slow("transformers_cvt", {}),
-        slow("transformers_swinv2", {}),
-        slow("timm_mvitv2", {"data.image_size": 32}),
         slow("transformers_dinov2", {"model.frame": "crop", "model.views": 2}),
         slow("transformers_upernet", {"model.frame": "seam", "model.dtype": "bfloat16"}),
     ],
 )
 def test_run_starts_from_a_head_that_knows_the_classes(source, changes, flags, tmp_path):
     name = str(write_checkpoint(source, tmp_path / source))
-    experiment = create_experiment(load_config("finetune", flags | changes | {"model.name": name}))
+    assert_head_is_fitted(flags | changes | {"model.name": name})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cvt_micro", {"widths": (8, 16)}),
+        ("swinv2_micro", {"width": 8}),
+        ("mvitv2_micro", {"width": 8, "image_size": 32}),
+    ],
+)
+def test_head_of_each_family_is_fitted(name, options, flags, tmp_path):
+    options = options | {"depths": (1, 1), "num_heads": (1, 2), "num_classes": 3}
+    preprocessing = Preprocessing(image_size=32, enlarge=False, mean=(0.5,) * 3, std=(0.25,) * 3)
+    metadata = Metadata(("a", "b", "c"), preprocessing)
+    description = Description.of(name, options, metadata, "classification")
+    variables = random_variables(description.model, np.zeros((1, 32, 32, 3), np.float32))
+    write_export(tmp_path / name, Saved(description, lambda: variables))
+    assert_head_is_fitted(flags | {"model.name": str(tmp_path / name)})
+
+
+def assert_head_is_fitted(flags):
+    experiment = create_experiment(load_config("finetune", flags))
     start = Program(experiment).initial_state().evaluated
     (batch,) = experiment.evaluation_batches()
     logits = jax.jit(experiment.model.apply)(start, batch["image"])
@@ -159,6 +183,12 @@ def test_grids_are_the_sources_unless_asked(flags):
     assert policy({"model.adaptive": True}) == dataclasses.replace(saved, adaptive_tokens=True)
     assert policy({"model.boundary": "circular"}).adaptive_tokens
     assert not policy({"model.boundary": "circular", "model.adaptive": False}).adaptive_tokens
+
+
+def test_program_may_choose_the_grids_on_the_loaded_config(flags):
+    config = load_config("finetune", flags)
+    config.model.adaptive = True
+    assert create_experiment(config).model.policy.adaptive_tokens
 
 
 def test_published_results_keep_their_recipe():
