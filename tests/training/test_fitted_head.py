@@ -1,7 +1,6 @@
 """The probe of frozen features, and the head that a run starts from."""
 
 import dataclasses
-import shlex
 import shutil
 
 import chex
@@ -15,12 +14,16 @@ from experiments.finetune.run import ridge
 from experiments.pretrained import plan
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
+from shiftjax.preprocessing import Preprocessing
 from shiftjax.training.config_files import load_config
 from shiftjax.training.dry_run.report import trace_step
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.probe import fit_probe
 from shiftjax.training.program import Program
 from shiftjax.training.tasks import classification
+from shiftjax.weights.description import Description, Metadata, Saved
+from shiftjax.weights.exports import write_export
+from tests.support.arrays import random_variables
 from tests.support.checkpoints import RECORDINGS, write_checkpoint
 from tests.support.folders import save
 from tests.support.runs import as_flags, finish, logged, two_hosts
@@ -105,7 +108,30 @@ def slow(*values):
 )
 def test_run_starts_from_a_head_that_knows_the_classes(source, changes, flags, tmp_path):
     name = str(write_checkpoint(source, tmp_path / source))
-    experiment = create_experiment(load_config("finetune", flags | changes | {"model.name": name}))
+    assert_head_is_fitted(flags | changes | {"model.name": name})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cvt_micro", {"widths": (8, 16)}),
+        ("swinv2_micro", {"width": 8}),
+        ("mvitv2_micro", {"width": 8, "image_size": 32}),
+    ],
+)
+def test_head_of_each_family_is_fitted(name, options, flags, tmp_path):
+    options = options | {"depths": (1, 1), "num_heads": (1, 2), "num_classes": 3}
+    preprocessing = Preprocessing(image_size=32, enlarge=False, mean=(0.5,) * 3, std=(0.25,) * 3)
+    metadata = Metadata(("a", "b", "c"), preprocessing)
+    description = Description.of(name, options, metadata, "classification")
+    variables = random_variables(description.model, np.zeros((1, 32, 32, 3), np.float32))
+    write_export(tmp_path / name, Saved(description, lambda: variables))
+    assert_head_is_fitted(flags | {"model.name": str(tmp_path / name)})
+
+
+def assert_head_is_fitted(flags):
+    experiment = create_experiment(load_config("finetune", flags))
     start = Program(experiment).initial_state().evaluated
     (batch,) = experiment.evaluation_batches()
     logits = jax.jit(experiment.model.apply)(start, batch["image"])
@@ -121,7 +147,7 @@ def test_head_is_kept_only_for_the_same_classes(names, is_kept, flags, tmp_path)
     labels = {"id2label": dict(enumerate(names))}
     write_checkpoint("transformers_vit", tmp_path / "source", config=labels, tensors=head)
     experiment = create_experiment(load_config("finetune", flags))
-    fitted = experiment.with_fitted_head(experiment.pretrained.read())
+    fitted = experiment.prepare(experiment.pretrained.read())
     assert (fitted["params"]["head"]["kernel"] == 1).all() == is_kept
 
 
@@ -134,7 +160,7 @@ def test_large_set_is_sampled_with_all_of_its_rare_classes(flags, monkeypatch):
     monkeypatch.setattr(classification, "_FITTED", 10)
     monkeypatch.setattr(classification, "fit_probe", fit)
     experiment = create_experiment(load_config("finetune", flags | {"class_weights": (1, 1, 2)}))
-    experiment.with_fitted_head(experiment.pretrained.read())
+    experiment.prepare(experiment.pretrained.read())
     assert seen == [([4, 4, 2], [9, 6, 4])]
 
 
@@ -159,6 +185,12 @@ def test_grids_are_the_sources_unless_asked(flags):
     assert not policy({"model.boundary": "circular", "model.adaptive": False}).adaptive_tokens
 
 
+def test_program_may_choose_the_grids_on_the_loaded_config(flags):
+    config = load_config("finetune", flags)
+    config.model.adaptive = True
+    assert create_experiment(config).model.policy.adaptive_tokens
+
+
 def test_published_results_keep_their_recipe():
     for row in (x for x in plan.ROWS.values() if x.config == "finetune"):
         config = load_config(row.config, row.changes)
@@ -167,20 +199,14 @@ def test_published_results_keep_their_recipe():
 
 
 @pytest.mark.slow
-def test_run_of_another_recipe_resumes_with_the_flags_that_it_names_and_is_not_fitted_again(
-    flags, tmp_path, capsys, monkeypatch
-):
+def test_run_that_resumes_is_not_fitted_again(flags, tmp_path, monkeypatch):
     run, flags = tmp_path / "run", flags | {"total_steps": 2, "checkpoint_every": 1}
     command = ["train", "--config=finetune", f"--workdir={run}", *as_flags(flags)]
-    other = as_flags({"optimizer.learning_rate": 1e-4, "model.adaptive": True})
-    assert main([*command, *other]) == 0
+    assert main(command) == 0
     weights = shiftjax.load(run)[1]
     shutil.rmtree(run / "steps/2")
     monkeypatch.delattr(classification, "fit_probe")
-    assert main(command) == 2
-    named = shlex.split(capsys.readouterr().err.partition("to resume it add:")[2])
-    assert named == other
-    assert main([*command, *named]) == 0
+    assert main(command) == 0
     chex.assert_trees_all_equal(shiftjax.load(run)[1], weights)
 
 
