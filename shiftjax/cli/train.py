@@ -16,14 +16,12 @@ from shiftjax.training.distributed import hosts
 
 
 def run(arguments: Sequence[str]) -> None:
-    flags, overrides = (parser := _parser()).parse(
+    flags, overrides = _parser().parse(
         arguments, "config", lambda: list(config_files.flatten(config_files.complete({}))), kind_of
     )
     config = config_files.load_config(flags.config, overrides)
     # The trainer is slow to import, so mistakes are reported first.
     if flags.dry_run:
-        if unused := sorted(parser.given - {"config", "dry_run"}):
-            raise UsageError(f"A dry run has no use for --{unused[0]}. Leave it out.")
         jax.config.update("jax_platforms", "cpu")  # it needs no accelerator, so it takes none
         from shiftjax.training.dry_run.report import dry_run
 

@@ -170,8 +170,8 @@ def choose(
     for split, name in zip(wanted, names, strict=True):
         if not (found := stand_in(name, parts)):
             raise UsageError(
-                f"{where}: {unknown('split', name, sorted(parts))} Check `splits`, which may be "
-                "slices such as train[:90%] and train[90%:]."
+                f"{where}: {unknown('split', name, sorted(parts))} A split may also be a "
+                "slice, such as train[:90%]. Check `splits`."
             )
         origin, own = parts[found]
         indices = order(origin) if own is None else own

@@ -76,9 +76,6 @@ def test_stored_run_settles_only_what_was_not_given():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--dry_run=v5e-16", "--workdir=run"], "no use for --workdir"),
-        (["--dry_run=v5e-16", "--distributed"], "no use for --distributed"),
-        (["--dry_run=v5e-16", "--process=0"], "no use for --process."),
         (["--workdir=run", "--distributed", "--coordinator=127.0.0.1:1"], "but not both"),
     ],
 )
