@@ -204,7 +204,15 @@ def test_another_region_gets_a_word_and_a_boundary_that_was_forced_none(predict,
         *(("m/s", x, True) for x in ("m s**-1", "m s-1", "meters/second", "m.s^-1", "")),
         *(("m/s", x, False) for x in ("cm/s", "m s-2", "m s", "ms-1")),
         ("kg m-2 s-1", "kg/m2/s", True),
-        ("K", "Kelvin", True),
+        *(("m/s", x, True) for x in ("M/S", "m/sec", "metres per second", "m s⁻¹", "[m/s]")),
+        *(("K", x, True) for x in ("Kelvin", "degK", "degrees_K", "deg K", "degrees Kelvin")),
+        *(("degC", x, True) for x in ("degree_Celsius", "DEG C", "°C")),
+        *(("1", x, True) for x in ("(0 - 1)", "kg kg**-1", "dimensionless")),
+        ("kg/(m2 s)", "kg m**-2 s**-1", True),
+        ("hPa", "mbar", True),
+        ("hPa", "Pa", False),
+        ("g/kg", "kg/kg", False),
+        ("%", "1", False),
         ("degrees_C", "Celsius", True),
         ("K", "degC", False),
         ("1", "1e-3", False),
@@ -229,8 +237,8 @@ def test_prediction_that_is_not_finite_is_not_written_as_missing(predict):
 
 def test_input_is_never_replaced(predict, tmp_path):
     (folder := tmp_path / "data").mkdir()
-    for name in ("wind", "wind_forecast"):
-        np.save(folder / name, FIELDS)
+    for name, fields in {"wind": -FIELDS, "wind_forecast": FIELDS}.items():
+        np.save(folder / name, fields)
     with pytest.raises(UsageError, match=r"wind_forecast\.npy is an input"):
         predict(folder, output=str(folder))
     np.testing.assert_array_equal(np.load(folder / "wind_forecast.npy"), FIELDS)

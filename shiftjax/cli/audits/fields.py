@@ -12,6 +12,7 @@ from shiftjax.data.fields.datasets import READER_SPELLINGS
 from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.fields.survey import survey
 from shiftjax.data.source import spaced
+from shiftjax.data.splits import ALL
 from shiftjax.data.training_files import MOSTLY, TrainingFiles
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
@@ -48,8 +49,9 @@ def audit(
         name, flags.data_dir or (None if flags.data else config["data.data_dir"])
     )
     accept, request = names_in(flags.accept) or (), spec.for_files(flags.axes, flags.fill_value)
-    if not flags.data or _is_own(root, config):
+    if is_own := not flags.data or _is_own(root, config):
         accept += names_in(config.get("data.accept")) or ()
+    if is_own and flags.split != ALL:  # no run can be opened with all of its data held out
         source, remarks = _own_split(name, root, request, accept, flags, config)
     else:
         source, remarks = _other_split(name, root, request, accept, flags)

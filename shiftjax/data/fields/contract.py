@@ -96,7 +96,9 @@ def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, st
             break
     if spec.size != trained.size:
         yield "The grid is {}×{}, and {}×{} in training.".format(*spec.size, *trained.size), ""
-    for i, (line, like) in enumerate(zip(spec.grid, trained.grid or (None, None), strict=True)):
+    for i, (line, like) in enumerate(
+        zip(*(x.grid or (None, None) for x in (spec, trained)), strict=True)
+    ):
         axis = f"The {SPACE[i]} of {array.path}"
         if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
             yield f"{axis} does not wrap, and the model takes it to.", "boundary"

@@ -19,10 +19,15 @@ from shiftjax.tasks.regression import FieldSpec
 
 
 def open_dataset(
-    paths: Sequence[Place], request: FieldSpec, *, inputs_only: bool = False
+    paths: Sequence[Place],
+    request: FieldSpec,
+    *,
+    inputs_only: bool = False,
+    as_before: bool = False,
 ) -> Dataset:
     """Reads what the files say of their arrays, and none of the fields themselves."""
     held, understood = _arrays(paths, request)
+    understood = [dataclasses.replace(x, as_before=as_before) for x in understood]
     named, wanted = by_name(understood), {x: getattr(request, x) for x in GROUPS}
     channels = {name for x, *_ in named.values() for name in x.channels}
     if inputs_only and not channels.issuperset(request.targets):
@@ -163,7 +168,7 @@ def _settled(
         size=(array.length("height"), array.length("width")),
         space=request.space or tuple(names.get(x, "") for x in SPACE),
         wraps=wraps,
-        grid=grids.grid_of(array),
+        grid=None if array.as_before else grids.grid_of(array),
         step=next(filter(None, map(times.step_of, main.series)), None),
         units=units,
     )

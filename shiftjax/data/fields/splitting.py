@@ -1,6 +1,5 @@
 """Finding fields by name, and dividing them into splits."""
 
-import collections
 import functools
 import itertools
 import re
@@ -52,23 +51,23 @@ def open_splits(
     request: FieldSpec,
     accept: Collection[str] = (),
     *,
-    pooled: bool = False,
+    as_before: bool = False,
     tell: Callable[[list[str]], None] = say,
 ) -> list[Clips]:
     """Opens splits, training first, with the fields that it settles, and `tell`s what is left out.
 
-    No names mean the data's own test split, or else all of it. `pooled` takes no file for a split.
+    No names mean the data's own test split, or else all of it. `as_before` finds and reads the
+    files as an earlier version did, for a run that it began.
     """
-    asked = {splits.name_of(x) for x in names}
-    groups = series.files_by_split(root, asked - {splits.ALL})
-    common = _common(groups) if len(groups) > 1 else []
-    files = {x: own for x in groups if (own := sorted({*groups[x]} - {*common}, key=series.order))}
+    asked = set(map(splits.name_of, names))
+    groups = series.files_by_split(root, asked - {splits.ALL}, as_before=as_before)
+    files, common = _apart(groups)
     names = names or [splits.stand_in("test", files) or splits.ALL]
     if splits.ALL in asked and len(files) > 1 and (others := asked - {splits.ALL}):
         splits.sharing(splits.ALL, min(others), str(root))  # it raises
-    if pooled or splits.name_of(names[0]) == splits.ALL:
-        files = groups = {splits.WHOLE: sorted(itertools.chain(*groups.values()), key=series.order)}
-        common = []
+    if splits.name_of(names[0]) == splits.ALL:
+        groups = {splits.WHOLE: [*itertools.chain(*groups.values())]}
+        files, common = _apart(groups)
     if len(files) > 1 and (loose := files.pop(splits.WHOLE, None)):
         if splits.stand_in("train", files):
             tell([f"Left out what lies beside the splits: {listed(map(str, loose))}."])
@@ -81,7 +80,8 @@ def open_splits(
     @functools.cache
     def dataset_of(name: str) -> Dataset:
         spec = opened[0].spec if opened else request
-        opened.append(dataset := open_dataset([*files[name], *common], spec))
+        paths = [*sorted(files[name], key=series.order), *common]
+        opened.append(dataset := open_dataset(paths, spec, as_before=as_before))
         _check_files(dataset, opened[0], groups)
         for text in contract.check(dataset, opened[0].spec, accept):
             warnings.warn(text, stacklevel=2)
@@ -107,13 +107,22 @@ def open_splits(
     ]
 
 
-def _common(groups: series.Groups) -> list[Place]:
-    """The files whose fields no other group has, such as a mask. They serve every split."""
-    kinds = {x: (name, re.sub(r"\d+", "", str(x))) for name in groups for x in groups[name]}
-    probed = {kind: x for x, kind in kinds.items()}  # one of the files that differ only in numbers
-    fields = {kind: _largest(x) for kind, x in probed.items()}
-    owners = collections.Counter(x for x, _ in {(x, y[0]) for y in fields for x in fields[y]})
-    return [x for x, kind in kinds.items() if all(owners[name] == 1 for name in fields[kind])]
+def _apart(groups: series.Groups) -> tuple[series.Groups, list[Place]]:
+    """Takes out the files whose fields no other group has, such as a mask. They serve all."""
+    if len(groups) == 1:
+        return groups, []
+    alike: dict[str, set[str]] = {}  # of files that differ only in numbers, one is opened
+
+    def fields(path: Place) -> set[str]:
+        if (name := re.sub(r"\d+", "", str(path))) not in alike:
+            alike[name] = _largest(path)
+        return alike[name]
+
+    held = (set().union(*map(fields, paths)) for paths in groups.values())
+    shared = {x for first, second in itertools.combinations(held, 2) for x in first & second}
+    own = {name: [x for x in paths if fields(x) & shared] for name, paths in groups.items()}
+    common = [x for x in itertools.chain(*groups.values()) if not fields(x) & shared]
+    return {name: paths for name, paths in own.items() if paths}, common
 
 
 def _largest(path: Place) -> set[str]:

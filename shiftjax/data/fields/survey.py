@@ -1,21 +1,24 @@
 """One look through a split: its statistics, and whether it is what the settings say."""
 
 import hashlib
+import itertools
+import math
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.contract import check_fills
+from shiftjax.data.fields.datasets import GROUPS
 from shiftjax.data.fields.files.arrays import holdings, listed
-from shiftjax.data.source import Row
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 
 # A large split is sampled: this many values, but no fewer and no more examples than these.
 _VALUES, _FEWEST, _MOST = 2**25, 64, 4096
+_AT_ONCE = 2**15  # values
 
 
 class Moments:
@@ -65,34 +68,58 @@ class Survey(NamedTuple):
     digest: str
 
 
+class Batch(NamedTuple):
+    """Some examples: the `fields` and `constants` of the latest frame, and the first `target`."""
+
+    indices: Sequence[int]
+    fields: np.ndarray
+    constants: np.ndarray
+    target: np.ndarray
+
+
 def sample_size(clips: Clips) -> int:
     return int(np.clip(_VALUES // np.prod(clips.dataset.spec.shape), _FEWEST, _MOST))
 
 
+def batches(clips: Clips, indices: Sequence[int]) -> Iterator[Batch]:
+    """Reads examples by their rising indices. Small ones go together, as calls are their cost."""
+    dataset, lag = clips.dataset, int(clips.dataset.spec.is_forecast)
+    size = max(1, _AT_ONCE // math.prod(dataset.spec.shape))
+    for part in (indices[i : i + size] for i in range(0, len(indices), size)):
+        places, pieces = map(clips.locate, part), []
+        for (trajectory, _), near in itertools.groupby(places, lambda x: (x[0], x[1][0] // size)):
+            times = np.array([frames[0] for _, frames in near])
+            span, rows = range(times[0] - lag, times[-1] + 1), times - times[0]
+            fields, constants = (dataset.read(x, trajectory, span) for x in GROUPS[:2])
+            targets = fields if lag else dataset.truth(trajectory, span)
+            pieces.append((fields[rows], constants[rows], targets[rows + lag]))
+        yield Batch(part, *map(np.concatenate, zip(*pieces, strict=True)))
+
+
 def survey(
-    clips: Clips, accept: Collection[str] = (), see: Callable[[int, Row], object] = lambda *_: None
+    clips: Clips, accept: Collection[str] = (), see: Callable[[Batch], object] = lambda _: None
 ) -> Survey:
-    """Reads a seeded sample of the examples, and lets `see` each. It raises for misleading data."""
-    spec = clips.dataset.spec
-    count, skipped = len(spec.variables), (spec.history - 1) * len(spec.variables)
-    inputs, outputs, changes = map(Moments, (spec.shape[2] - skipped, *[len(spec.outputs)] * 2))
+    """Reads a seeded sample of the examples, and lets `see` it. It raises for misleading data."""
+    spec, count = clips.dataset.spec, len(clips.dataset.spec.variables)
+    inputs, outputs, changes = map(Moments, (count + len(spec.constants), *[len(spec.outputs)] * 2))
     total, seen = np.zeros((2, *spec.size, len(spec.outputs)))
     roughness = [np.zeros((2, length, count)) for length in spec.size]
     digest = hashlib.sha256()
-    for index in np.sort(np.random.RandomState(0).permutation(len(clips))[: sample_size(clips)]):
-        see(int(index), example := clips[index])
-        latest, target = example["input"][..., skipped:], example["target"][0]
-        fields = latest[..., :count]
-        inputs.add(latest)
+    sample = np.random.RandomState(0).permutation(len(clips))[: sample_size(clips)]
+    for batch in batches(clips, sorted(sample.tolist())):
+        see(batch)
+        _, fields, constants, target = batch
+        inputs.add(latest := np.concatenate([fields, constants], axis=-1))
         outputs.add(target)
         if spec.is_forecast:
             changes.add(target - fields)
-        total += (filled := np.nan_to_num(target))
-        seen += np.isfinite(target)
+        total += (filled := np.nan_to_num(target)).sum(0, float)
+        seen += np.isfinite(target).sum(0)
         for axis, sums in enumerate(roughness):
-            steps = np.square(fields - np.roll(fields, -1, axis), dtype=float)
-            sums += np.nansum(steps, 1 - axis), np.isfinite(steps).sum(1 - axis)
-        digest.update(np.nan_to_num(latest).tobytes() + filled.tobytes())
+            steps = np.square(fields - np.roll(fields, -1, 1 + axis), dtype=float)
+            sums += np.nansum(steps, (0, 2 - axis)), np.isfinite(steps).sum((0, 2 - axis))
+        for before, after in zip(np.nan_to_num(latest), filled, strict=True):
+            digest.update(before.tobytes() + after.tobytes())
 
     array = clips.dataset.main.first
     for names, moments in ((*spec.variables, *spec.constants), inputs), (spec.outputs, outputs):

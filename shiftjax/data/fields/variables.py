@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,8 +16,18 @@ from shiftjax.data.fields.files.arrays import SPACE, Array, holdings, listed
 from shiftjax.data.fields.files.series import Series, joined
 from shiftjax.errors import UsageError
 
-_SYMBOLS = {"kelvin": "K", "degk": "K", "celsius": "degC", "degreec": "degC", "°c": "degC"}
-_SYMBOLS |= {"meter": "m", "metre": "m", "second": "s", "percent": "%", "millibar": "hPa"}
+# The spellings of each unit, in lower case. A pure number has no symbol.
+_SPELLINGS = {
+    "k": "(deg)?(k|kelvins?)",
+    "c": "(deg)?(c|celsius|centigrade)",
+    "m": "met(er|re)s?|gpm",
+    "s": "sec(ond)?s?",
+    "d": "days?",
+    "pa": "pascals?",
+    "hpa": "mb|m(illi)?bars?",
+    "%": "percent",
+    "": "1|~|(dimension|unit)less|fraction|none",
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,13 +128,16 @@ def aligned(variable: Variable, grid: object) -> Variable:
 def is_same_unit(first: str, second: str) -> bool:
     """Tells whether two units agree as far as they are stated, as m/s and m s**-1 do."""
 
-    def powers(units: str) -> list[tuple[str, int]]:
-        plain = re.sub(r"\*\*|\^|_", "", re.sub(r"degrees?[ _]", "degree", units))
-        factors = re.findall(r"(/?) *([^\s\d./*-]+|[\d.]*\d)(-?\d*)", plain)
-        return sorted(
-            (_SYMBOLS.get(x.lower().removesuffix("s"), _SYMBOLS.get(x.lower(), x)), power)
-            for over, x, n in factors
-            for power in [int(n.rstrip("-") or 1) * (-1 if over else 1)]
+    def powers(units: str) -> dict[str, int]:
+        plain = unicodedata.normalize("NFKC", units).lower().replace("(0 - 1)", "1")
+        plain = re.sub(
+            r"°|\bdeg(rees?)?[ _]?", "deg", plain.replace(" per ", "/").replace("−", "-")
         )
+        found: collections.Counter[str] = collections.Counter()
+        for i, part in enumerate(re.sub(r"\*\*|[\^_()\[\]{}]", "", plain).split("/")):
+            for word, power in re.findall(r"([^\s\d.·*-]+|[\d.]*\d)(-?\d+)?", part):
+                symbol = next((x for x, y in _SPELLINGS.items() if re.fullmatch(y, word)), word)
+                found[symbol] += int(power or 1) * (-1 if i else 1)
+        return {symbol: power for symbol, power in found.items() if symbol and power}
 
     return first == second or not (first and second) or powers(first) == powers(second)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -17,10 +17,9 @@ from shiftjax.data.fields.clips import Clips
 from shiftjax.data.fields.files import times
 from shiftjax.data.fields.files.formats import Place
 from shiftjax.data.fields.simulations import SYSTEMS
-from shiftjax.data.fields.survey import Survey, sample_size, survey
-from shiftjax.data.source import Row, Source, spaced
+from shiftjax.data.fields.survey import Batch, Moments, Survey, batches, sample_size, survey
+from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
-from shiftjax.inference.rollout import latest_frame
 from shiftjax.tasks.regression import FieldSpec
 
 
@@ -62,7 +61,7 @@ class FieldSource(Source):
 
     def training_digests(self) -> Iterator[str]:
         clips, found = dataclasses.replace(self.clips, steps=1), dict(self.sampled)
-        found |= self._digests(clips, sorted(_ends(clips) - found.keys()))
+        found |= self._read(clips, sorted(_ends(clips) - found.keys()))
         indices = sorted(filter(found.get, found))
         gaps = np.diff([-1, *indices, len(clips)]) - 1
         for index, before, after in zip(indices, gaps, gaps[1:], strict=False):
@@ -77,7 +76,7 @@ class FieldSource(Source):
 
         def among(indices: Sequence[int]) -> np.ndarray:
             is_known = np.zeros(len(clips), bool)
-            for index, digest in self._digests(clips, indices):
+            for index, digest in self._read(clips, indices).items():
                 found = reaches.get(digest or "") or reaches.get(self._number(clips, index), [])
                 for before, after in found:
                     is_known[max(index - before, 0) : index + after + 1] = True
@@ -96,31 +95,32 @@ class FieldSource(Source):
         trajectory, frames = clips.locate(index)
         return self.system and f"{self.system}/{trajectory}/{frames[0]}"
 
-    def _digests(self, clips: Clips, indices: Sequence[int]) -> Iterable[tuple[int, str | None]]:
-        """What is read is also searched for marks of missing values that nothing declares."""
-        dataset, spec = clips.dataset, clips.dataset.spec
-        least, greatest = np.full((2, len(spec.outputs)), np.nan, np.float32)
-        for index in tqdm(indices, "Comparing", leave=False, delay=3, disable=None):
-            trajectory, frames = clips.locate(index)
-            pair = dataset.read(
-                "variables", trajectory, range(frames[0] - spec.is_forecast, frames.stop)
-            )
-            target = pair[1] if spec.is_forecast else dataset.truth(trajectory, frames)[0]
-            rows = target.reshape(-1, len(least)).T.copy()
-            least = np.fmin(least, np.fmin.reduce(rows, 1))
-            greatest = np.fmax(greatest, np.fmax.reduce(rows, 1))
-            yield index, _digest(pair[0], target)
-        contract.check_fills(dataset.main.first.path, spec.outputs, least, greatest, self.accept)
+    def _read(self, clips: Clips, indices: Sequence[int]) -> dict[int, str | None]:
+        """Returns their digests, and raises for a mark of missing values that nothing declares."""
+        found, names = {}, clips.dataset.spec.outputs
+        moments = Moments(len(names))
+        with tqdm(desc="Comparing", total=len(indices), leave=False, delay=3, disable=None) as bar:
+            for batch in batches(clips, indices):
+                moments.add(batch.target)
+                found |= _digests(batch)
+                bar.update(len(batch.indices))
+        path = clips.dataset.main.first.path
+        contract.check_fills(path, names, moments.least, moments.greatest, self.accept)
+        return found
 
 
-def _digest(latest: np.ndarray, target: np.ndarray) -> str | None:
-    """Of an example's values. Flat fields and steady states have none, since others share them."""
-    pair = [np.moveaxis(x, -1, 0).reshape(x.shape[-1], -1) for x in (latest, target)]
-    pair = [np.fmin(x, np.inf, order="C") + 0 for x in pair]  # one NaN, and one zero
-    flat = ((x == x.min(1, keepdims=True)) | np.isinf(x) for x in pair)
-    if np.array_equal(pair[0], pair[1]) or all(x.all() for x in flat):
-        return None
-    return hashlib.sha256(np.concatenate(pair).data).hexdigest()[:16]
+def _digests(batch: Batch) -> dict[int, str | None]:
+    """Of each example's values. Flat fields and steady states have none: others share them."""
+    rows = np.moveaxis(np.concatenate([batch.fields, batch.target], axis=-1), -1, 1)
+    rows = np.fmin(rows.reshape(*rows.shape[:2], -1), np.inf, order="C") + 0  # one NaN, one zero
+    are_flat = ((rows == rows.min(2, keepdims=True)) | np.isinf(rows)).all((1, 2))
+    count = batch.fields.shape[-1]
+    return {
+        index: None
+        if is_flat or np.array_equal(x[:count], x[count:])
+        else hashlib.sha256(x.data).hexdigest()[:16]
+        for index, x, is_flat in zip(batch.indices, rows, are_flat, strict=True)
+    }
 
 
 def _ends(clips: Clips) -> set[int]:
@@ -163,27 +163,22 @@ def open_sources(
 ) -> tuple[list[FieldSource], list[str]]:
     """Opens a run's splits, training first, and returns remarks on them.
 
-    An earlier version pooled some files that are now splits. If only that gives the `fingerprint`
-    of a stored run's training data, they are pooled again.
+    An earlier version divided and joined some files in another way. If only that gives the
+    `fingerprint` of a stored run's training data, they are read that way again.
     """
 
     @functools.cache
-    def attempt(pooled: bool) -> tuple[list[FieldSource], list[str]]:
-        remarks = ["The files are pooled whatever their names, as when this run began."] * pooled
+    def attempt(as_before: bool) -> tuple[list[FieldSource], list[str]]:
+        remarks = ["The files are divided and joined as when this run began."] * as_before
         training, *others = splitting.open_splits(
-            root, splits, request, accept, pooled=pooled, tell=remarks.extend
+            root, splits, request, accept, as_before=as_before, tell=remarks.extend
         )
         parts = [
             dataclasses.replace(training, steps=unroll).checked(),
             *(dataclasses.replace(x, looks_back=True).checked() for x in others),
         ]
-        spec, sampled = training.dataset.spec, {}
-
-        def see(index: int, example: Row) -> None:
-            latest = latest_frame(example["input"], spec.history, len(spec.variables))
-            sampled[index] = _digest(np.asarray(latest), example["target"][0])
-
-        found = survey(training, accept, see)
+        sampled: dict[int, str | None] = {}
+        found = survey(training, accept, lambda batch: sampled.update(_digests(batch)))
         first, *rest = (source_of(name, x, found, accept) for x in parts)
         rest = [
             dataclasses.replace(
@@ -195,10 +190,10 @@ def open_sources(
         ]
         return [dataclasses.replace(first, sampled=sampled), *rest], remarks
 
-    for pooled in (False, True) if fingerprint else ():
+    for as_before in (False, True) if fingerprint else ():
         with contextlib.suppress(UsageError):
-            if attempt(pooled)[0][0].fingerprint == fingerprint:
-                return attempt(pooled)
+            if attempt(as_before)[0][0].fingerprint == fingerprint:
+                return attempt(as_before)
     return attempt(False)
 
 

@@ -37,8 +37,8 @@ from shiftjax.weights.loading import open_saved
 
 _READ_DIFFERENTLY = (
     "An earlier version of shiftjax began this run. If its files and settings are unchanged, that "
-    "version misread them, as it did ERA5's expver, an ensemble in several files and a region that "
-    "the date line cuts. Finish the run with that version, or start it again in another workdir."
+    "version misread them, as it did ERA5's expver. Finish the run with that version, or start it "
+    "again in another workdir."
 )
 
 

@@ -41,6 +41,7 @@ class Array:
             coordinate, a flag or a parameter, which is read only if it is named.
         roles: For each axis one of `ROLES`, or `"version"` if its entries fill in each other.
         order: The indices that its rows and its columns are read by.
+        as_before: Whether, as in an earlier version, neither an ensemble nor a region is joined.
     """
 
     data: xr.Variable
@@ -51,6 +52,7 @@ class Array:
     use: str = ""
     roles: tuple[str, ...] = ()
     order: tuple[Any, ...] = (slice(None), slice(None))
+    as_before: bool = False
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -48,7 +48,8 @@ def aligned(array: Array, grid: Any) -> Array:
         own = array.along(role).get(*array.dims(role))
         turns = own is not None and _falls(own.values) and "roles" not in data.encoding
         step = -1 if (_falls(values) != (like[1] < 0) if like else turns) else 1
-        start = _first_longitude(values[::step], like) if kind == "longitude" else 0
+        rolls = kind == "longitude" and not array.as_before
+        start = _first_longitude(values[::step], like) if rolls else 0
         order[i] = np.roll(np.arange(len(values))[::step], -start) if start else np.s_[::step]
         if like and like[1] > 0 and data.ndim == 1 and kind_of(array, array.name) == "longitude":
             laps = (data.values - like[0] + like[1] / 2) // 360  # it is an input itself

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -19,7 +20,7 @@ Series = list[Array]
 Groups = dict[str, list[Place]]
 
 
-def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
+def files_by_split(root: Place, asked: Collection[str] = (), *, as_before: bool = False) -> Groups:
     """Groups the files of arrays by the split that their paths name. Others are in ''."""
     if not isinstance(root, Path) or root.is_file() or format_of(root) == "zarr":
         return {splits.WHOLE: [root]}
@@ -31,11 +32,17 @@ def files_by_split(root: Place, asked: Collection[str] = ()) -> Groups:
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
     if others := sorted({*paths} - {*arrays}):
         say([f"Left out what is no file of arrays: {listed(others)}."])
+    if as_before:  # a path's first word counted, but none after a dot, and none without `train`
+        groups: Groups = {}
+        for path in arrays:
+            words = re.findall("[a-z]+", re.sub(r"\.[^/]*", "", path.lower()))
+            groups.setdefault(next(filter(splits.is_word, words), ""), []).append(root / path)
+        return groups if splits.stand_in("train", groups) else {"": [root / x for x in arrays]}
     # A folder that holds everything, such as training_data, does not hide the splits within it.
     top = os.path.commonpath([Path(x).parent for x in arrays])
     inner = splits.by_split((os.path.relpath(x, top or ".") for x in arrays), asked)
-    base, groups = (root / top, inner) if len(inner) > 1 else (root, splits.by_split(arrays, asked))
-    return {name: [base / x for x in group] for name, group in groups.items()}
+    base, found = (root / top, inner) if len(inner) > 1 else (root, splits.by_split(arrays, asked))
+    return {name: [base / x for x in group] for name, group in found.items()}
 
 
 def order(path: Place | str) -> list[list[str | int]]:
@@ -50,6 +57,7 @@ def joined(arrays: Sequence[Array]) -> list[Series]:
         for x in arrays
     }
     is_apart = len(members) > 1 or any("roles" in x.data.encoding for x in arrays)
+    is_apart |= any(x.as_before and x.length("trajectory") > 1 for x in arrays)
     if len(arrays) == 1 or is_apart or (every := times(arrays)) is None:
         return [[x] for x in arrays]
     each = np.split(every, np.cumsum([x.length("time") for x in arrays[:-1]]))
