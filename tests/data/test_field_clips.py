@@ -8,7 +8,7 @@ import pytest
 
 from shiftjax.data.fields import clips, simulations, splitting
 from shiftjax.data.fields.files import series
-from shiftjax.data.fields.survey import survey
+from shiftjax.data.fields.survey import batches, survey
 from shiftjax.errors import UsageError
 from shiftjax.tasks.regression import FieldSpec
 from tests.support.fields import globe, held_out, opened, read_all, waves
@@ -202,6 +202,21 @@ def test_statistics_are_the_training_parts_in_any_units(saved):
     np.testing.assert_allclose(found.inputs.scale[:3], np.nanstd(own[:, :-1], axes)[:3], rtol=1e-6)
     np.testing.assert_allclose(found.changes.std, np.nanstd(np.diff(own, axis=1), axes), rtol=1e-5)
     assert (found.inputs.std[3], found.inputs.scale[3]) == (0, np.float32(0.1))
+
+
+@pytest.mark.parametrize("settings", [{"history": 3}, {"targets": ("1",)}])
+@pytest.mark.parametrize("at_once", [1, 2**13, 2**20])
+def test_examples_that_are_read_together_are_those_read_alone(
+    settings, at_once, saved, monkeypatch
+):
+    monkeypatch.setattr("shiftjax.data.fields.survey._AT_ONCE", at_once)
+    part = opened(saved(waves(3, 12, channels=3)), constants=("2",), **settings)
+    indices = [0, 1, 4, 8, 9, 10, 17, 25]
+    read, *arrays, targets = map(np.concatenate, zip(*batches(part, indices), strict=True))
+    assert read.tolist() == indices
+    for index, latest, target in zip(indices, np.concatenate(arrays, -1), targets, strict=True):
+        np.testing.assert_array_equal(latest, part[index]["input"][..., -latest.shape[-1] :])
+        np.testing.assert_array_equal(target, part[index]["target"][0])
 
 
 def test_jump_at_an_edge_that_nothing_calls_circular_is_refused(saved):

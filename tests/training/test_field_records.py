@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from shiftjax.cli.audits import fields as audits
 from shiftjax.data.fields import survey
@@ -182,6 +183,42 @@ def test_run_that_pooled_a_test_file_goes_on_with_the_same_examples(evaluate, tm
     assert start(root).train_source.fingerprint != stored["resumed"][FILE_LIST]
     for clips in (resumed.eval_source.clips, evaluate(run, has_record=False)[0].clips):
         np.testing.assert_array_equal(read_all(clips), later[-1:])
+
+
+def earlier_test_split(root, trained):
+    """That of a stored run whose training split held just these fields."""
+    path = save(root.with_name("trained"), x=trained) / "x.npy"
+    (source,), _ = open_sources("x", path, ["all"], FieldSpec(boundary=("open", "open")), ())
+    request, splits = FieldSpec(size=trained.shape[2:4]), ["train", "test"]
+    (resumed, test), _ = open_sources("x", root, splits, request, (), 1, source.fingerprint)
+    assert resumed.fingerprint == source.fingerprint
+    return read_all(test.clips)
+
+
+def test_run_that_trained_on_a_file_with_two_words_goes_on_with_it(tmp_path):
+    fields = noise(6)
+    root = save(tmp_path / "a", train=fields[:2], train_val=fields[2:4], test=fields[4:])
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:4]), fields[4:])
+
+
+def test_run_on_an_ensemble_in_two_files_goes_on_with_each_files_own_members(tmp_path):
+    root, fields = save(tmp_path / "a"), noise(10, 3)
+    for i, half in enumerate(np.split(fields, 2)):
+        members = xr.concat(map(globe, half), "member")
+        members.assign_coords(time=members.time + 18 * i).to_netcdf(root / f"{i}.nc")
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:9]), fields[9:])
+
+
+def test_run_on_a_region_in_two_pieces_goes_on_with_it_as_it_is_stored(tmp_path):
+    root, fields = save(tmp_path / "a"), noise(1, 20)
+    globe(fields[0]).assign_coords(lon=[0, 1, 2, 3, 356, 357, 358, 359]).to_netcdf(root / "x.nc")
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:, :18]), fields)
+
+
+def test_run_is_scored_on_all_of_its_data_if_that_is_asked_for(evaluate, tmp_path):
+    measure, remarks = evaluate(start(save(tmp_path / "a", x=noise())), split="all")
+    assert len(measure.clips) == 50
+    assert "not those of unseen data" in remarks
 
 
 def test_fill_value_in_any_frame_that_is_scored_is_refused(tmp_path):

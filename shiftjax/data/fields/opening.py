@@ -49,7 +49,7 @@ def open_dataset(
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
     # A model that has a size and no grid was saved when every axis was read rising.
     rising = request.size and [(0, 1, "")] * 2
-    grid = grids.grid_of(grids.aligned(main.first, request.grid or rising))
+    grid = rising if as_before else grids.grid_of(grids.aligned(main.first, request.grid or rising))
     laid = {x: aligned(x, grid) for x in itertools.chain(*groups.values())}
     main = laid[main]
     groups = {x: [_in_step(laid[y], main, x == "constants") for y in groups[x]] for x in groups}
