@@ -134,6 +134,17 @@ def test_file_of_constants_serves_every_split_whatever_its_name(mask, names, tmp
         np.testing.assert_array_equal(part[0]["input"][..., 2], data.u[0])
 
 
+def test_mask_of_era5_with_its_one_time_and_its_text_serves_both_splits(tmp_path):
+    for name, fields in zip(("train", "test"), waves(2), strict=True):
+        data = globe(fields).assign_coords(expver=("time", ["0001"] * 6))
+        data.to_netcdf(tmp_path / f"{name}.nc")
+    data.u[:1].rename("lsm").to_netcdf(tmp_path / "lsm.nc")
+    parts = opened(tmp_path, "train", "test")
+    assert (parts[0].dataset.spec.variables, parts[0].dataset.unused) == (("u", "v"), ["lsm"])
+    for part in opened(tmp_path, "train", "test", constants=("lsm",)):
+        np.testing.assert_array_equal(part[3]["input"][..., 2], data.u[0])
+
+
 def test_splits_with_other_fields_are_not_taken_for_channels(tmp_path):
     np.savez(tmp_path / "train.npz", a=waves())
     np.savez(tmp_path / "test.npz", b=waves(seed=1))

@@ -103,8 +103,9 @@ def _is_field(array: Array) -> bool:
 def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
     """The channels that a file calls fields, or else all that share the largest one's axes."""
 
-    def form(x: Array) -> tuple[bool, int, int]:
-        return "time" in x.roles, x.length("height"), x.length("width")
+    def form(x: Array) -> tuple[int, int, int]:
+        frames = sum(y.length("time") for y in named[x.name])  # ERA5 gives a mask one time
+        return min(frames, 2) * ("time" in x.roles), x.length("height"), x.length("width")
 
     firsts = [named[name][0] for name in sorted(named, key=listing.natural)]
     if not any(x.use in GROUPS for x in firsts):

@@ -65,10 +65,10 @@ def open_splits(
     names = names or [splits.stand_in("test", files) or splits.ALL]
     if splits.ALL in asked and len(files) > 1 and (others := asked - {splits.ALL}):
         splits.sharing(splits.ALL, min(others), str(root))  # it raises
-    if splits.name_of(names[0]) == splits.ALL:
+    if splits.name_of(names[0]) == splits.ALL:  # the files' names do not count
         groups = {splits.WHOLE: [*itertools.chain(*groups.values())]}
         files, common = _apart(groups)
-    if len(files) > 1 and (loose := files.pop(splits.WHOLE, None)):
+    if len(files) > 1 and (loose := files.pop(splits.WHOLE, None)):  # those without a word
         if splits.stand_in("train", files):
             tell([f"Left out what lies beside the splits: {listed(map(str, loose))}."])
         else:

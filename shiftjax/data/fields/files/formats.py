@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, CachingFileManager
+from xarray.backends import BackendArray, CachingFileManager, NetCDF4DataStore
 from xarray.core import indexing
 
 from shiftjax.data.fields.files import benchmarks, times, values
@@ -179,8 +179,10 @@ def _read_hdf5(manager: CachingFileManager[Any], place: str, key: Any) -> Any:
 
 
 def _netcdf(path: str) -> _Groups:
-    library("netCDF4")
-    with xr.open_dataset(path, engine="netcdf4", **_RAW) as dataset, Path(path).open("rb") as file:
+    # HDF5 crashes on a file with text that is open twice, so all its readers share one handle.
+    opener, version = library("netCDF4").Dataset, Path(path).stat().st_mtime_ns
+    store = NetCDF4DataStore(CachingFileManager(opener, path, mode="r", manager_id=version))
+    with xr.open_dataset(store, engine="store", **_RAW) as dataset, Path(path).open("rb") as file:
         # The classic format reads what has been cut off as zeros.
         if file.read(3) == b"CDF" and dataset.nbytes > Path(path).stat().st_size:
             raise UsageError(f"{path} is shorter than its arrays, so it has been cut off.")
