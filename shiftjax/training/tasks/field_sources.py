@@ -97,8 +97,8 @@ class FieldSource(Source):
 
     def _read(self, clips: Clips, indices: Sequence[int]) -> dict[int, str | None]:
         """Returns their digests, and raises for a mark of missing values that nothing declares."""
-        found, names = {}, clips.dataset.spec.outputs
-        moments = Moments(len(names))
+        found: dict[int, str | None] = {}
+        moments = Moments(len(names := clips.dataset.spec.outputs))
         with tqdm(desc="Comparing", total=len(indices), leave=False, delay=3, disable=None) as bar:
             for batch in batches(clips, indices):
                 moments.add(batch.target)
