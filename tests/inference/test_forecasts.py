@@ -237,8 +237,8 @@ def test_prediction_that_is_not_finite_is_not_written_as_missing(predict):
 
 def test_input_is_never_replaced(predict, tmp_path):
     (folder := tmp_path / "data").mkdir()
-    for name, fields in {"wind": -FIELDS, "wind_forecast": FIELDS}.items():
-        np.save(folder / name, fields)
+    np.save(folder / "wind", FIELDS[:, :, ::-1])
+    np.save(folder / "wind_forecast", FIELDS)
     with pytest.raises(UsageError, match=r"wind_forecast\.npy is an input"):
         predict(folder, output=str(folder))
     np.testing.assert_array_equal(np.load(folder / "wind_forecast.npy"), FIELDS)
@@ -322,7 +322,7 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
     }
     with monkeypatch.context() as patch:
         patch.setattr(regression, "_request", lambda *_: FieldSpec(**earlier))
-        patch.setattr(contract, "_USUAL_FILLS", [])
+        patch.setattr(contract, "USUAL_FILLS", [])
         train(config, tmp_path)
     expected = read_results(tmp_path)
     shutil.rmtree(tmp_path / "steps/40")

@@ -235,7 +235,9 @@ def test_channel_is_frozen_only_if_every_example_was_read(most, tmp_path, monkey
     assert run.initialise(None)["normalisation"]["output_scale"][1] == (most == 8)
 
 
-def test_end_of_a_periodic_series_is_measured_and_called_seen(tmp_path, capsys):
-    run = start(save(tmp_path, x=np.tile(noise(1, 5), (1, 8, 1, 1, 1))) / "x.npy")
+def test_end_of_a_periodic_series_is_measured_and_called_seen(evaluate, tmp_path, capsys):
+    run = start(path := save(tmp_path, x=np.tile(noise(1, 5), (1, 8, 1, 1, 1))) / "x.npy")
     assert (run.eval_source.split, len(run.eval_source.records)) == ("test, seen in training", 4)
     assert "not those of unseen data" in capsys.readouterr().err
+    for measure, _ in (evaluate(run), evaluate(run, path, "test")):
+        assert measure.clips.split == "test, seen in training"

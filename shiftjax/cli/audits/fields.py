@@ -59,7 +59,7 @@ def audit(
     if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
     measure = FieldMeasure(
-        source.clips,
+        dataclasses.replace(source.clips, split=source.split),
         source.survey,
         steps,
         min(flags.batch_size, len(source.clips)),
@@ -104,9 +104,10 @@ def _other_split(
     (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
     clips = dataclasses.replace(clips, looks_back=True).checked()
     whole = source_of(name, clips, survey(clips, accept), accept)
-    whole = dataclasses.replace(whole, is_searched=not flags.examples)
+    goes_on = bool(clips.frames and clips.frames.start)
+    whole = dataclasses.replace(whole, is_searched=not flags.examples, may_repeat=goes_on)
     source, shared = record_of(flags.source).held_out(whole, flags.split)
-    if source is whole:
+    if not source.left_out:
         return source, [*remarks, *shared, "The mean is that of the frames measured."]
     trained = survey(clips.only(np.array(source.left_out)), accept)
     return dataclasses.replace(source, survey=trained), remarks + shared
