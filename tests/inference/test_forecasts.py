@@ -204,7 +204,15 @@ def test_another_region_gets_a_word_and_a_boundary_that_was_forced_none(predict,
         *(("m/s", x, True) for x in ("m s**-1", "m s-1", "meters/second", "m.s^-1", "")),
         *(("m/s", x, False) for x in ("cm/s", "m s-2", "m s", "ms-1")),
         ("kg m-2 s-1", "kg/m2/s", True),
-        ("K", "Kelvin", True),
+        *(("m/s", x, True) for x in ("M/S", "m/sec", "metres per second", "m s⁻¹", "[m/s]")),
+        *(("K", x, True) for x in ("Kelvin", "degK", "degrees_K", "deg K", "degrees Kelvin")),
+        *(("degC", x, True) for x in ("degree_Celsius", "DEG C", "°C")),
+        *(("1", x, True) for x in ("(0 - 1)", "kg kg**-1", "dimensionless")),
+        ("kg/(m2 s)", "kg m**-2 s**-1", True),
+        ("hPa", "mbar", True),
+        ("hPa", "Pa", False),
+        ("g/kg", "kg/kg", False),
+        ("%", "1", False),
         ("degrees_C", "Celsius", True),
         ("K", "degC", False),
         ("1", "1e-3", False),
@@ -317,7 +325,7 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
     }
     with monkeypatch.context() as patch:
         patch.setattr(regression, "_request", lambda *_: FieldSpec(**earlier))
-        patch.setattr(contract, "_USUAL_FILLS", [])
+        patch.setattr(contract, "USUAL_FILLS", [])
         train(config, tmp_path)
     expected = read_results(tmp_path)
     shutil.rmtree(tmp_path / "steps/40")

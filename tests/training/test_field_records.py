@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from shiftjax.cli.audits import fields as audits
 from shiftjax.data.fields import survey
@@ -184,6 +185,42 @@ def test_run_that_pooled_a_test_file_goes_on_with_the_same_examples(evaluate, tm
         np.testing.assert_array_equal(read_all(clips), later[-1:])
 
 
+def earlier_test_split(root, trained):
+    """That of a stored run whose training split held just these fields."""
+    path = save(root.with_name("trained"), x=trained) / "x.npy"
+    (source,), _ = open_sources("x", path, ["all"], FieldSpec(boundary=("open", "open")), ())
+    request, splits = FieldSpec(size=trained.shape[2:4]), ["train", "test"]
+    (resumed, test), _ = open_sources("x", root, splits, request, (), 1, source.fingerprint)
+    assert resumed.fingerprint == source.fingerprint
+    return read_all(test.clips)
+
+
+def test_run_that_trained_on_a_file_with_two_words_goes_on_with_it(tmp_path):
+    fields = noise(6)
+    root = save(tmp_path / "a", train=fields[:2], train_val=fields[2:4], test=fields[4:])
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:4]), fields[4:])
+
+
+def test_run_on_an_ensemble_in_two_files_goes_on_with_each_files_own_members(tmp_path):
+    root, fields = save(tmp_path / "a"), noise(10, 3)
+    for i, half in enumerate(np.split(fields, 2)):
+        members = xr.concat(map(globe, half), "member")
+        members.assign_coords(time=members.time + 18 * i).to_netcdf(root / f"{i}.nc")
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:9]), fields[9:])
+
+
+def test_run_on_a_region_in_two_pieces_goes_on_with_it_as_it_is_stored(tmp_path):
+    root, fields = save(tmp_path / "a"), noise(1, 20)
+    globe(fields[0]).assign_coords(lon=[0, 1, 2, 3, 356, 357, 358, 359]).to_netcdf(root / "x.nc")
+    np.testing.assert_array_equal(earlier_test_split(root, fields[:, :18]), fields)
+
+
+def test_run_is_scored_on_all_of_its_data_if_that_is_asked_for(evaluate, tmp_path):
+    measure, remarks = evaluate(start(save(tmp_path / "a", x=noise())), split="all")
+    assert len(measure.clips) == 50
+    assert "not those of unseen data" in remarks
+
+
 def test_fill_value_in_any_frame_that_is_scored_is_refused(tmp_path):
     (test := noise(seed=1))[3, 2, 4, 4, 1] = -9999
     with pytest.raises(UsageError, match=r"1 reaches exactly -9999.* in .*test.npy"):
@@ -198,7 +235,9 @@ def test_channel_is_frozen_only_if_every_example_was_read(most, tmp_path, monkey
     assert run.initialise(None)["normalisation"]["output_scale"][1] == (most == 8)
 
 
-def test_end_of_a_periodic_series_is_measured_and_called_seen(tmp_path, capsys):
-    run = start(save(tmp_path, x=np.tile(noise(1, 5), (1, 8, 1, 1, 1))) / "x.npy")
+def test_end_of_a_periodic_series_is_measured_and_called_seen(evaluate, tmp_path, capsys):
+    run = start(path := save(tmp_path, x=np.tile(noise(1, 5), (1, 8, 1, 1, 1))) / "x.npy")
     assert (run.eval_source.split, len(run.eval_source.records)) == ("test, seen in training", 4)
     assert "not those of unseen data" in capsys.readouterr().err
+    for measure, _ in (evaluate(run), evaluate(run, path, "test")):
+        assert measure.clips.split == "test, seen in training"

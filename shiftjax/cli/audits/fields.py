@@ -12,6 +12,7 @@ from shiftjax.data.fields.datasets import READER_SPELLINGS
 from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.fields.survey import survey
 from shiftjax.data.source import spaced
+from shiftjax.data.splits import ALL
 from shiftjax.data.training_files import MOSTLY, TrainingFiles
 from shiftjax.errors import UsageError, check_integer, settings_spelled
 from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
@@ -48,8 +49,9 @@ def audit(
         name, flags.data_dir or (None if flags.data else config["data.data_dir"])
     )
     accept, request = names_in(flags.accept) or (), spec.for_files(flags.axes, flags.fill_value)
-    if not flags.data or _is_own(root, config):
+    if is_own := not flags.data or _is_own(root, config):
         accept += names_in(config.get("data.accept")) or ()
+    if is_own and flags.split != ALL:  # no run can be opened with all of its data held out
         source, remarks = _own_split(name, root, request, accept, flags, config)
     else:
         source, remarks = _other_split(name, root, request, accept, flags)
@@ -57,7 +59,7 @@ def audit(
     if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
     measure = FieldMeasure(
-        source.clips,
+        dataclasses.replace(source.clips, split=source.split),
         source.survey,
         steps,
         min(flags.batch_size, len(source.clips)),
@@ -102,9 +104,10 @@ def _other_split(
     (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
     clips = dataclasses.replace(clips, looks_back=True).checked()
     whole = source_of(name, clips, survey(clips, accept), accept)
-    whole = dataclasses.replace(whole, is_searched=not flags.examples)
+    goes_on = bool(clips.frames and clips.frames.start)
+    whole = dataclasses.replace(whole, is_searched=not flags.examples, may_repeat=goes_on)
     source, shared = record_of(flags.source).held_out(whole, flags.split)
-    if source is whole:
+    if not source.left_out:
         return source, [*remarks, *shared, "The mean is that of the frames measured."]
     trained = survey(clips.only(np.array(source.left_out)), accept)
     return dataclasses.replace(source, survey=trained), remarks + shared

@@ -19,10 +19,15 @@ from shiftjax.tasks.regression import FieldSpec
 
 
 def open_dataset(
-    paths: Sequence[Place], request: FieldSpec, *, inputs_only: bool = False
+    paths: Sequence[Place],
+    request: FieldSpec,
+    *,
+    inputs_only: bool = False,
+    as_before: bool = False,
 ) -> Dataset:
     """Reads what the files say of their arrays, and none of the fields themselves."""
     held, understood = _arrays(paths, request)
+    understood = [dataclasses.replace(x, as_before=as_before) for x in understood]
     named, wanted = by_name(understood), {x: getattr(request, x) for x in GROUPS}
     channels = {name for x, *_ in named.values() for name in x.channels}
     if inputs_only and not channels.issuperset(request.targets):
@@ -44,7 +49,7 @@ def open_dataset(
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
     # A model that has a size and no grid was saved when every axis was read rising.
     rising = request.size and [(0, 1, "")] * 2
-    grid = grids.grid_of(grids.aligned(main.first, request.grid or rising))
+    grid = rising if as_before else grids.grid_of(grids.aligned(main.first, request.grid or rising))
     laid = {x: aligned(x, grid) for x in itertools.chain(*groups.values())}
     main = laid[main]
     groups = {x: [_in_step(laid[y], main, x == "constants") for y in groups[x]] for x in groups}
@@ -98,8 +103,9 @@ def _is_field(array: Array) -> bool:
 def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
     """The channels that a file calls fields, or else all that share the largest one's axes."""
 
-    def form(x: Array) -> tuple[bool, int, int]:
-        return "time" in x.roles, x.length("height"), x.length("width")
+    def form(x: Array) -> tuple[int, int, int]:
+        frames = sum(y.length("time") for y in named[x.name])  # ERA5 gives a mask one time
+        return min(frames, 2) * ("time" in x.roles), x.length("height"), x.length("width")
 
     firsts = [named[name][0] for name in sorted(named, key=listing.natural)]
     if not any(x.use in GROUPS for x in firsts):
@@ -163,7 +169,7 @@ def _settled(
         size=(array.length("height"), array.length("width")),
         space=request.space or tuple(names.get(x, "") for x in SPACE),
         wraps=wraps,
-        grid=grids.grid_of(array),
+        grid=None if array.as_before else grids.grid_of(array),
         step=next(filter(None, map(times.step_of, main.series)), None),
         units=units,
     )
