@@ -81,7 +81,7 @@ def predict(
     (job,) = _jobs(saved, [InMemory.of(data)], steps, start, axes, fill_value, accept)
     outputs = np.empty(job.shape, np.float32)
     _run(_function_of(saved), job, outputs, batch_size)
-    result = _laid_out(job, outputs)
+    result = _laid_out(job, outputs).assign_attrs(source=writing.SIGNATURE)
     dates = [k for k in result.coords if k in data.coords and data[k].dtype.kind in "MmO"]
     decoded = xr.decode_cf(result.coords.to_dataset()[dates], decode_timedelta=True)
     return result.assign_coords({name: decoded.variables[name] for name in dates})
