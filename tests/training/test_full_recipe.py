@@ -185,7 +185,7 @@ def test_run_in_a_bucket_passes_over_damage_and_loads(run, photos, bucket, tmp_p
     chex.assert_trees_all_equal(shiftjax.load(workdir)[1], shiftjax.load(run)[1])
     kept = {name.split("/")[2] for name in bucket.objects if name.startswith("runs/a/")}
     folders = {"steps", "best", "damaged", "logs", ".lease"}
-    assert kept == {*folders, "results.json", "training_files.json.gz"}
+    assert kept == {*folders, "results.json", "training_files.json.gz", ".shiftjax-folder"}
 
 
 SHARDED = """
