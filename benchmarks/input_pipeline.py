@@ -32,8 +32,9 @@ from PIL import Image
 
 from benchmarks import photos, programs, traffic
 from shiftjax.data.pipeline import machine
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.config_files import load_config
-from shiftjax.training.experiment import Experiment, create_experiment
+from shiftjax.training.experiment import create_experiment
 
 SIDE, BATCH = 224, 128
 ENDLESS = 10**6  # steps

@@ -20,8 +20,8 @@ import shiftjax
 from benchmarks import programs, references, traffic
 from benchmarks.programs import Work, compiled
 from benchmarks.timing import Contender, interleave, summary
+from shiftjax.frames.frame import FRAMES
 from shiftjax.layers.policy import SWITCHES
-from shiftjax.models.frames import FRAMES
 from shiftjax.ops.crops import view_side
 
 SIDES = {**programs.SIDES, "swin_t_upernet": 256}

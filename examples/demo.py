@@ -17,10 +17,10 @@ import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.shifts import shifted
+from shiftjax.tasks.classification.training import ClassifierExperiment
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
-from shiftjax.training.tasks.classification import Classification
 
 # By the name of its folder, each model's title and what sets it apart.
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -104,7 +104,7 @@ def plot_shift_responses(
     return figure
 
 
-def top1_anywhere(experiment: Classification, classify: Function) -> float:
+def top1_anywhere(experiment: ClassifierExperiment, classify: Function) -> float:
     """The accuracy when each image has one of all its circular shifts, the same for every model."""
     rng, is_right = np.random.default_rng(0), []
     for batch in experiment.evaluation_batches():
@@ -115,7 +115,7 @@ def top1_anywhere(experiment: Classification, classify: Function) -> float:
 
 
 def save_picture(
-    experiment: Classification, classifiers: Mapping[str, Function], path: Path
+    experiment: ClassifierExperiment, classifiers: Mapping[str, Function], path: Path
 ) -> None:
     config, batch = experiment.config, next(iter(experiment.evaluation_batches()))
     curves = {
@@ -146,7 +146,7 @@ def save_picture(
 
 def run(workdir: Path, config_name: str) -> None:
     experiment = create_experiment(load_config(config_name))
-    assert isinstance(experiment, Classification)
+    assert isinstance(experiment, ClassifierExperiment)
     outcomes, classifiers = {}, {}
     for folder, (title, changes) in MODELS.items():
         print(f"Training and evaluating {title} in {workdir / folder}", flush=True)

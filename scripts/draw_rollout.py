@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import shiftjax
-from shiftjax.data.fields import splitting
-from shiftjax.inference.fields.films import draw_field, limits_of
+from shiftjax.tasks.regression.data import splitting
+from shiftjax.tasks.regression.predict.films import draw_field, limits_of
 
 STEPS, SHIFT = 20, (1, 2)
 

@@ -1,15 +1,18 @@
 """Shift-equivariant vision transformers in JAX and Flax linen."""
 
-import importlib
-from typing import Any
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-from shiftjax import layers, ops, testing
-from shiftjax.evaluation.audit.of_function import evaluate
-from shiftjax.inference.crops import choose_crop
-from shiftjax.inference.rollout import rollout
-from shiftjax.models import create_model, list_models
-from shiftjax.models.frames import framed
-from shiftjax.weights import load, metadata
+if TYPE_CHECKING:
+    from shiftjax import layers, ops, testing
+    from shiftjax.frames.frame import framed
+    from shiftjax.inference.crops import choose_crop
+    from shiftjax.inference.rollout import rollout
+    from shiftjax.models import create_model, list_models
+    from shiftjax.tasks.evaluate import evaluate
+    from shiftjax.weights.loading import load, metadata
+
+__version__ = "0.1.0"
 
 __all__ = [
     "choose_crop",
@@ -25,10 +28,27 @@ __all__ = [
     "testing",
 ]
 
+# A name's module is imported on first use, so that `shiftjax.layers` brings nothing else along.
+_HOMES = {
+    "choose_crop": "inference.crops",
+    "create_model": "models",
+    "evaluate": "tasks.evaluate",
+    "framed": "frames.frame",
+    "list_models": "models",
+    "load": "weights.loading",
+    "metadata": "weights.loading",
+    "predict": "tasks.regression.predict.forecasts",
+    "rollout": "inference.rollout",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "nnx":  # only its users wait for Flax's NNX to be imported
-        return importlib.import_module("shiftjax.nnx")
-    if name == "predict":  # and for xarray
-        return importlib.import_module("shiftjax.inference.fields.forecasts").predict
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"shiftjax.{_HOMES[name]}"), name)
+    if not name.startswith("_") and importlib.util.find_spec(f"shiftjax.{name}"):
+        return importlib.import_module(f"shiftjax.{name}")
     raise AttributeError(f"module 'shiftjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_HOMES})

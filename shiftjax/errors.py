@@ -5,7 +5,9 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from numbers import Integral, Real
+from types import MappingProxyType
 
 
 class UsageError(ValueError):
@@ -33,14 +35,24 @@ def unknown(
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
 
 
+_SPELLINGS: ContextVar[Mapping[str, str]] = ContextVar("spellings", default=MappingProxyType({}))
+
+
 @contextlib.contextmanager
 def settings_spelled(spellings: Mapping[str, str]) -> Iterator[None]:
-    """Words the errors inside for a caller's users: a `setting` becomes its flag or config key."""
+    """Words the messages inside for a caller's users: a `setting` becomes its flag or its key."""
+    outer = _SPELLINGS.set({**spellings, **_SPELLINGS.get()})  # the outer is nearer the user
     try:
         yield
     except UsageError as error:
-        error.args = (re.sub(r"`(\w+)`", lambda x: spellings.get(x[1], x[0]), str(error)),)
+        error.args = (spelled(str(error)),)
         raise
+    finally:
+        _SPELLINGS.reset(outer)
+
+
+def spelled(text: str) -> str:
+    return re.sub(r"`(\w+)`", lambda x: _SPELLINGS.get().get(x[1], x[0]), text)
 
 
 def one_line(error: BaseException) -> str:

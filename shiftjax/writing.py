@@ -41,7 +41,7 @@ def check(paths: Sequence[Path], *, overwrite: bool, inputs: Iterable[Any] = ())
     read = {_identity(path) for path in inputs} - {None} if taken else set()
     for path in taken:
         if _identity(path) in read:
-            raise UsageError(f"{path} is an input, and is never replaced. Choose another --output.")
+            raise UsageError(f"{path} is an input, and is never replaced. Choose another `output`.")
     _check_free(taken, overwrite)
     folders = {path.parent for path in paths}
     for folder in {next(filter(os.path.lexists, (x, *x.absolute().parents))) for x in folders}:

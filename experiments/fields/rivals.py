@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import optax
 import pdequinox
 
+from shiftjax.tasks.regression.training import FieldExperiment
 from shiftjax.training.optimizer import learning_rate_schedule
-from shiftjax.training.tasks.regression import Regression
 
 _UNET: dict[str, Any] = {"hidden_channels": 16, "activation": jax.nn.gelu}
 NETWORKS = {
@@ -25,7 +25,7 @@ NETWORKS = {
 class Rival:
     """A network with our model's normalisation, and a residual output that starts at zero."""
 
-    def __init__(self, name: str, experiment: Regression) -> None:
+    def __init__(self, name: str, experiment: FieldExperiment) -> None:
         config, found = experiment.config, experiment.train_source.survey
         channels = len(experiment.preprocessing.variables)
         network = NETWORKS[name](2, channels, channels, key=jax.random.key(config.seed))
@@ -63,7 +63,9 @@ class Rival:
         return functools.partial(self._apply, self.state[0])
 
 
-def _optimizer(experiment: Regression, leaves: list[jax.Array]) -> optax.GradientTransformation:
+def _optimizer(
+    experiment: FieldExperiment, leaves: list[jax.Array]
+) -> optax.GradientTransformation:
     """As the trainer's. Kernels here are `(out, in, rows, columns)`."""
     settings, schedule = experiment.config.optimizer, learning_rate_schedule(experiment.config)
     rule = optax.adamw(

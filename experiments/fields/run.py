@@ -15,8 +15,8 @@ from typing import Any
 
 from experiments import jobs
 from experiments.fields import tables
-from shiftjax.data.fields import splitting
-from shiftjax.data.fields.simulations import SYSTEMS
+from shiftjax.tasks.regression.data import splitting
+from shiftjax.tasks.regression.data.simulations import SYSTEMS
 from shiftjax.training.config_files import load_config
 
 SEEDS = (0, 1, 2)

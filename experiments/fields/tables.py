@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.tables import filled_with, markdown
-from shiftjax.data.fields.simulations import SYSTEMS
+from shiftjax.tasks.regression.data.simulations import SYSTEMS
 
 RECORDED = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[2] / "docs/fields.md"

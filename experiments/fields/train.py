@@ -16,13 +16,13 @@ import jax
 import numpy as np
 
 from experiments.fields import rivals
-from shiftjax.data.fields.clips import Clips
 from shiftjax.evaluation.sides import Side
+from shiftjax.tasks.regression.data.clips import Clips
+from shiftjax.tasks.regression.training import FieldExperiment
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.program import Program
-from shiftjax.training.tasks.regression import Regression
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.loading import open_saved
 
@@ -88,9 +88,9 @@ def _monthly_means(held_out: Clips) -> list[float]:
     return list(np.sqrt(np.mean(dataset.weights * (means - truth) ** 2, axis=(0, 1, 2))))
 
 
-def _experiment(network: str, overrides: Mapping[str, Any]) -> Regression:
+def _experiment(network: str, overrides: Mapping[str, Any]) -> FieldExperiment:
     experiment = create_experiment(load_config("fields", {**SWINS.get(network, {}), **overrides}))
-    assert isinstance(experiment, Regression)
+    assert isinstance(experiment, FieldExperiment)
     return experiment
 
 

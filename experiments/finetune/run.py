@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from shiftjax.tasks.classification.training import ClassifierExperiment
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
-from shiftjax.training.tasks.classification import Classification
 
 # Each model's source, and the side of its input.
 MODELS = {
@@ -55,7 +55,7 @@ def ridge(features: np.ndarray, labels: np.ndarray, others: np.ndarray) -> np.nd
 def probe_top1(config: ConfigDict) -> float:
     """That of the ridge probe, on what the head reads under the run's own preprocessing."""
     experiment = create_experiment(config)
-    assert isinstance(experiment, Classification)
+    assert isinstance(experiment, ClassifierExperiment)
     assert experiment.pretrained is not None
     variables = experiment.pretrained.read()
     others, truth = experiment.features(variables, experiment.eval_source)

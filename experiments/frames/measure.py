@@ -24,7 +24,7 @@ from experiments.frames import tables, views
 from experiments.frames.views import MARGIN, SIDE
 from shiftjax.evaluation.audit.intervals import bootstrapped
 from shiftjax.inference.batches import each_logits
-from shiftjax.preprocessing import normalised
+from shiftjax.preprocessing.images import normalised
 
 BATCH_SIZE, ROLLED_PHOTOS, PROBE_IMAGES = 5, 50, 1000
 

@@ -17,8 +17,8 @@ import numpy as np
 import shiftjax
 from experiments.frames import tables
 from shiftjax.images import read_image
-from shiftjax.inference import tiling
 from shiftjax.inference.inputs import ImageFiles
+from shiftjax.tasks.segmentation import tiling
 
 # How far apart the two cuts of a scene lie, down and to the right.
 APART = 11, 29

@@ -14,15 +14,19 @@ from typing import Any
 import numpy as np
 
 from shiftjax import cli
-from shiftjax.data.segmentation.labels import SETTINGS, Labelling
 from shiftjax.data.splits import name_of
-from shiftjax.evaluation.audit.plan import Data
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import Side, with_weights
 from shiftjax.tasks import task_named
+from shiftjax.tasks.classification import audit as classifiers
+from shiftjax.tasks.images.plan import Data
+from shiftjax.tasks.segmentation import audit as segmenters
+from shiftjax.tasks.segmentation.data.labels import SETTINGS, Labelling
 from shiftjax.weights import runs
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.loading import open_saved
+
+_PLANS = {"classification": classifiers.plan, "segmentation": segmenters.plan}
 
 
 def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -33,7 +37,7 @@ def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, n
     data = Data(config["data.name"], split, config["data.data_dir"], None, True, False, labelling)
     shift, seed = config["evaluation.max_shift"], config["seed"]
     settings = Settings(max_shift=shift, worst_shift=0, batch_size=32, seed=seed, cases=0)
-    plan = task.load("plan")(saved.description, data, settings, None)
+    plan = _PLANS[task.name](saved.description, data, settings, None)
     findings = plan.measure(Side(saved.description), with_weights(saved)).findings(plan.examples)
     found = [finding.outcomes for finding in findings]
     return {key: np.array([x[key] for x in found]) for key in task.metrics if key in found[0]}

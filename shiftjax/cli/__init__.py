@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from shiftjax.cli import process
-from shiftjax.errors import Preempted, UsageError, one_line, settings_spelled, unknown
+from shiftjax.errors import Preempted, UsageError, one_line, unknown
 
 _COMMANDS = {
     "train": "Train a model, or resume training it, and evaluate it.",
@@ -16,8 +16,6 @@ _COMMANDS = {
     "export": "Write a model to a folder that needs nothing else.",
     "prepare": "Build a TFDS data set, or index TFRecords, for training.",
 }
-# How a saved model reads images. Training and the models of fields spell these themselves.
-_SPELLINGS = {name: f"--model.{name}" for name in ("bits", "fill_value", "accept")}
 _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc")
 
 
@@ -34,8 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
-        with settings_spelled(_SPELLINGS):
-            importlib.import_module(f"shiftjax.cli.{command}").run(arguments)
+        importlib.import_module(f"shiftjax.cli.{command}").run(arguments)
     except UsageError as error:
         print(f"shiftjax: {error}", file=sys.stderr)
         return 2

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options
+from shiftjax.data.record import record_of
 from shiftjax.data.training_files import TrainingFiles
-from shiftjax.training.record import record_of
+from shiftjax.tasks import task_named
 from shiftjax.weights.deployment.functions import write_function
 from shiftjax.weights.deployment.onnx import write_onnx
 from shiftjax.weights.exports import write_export
@@ -26,9 +27,9 @@ def run(arguments: Sequence[str]) -> None:
     source, saved = open_with_options(flags.source, options)
     # The files' names are the user's own business, and an export may be published.
     record = TrainingFiles(digests=record_of(flags.source).digests)
-    _FORMATS[flags.format](
-        flags.folder, saved, record.files() if flags.format == "shiftjax" else {}
-    )
+    with parser.spelled(task_named(saved.description.task)):
+        files = record.files() if flags.format == "shiftjax" else {}
+        _FORMATS[flags.format](flags.folder, saved, files)
     classes = saved.description.options.get("num_classes")
     is_new = classes not in (None, source.description.options.get("num_classes"))
     is_new |= saved.description.task != source.description.task

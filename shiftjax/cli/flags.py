@@ -3,10 +3,11 @@
 import argparse
 import ast
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from shiftjax.errors import UsageError, unknown
+from shiftjax.settings import Setting, kinds
 
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -16,22 +17,35 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, usage: str, **texts: Any) -> None:
         super().__init__(f"shiftjax {command}", f"%(prog)s {usage}", allow_abbrev=False, **texts)
-        # The flags that `parse` has met, be it with their default.
-        self.given: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
+    def add_setting(self, setting: Setting, group: Any) -> None:
+        """Adds a flag that is absent from the result unless it is given."""
+
+        def value(text: str) -> Any:
+            found = text if kind is kinds.TEXT else _value_of_kind(text, kind)
+            if found is None or not kind.accepts(found):
+                message = f"{setting.option} must be {kind.expected}, got {text}"
+                raise argparse.ArgumentError(None, message)
+            return found
+
+        kind, default = setting.kind, setting.flag_default
+        text = setting.help.replace("%", "%%") + f" Default: {default}." * bool(default)
+        form = {"action": "store_true"} if kind is kinds.FLAG else {"type": value, "metavar": "X"}
+        group.add_argument(setting.option, help=text, default=argparse.SUPPRESS, **form)
+
+    def spellings(self) -> dict[str, str]:
+        """For `settings_spelled`: each flag by its plain name."""
+        return {x.dest: x.option_strings[0] for x in self._actions if x.option_strings}
+
     def parse(
-        self,
-        arguments: Sequence[str],
-        group: str,
-        keys: Callable[[], Sequence[str]],
-        kind_of: Callable[[str], Any] = lambda _: None,
+        self, arguments: Sequence[str], group: str, keys: Mapping[str, kinds.Kind | None]
     ) -> tuple[argparse.Namespace, dict[str, Any]]:
         """Returns the ordinary flags, and the group's values by key.
 
-        `keys` lists what to offer for a mistyped flag, and `kind_of` tells what a key accepts.
+        `keys` has what to offer for a mistyped flag, with what each key accepts.
         """
         prefix, remaining = f"--{group}.", list(arguments)
         ordinary, values = [], {}
@@ -42,31 +56,24 @@ class Parser(argparse.ArgumentParser):
                 ordinary.append(argument)
             elif equals or (remaining and not remaining[0].startswith("--")):
                 key = flag.removeprefix(prefix)
-                values[key] = _value_of_kind(text if equals else remaining.pop(0), kind_of(key))
+                values[key] = _value_of_kind(text if equals else remaining.pop(0), keys.get(key))
             else:
                 raise UsageError(f"{flag} needs a value: {flag}=VALUE.")
 
         flags, others = self.parse_known_intermixed_args(ordinary)
         if others:
             usual = [name for name in self._option_string_actions if name not in ("-h", "--help")]
-            valid = [*usual, *(prefix + key for key in keys())]
+            valid = [*usual, *(prefix + key for key in keys)]
             kind = "flag" if others[0].startswith("-") else "argument"
             raise unknown(kind, others[0].partition("=")[0], valid, listed=[*usual, f"{prefix}KEY"])
-        # argparse fills in no default for what a namespace has already.
-        blank = argparse.Namespace(**dict.fromkeys(vars(flags)))
-        met = vars(self.parse_intermixed_args(ordinary, blank))
-        self.given = {name for name, value in met.items() if value is not None}
         return flags, values
 
 
 def _value_of_kind(text: str, kind: Any) -> Any:
     """The first reading that a key accepts, so that a folder may be `2024` or `cats,dogs`."""
     names = tuple(name.strip() for name in text.strip("()[]").split(","))
-    readings = (_value(text), text, names)
-    return next(
-        (x for x in readings if kind and kind.accepts(tuple(x) if isinstance(x, list) else x)),
-        readings[0],
-    )
+    readings = [tuple(x) if isinstance(x, list) else x for x in (_value(text), text, names)]
+    return next((x for x in readings if kind and kind.accepts(x)), readings[0])
 
 
 def _value(text: str) -> Any:

@@ -1,16 +1,20 @@
 """The arguments of the commands that open a saved model."""
 
 import argparse
-import sys
+import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from shiftjax.cli.flags import Parser
-from shiftjax.errors import UsageError
+from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.frames.frame import FRAMES
+from shiftjax.images.contract import SETTINGS
 from shiftjax.layers.policy import CHOOSERS
-from shiftjax.models.frames import FRAMES
+from shiftjax.log import warn
 from shiftjax.models.registry import FRAME_OPTIONS, POLICY_OPTIONS, backbone_of
-from shiftjax.tasks import TASKS, Task
+from shiftjax.settings import spellings
+from shiftjax.tasks import TASKS, Task, settings_of
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 from shiftjax.weights.loading import open_saved
@@ -48,46 +52,49 @@ class SourceParser(Parser):
             action=argparse.BooleanOptionalAction,
             help="switch the adaptive modules on or off (default: as saved)",
         )
+        groups: dict[str, Any] = {}
+        for setting in {x.keyword: x for x in settings_of(command).values()}.values():
+            owners = self._owners(setting.keyword)
+            title = (
+                "for every model" if len(owners) == len(TASKS) else f"for {' and '.join(owners)}"
+            )
+            groups[title] = groups.get(title) or self.add_argument_group(title)
+            self.add_setting(setting, groups[title])
+        if "INPUT" in usage:
+            self.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, or a folder")
 
-    def add_images(self) -> None:
-        """Adds the arguments of a command that runs the model on files."""
-        self.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, or a folder of them")
-        self.add_argument(
-            "--skip_unreadable", action="store_true", help="name a damaged image, and go on"
-        )
-        self.add_argument("--batch_size", metavar="N", type=int, default=8, help="default: 8")
+    def _owners(self, keyword: str) -> list[str]:
+        taken = {name: settings_of(self._command, x).values() for name, x in TASKS.items()}
+        return [name for name, own in taken.items() if keyword in (x.keyword for x in own)]
 
-    def add_fields(self) -> Any:
-        """Adds the flags of a command that runs a model of fields, and returns their group."""
-        fields = self.add_argument_group("for a model of fields")
-        fields.add_argument("--steps", metavar="N", type=int, help="of a rollout (default: 20)")
-        fields.add_argument(
-            "--axes", metavar="A,B,...", help="of a stored array, such as time,height,width"
-        )
-        fields.add_argument("--fill_value", metavar="X", type=float, help="marks what is missing")
-        fields.add_argument(
-            "--accept", metavar="A,B,...", help="differences from training, such as units,grid"
-        )
-        return fields
-
-    def flags_for(self, task: Task, flags: argparse.Namespace) -> dict[str, Any]:
-        """Returns the values of the task's own flags, and raises if another task's is given."""
-        values, own = vars(flags), task.flags[self._command]
-        for action in self._actions:
-            owners = [x.name for x in TASKS.values() if action.dest in x.flags[self._command]]
-            if owners and action.dest not in own and action.dest in self.given:
+    def settings(self, flags: argparse.Namespace, *tasks: Task) -> dict[str, Any]:
+        """Returns what the command takes for a task, and raises if another task's flag is given."""
+        for task, keyword in itertools.product(tasks, vars(flags)):
+            if (owners := self._owners(keyword)) and task.name not in owners:
                 raise UsageError(
-                    f"{action.option_strings[0]} is for {' and '.join(owners)}, and this model is "
+                    f"{self.spellings()[keyword]} is for {' and '.join(owners)}, and this model is "
                     f"for {task.name}."
                 )
-        return {name: values[name] for name in own}
+        own = settings_of(self._command, *tasks).values()
+        return {x.keyword: vars(flags).get(x.keyword, x.flag_default) for x in own}
+
+    def spelled(self, task: Task) -> AbstractContextManager[None]:
+        """Words the messages inside for a model of this task."""
+        keys = spellings(settings_of("train", task).values(), lambda x: f"the model's {x.key}")
+        keys |= {x: f"the model's {x}" for x in ("num_classes", "history")}
+        keys |= {x: f"--model.{x}" for x in (*SETTINGS, "dtype")}
+        own = {x.name: x.option for x in settings_of(self._command, task).values()}
+        flags = {
+            x: y for x, y in self.spellings().items() if task.name in (self._owners(x) or TASKS)
+        }
+        return settings_spelled(keys | flags | own | {"splits": "--split"})
 
     def parse_with_options(
         self, arguments: Sequence[str]
     ) -> tuple[argparse.Namespace, dict[str, Any]]:
         """Returns the flags, and the options for `load`."""
         usual = ("num_classes", "dtype", "image_size", "window", *POLICY_OPTIONS)
-        flags, options = self.parse(arguments, "model", lambda: usual)
+        flags, options = self.parse(arguments, "model", dict.fromkeys(usual))
         given = {
             key: x for key in ("adaptive", *FRAME_OPTIONS) if (x := vars(flags)[key]) is not None
         }
@@ -101,8 +108,8 @@ class SourceParser(Parser):
 
 def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, Saved]:
     """Returns a model as it was saved and with the options, and says if those will disappoint."""
-    original = open_saved(source)
-    saved = adapt(original, options)
+    with settings_spelled({x: f"--model.{x}" for x in SETTINGS}):
+        saved = adapt(original := open_saved(source), options)
     before, after = (backbone_of(x.description.model) for x in (original, saved))
     was_fixed = not any(getattr(before.policy, name) for name in (*CHOOSERS, "landmark"))
     chooses = after.policy.adaptive_windows or after.policy.adaptive_merging
@@ -112,11 +119,10 @@ def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, S
         and len(after.depths) > 1
         and "num_classes" in saved.description.options
     ):
-        print(
-            "shiftjax: These weights were trained with fixed grids, so adaptive ones are a start "
+        warn(
+            "These weights were trained with fixed grids, so adaptive ones are a start "
             "for fine-tuning, and until then less steady under real shifts. To steady the model "
-            "as it is, use --frame=crop.",
-            file=sys.stderr,
+            "as it is, use --frame=crop."
         )
     return original, saved
 

@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> None:
     flags = parser.parse_args(arguments)
 
     # It is slow to import, so mistakes are reported first.
-    from shiftjax.data.classification.prepare import prepare
+    from shiftjax.tasks.classification.data.prepare import prepare
 
     with settings_spelled({"manual_dir": "--manual_dir"}):
         print(f"{flags.name} is ready in {prepare(flags.name, flags.data_dir, flags.manual_dir)}")

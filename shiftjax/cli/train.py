@@ -8,17 +8,21 @@ import jax
 
 from shiftjax.cli import process
 from shiftjax.cli.flags import Parser
-from shiftjax.errors import UsageError
+from shiftjax.distributed import hosts
+from shiftjax.errors import UsageError, settings_spelled
 from shiftjax.evaluation.confusion import without_classes
+from shiftjax.tasks import settings_of
 from shiftjax.training import config_files
-from shiftjax.training.config import kind_of
-from shiftjax.training.distributed import hosts
+
+_REMEDIES = {
+    "skip_unreadable": "--config.data.skip_unreadable=True",
+    "source": "--config.model.name",
+}
 
 
 def run(arguments: Sequence[str]) -> None:
-    flags, overrides = _parser().parse(
-        arguments, "config", lambda: list(config_files.flatten(config_files.complete({}))), kind_of
-    )
+    kinds = {key: x.key_kind for key, x in settings_of("train").items()}
+    flags, overrides = (parser := _parser()).parse(arguments, "config", kinds)
     config = config_files.load_config(flags.config, overrides)
     # The trainer is slow to import, so mistakes are reported first.
     if flags.dry_run:
@@ -29,13 +33,15 @@ def run(arguments: Sequence[str]) -> None:
         return
     if not flags.workdir:
         raise UsageError("Give a folder for the run with --workdir=DIR.")
-    _join(flags)
+    with settings_spelled(parser.spellings()):
+        _join(flags)
     from shiftjax.training.checkpoints.series import hide_echoes_of_failed_saves
     from shiftjax.training.loop import train
 
     hide_echoes_of_failed_saves()
     try:
-        outcome = train(config, flags.workdir)
+        with settings_spelled(_REMEDIES):
+            outcome = train(config, flags.workdir)
     except Exception as error:
         hosts.exit_even_alone(2 if isinstance(error, UsageError) else 1)
         raise

@@ -5,7 +5,6 @@ import functools
 import os
 import posixpath
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import fsspec
 from shiftjax import writing
 from shiftjax.errors import UsageError
 from shiftjax.images.files import enable_heic
+from shiftjax.log import warn
 
 # The names of the files in each folder, by its path from the root. The root itself is "".
 Tree = dict[str, list[str]]
@@ -162,10 +162,9 @@ def _with_parents(folders: Iterable[str]) -> set[str]:
 
 @functools.cache  # a command may list a folder several times
 def _report(root: str, count: int, example: str) -> None:
-    print(
-        f"shiftjax: Left out {count:,} file(s) that shiftjax wrote, such as {root}/{example}. "
-        "To read such a file, name it, or a folder that holds no others.",
-        file=sys.stderr,
+    warn(
+        f"Left out {count:,} file(s) that shiftjax wrote, such as {root}/{example}. "
+        "To read such a file, name it, or a folder that holds no others."
     )
 
 

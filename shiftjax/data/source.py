@@ -35,7 +35,6 @@ class Source:
         class_names: The name of each label.
         channels: 1 for grey images and 3 for colour.
         may_repeat: Whether it goes on from the training split in time, and so may be periodic.
-        resumed: The description that a run stored, if that run goes on with this split.
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
         paths: Each record's file, where the records do not know it themselves.
@@ -48,7 +47,6 @@ class Source:
     class_names: tuple[str, ...]
     channels: int
     may_repeat: bool = dataclasses.field(default=False, kw_only=True)
-    resumed: Any = dataclasses.field(default=None, kw_only=True)
     split: str = ""
     fingerprint: str = ""
     paths: Sequence[str] = ()

@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import json
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeVar
@@ -97,8 +96,3 @@ def left_out(what: str, names: Sequence[str]) -> list[str]:
 
 def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN]) + ", …" * (len(names) > _SHOWN)
-
-
-def say(remarks: Iterable[str]) -> None:
-    for remark in remarks:
-        print(remark, file=sys.stderr, flush=True)

@@ -31,8 +31,8 @@ def join_cluster() -> None:
         jax.distributed.initialize()
     except ValueError as error:
         raise UsageError(
-            "Found no cluster. Give --coordinator=HOST:PORT, --processes=N and --process=I in "
-            f"place of --distributed. Cause: {one_line(error)}"
+            "Found no cluster. Give `coordinator`=HOST:PORT, `processes`=N and `process`=I in "
+            f"place of `distributed`. Cause: {one_line(error)}"
         ) from error
 
 
@@ -40,9 +40,9 @@ def join(coordinator: str, count: int, index: int) -> None:
     """Joins `count` processes. Number 0 listens at `coordinator`, and nothing is looked up."""
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal():
-        raise UsageError(f"--coordinator must be HOST:PORT, got {coordinator!r}.")
+        raise UsageError(f"`coordinator` must be HOST:PORT, got {coordinator!r}.")
     if not 0 <= index < count:
-        raise UsageError(f"--process must be from 0 to below --processes={count}, got {index}.")
+        raise UsageError(f"`process` must be from 0 to below `processes`={count}, got {index}.")
     jax.distributed.initialize(
         coordinator,
         count,

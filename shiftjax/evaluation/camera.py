@@ -11,7 +11,8 @@ from PIL import Image
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Settings
 from shiftjax.images import cut
-from shiftjax.preprocessing import DensePreprocessing, Preprocessing, in_channels, normalised
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.preprocessing.images import in_channels, normalised
 
 _NOISE = 2 / 255
 _JPEG_QUALITY = 90

@@ -10,9 +10,9 @@ import numpy as np
 
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
 from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view
+from shiftjax.frames.level import Level
 from shiftjax.inference.batches import each_output, finite
 from shiftjax.inference.pictures import as_pixels
-from shiftjax.models.canvas import Level
 
 _NOTE = "Each pair is the two random real shifts."
 

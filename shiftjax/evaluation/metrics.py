@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from shiftjax.evaluation.measures import Outcomes
 from shiftjax.tasks import TASKS
-from shiftjax.tasks.task import Metric, percentage
+from shiftjax.tasks.base import Metric, percentage
 
 # Every metric, in the order of a report.
 METRICS = {

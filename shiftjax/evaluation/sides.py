@@ -96,7 +96,7 @@ def baseline_of(saved: Saved, original: Description) -> Side:
     if description.frame is None and not _is_adaptive(description):
         raise UsageError(
             "There is nothing to compare: this model has no frame and no adaptive modules. Add "
-            "--frame=crop or --adaptive, or leave out --compare."
+            "`frame`=crop or `adaptive`, or leave out `compare`."
         )
     adds_frame = description.frame not in (None, original.frame)
     adds_modules = _is_adaptive(description) and not _is_adaptive(original)

@@ -9,8 +9,8 @@ from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError
-from shiftjax.models.canvas import Level
-from shiftjax.models.outputs import Located, PerPixel, Points, Whole
+from shiftjax.frames.level import Level
+from shiftjax.frames.outputs import Located, PerPixel, Points, Whole
 from shiftjax.ops.arrays import Pair, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
 

@@ -12,9 +12,9 @@ from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError, check_integer, unknown
-from shiftjax.models import outputs
-from shiftjax.models.averaging import mean_of_views
-from shiftjax.models.canvas import Level
+from shiftjax.frames import outputs
+from shiftjax.frames.averaging import mean_of_views
+from shiftjax.frames.level import Level
 from shiftjax.ops.arrays import Offset, Pair, as_pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
 from shiftjax.ops.crops import crop_size

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from shiftjax.errors import UsageError, check_integer, unknown
-from shiftjax.models.canvas import Level
+from shiftjax.frames.level import Level
 from shiftjax.ops.arrays import Pair
 
 OUTPUTS = ("logits", "probabilities", "embeddings", "map", "tokens", "points")

@@ -32,7 +32,7 @@ def embeddings(
     description, preprocess = saved.description, saved.description.metadata.preprocessing
     assert isinstance(preprocess, Preprocessing)
     if dense and description.options["views"] > 1:
-        raise UsageError("The tokens of several views lie on different grids. Give --views=1.")
+        raise UsageError("The tokens of several views lie on different grids. Give `views`=1.")
     if dense:  # stretched, so that photos of all shapes have as many tokens
         fraction = max(preprocess.crop_fraction, 1.0)
         preprocess = dataclasses.replace(preprocess, keep_aspect=False, crop_fraction=fraction)

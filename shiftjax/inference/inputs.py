@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import posixpath
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import PurePath
@@ -16,6 +15,7 @@ from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage
 from shiftjax.images.inspection import check_headers, fill_16_bits, peak_in
+from shiftjax.log import warn
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
@@ -69,18 +69,13 @@ class ImageFiles:
                 future = pending.popleft()
                 if self._skip_unreadable and isinstance(future.exception(), UnreadableImage):
                     self.skipped.append(file.path)
-                    remark(f"{future.exception()} It is skipped.")
+                    warn(f"{future.exception()} It is skipped.")
                     continue
                 with _advice():
                     loaded = future.result()
                 yield file, loaded
         if len(self.skipped) == len(self.files):
             raise UsageError("None of the images can be read.")
-
-
-def remark(text: str) -> None:
-    """Prints a line to the standard error, clear of the progress bar."""
-    tqdm.write(f"shiftjax: {text}", file=sys.stderr)
 
 
 def _listed(path: str) -> list[ImageFile]:
@@ -99,4 +94,4 @@ def _advice() -> Iterator[None]:
     try:
         yield
     except UnreadableImage as error:
-        raise UnreadableImage(f"{error} To go on without it, add --skip_unreadable.") from error
+        raise UnreadableImage(f"{error} To go on without it, add `skip_unreadable`.") from error

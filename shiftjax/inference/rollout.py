@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from shiftjax.errors import UsageError, check_integer
 from shiftjax.ops.arrays import check_floating, widen
 
+ROLLOUT_STEPS = 20
+
 
 def rollout(
     function: Callable[[jax.Array], Any], start: Any, steps: int, *, constants: Any = None

@@ -10,9 +10,11 @@ import numpy as np
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, cut
 from shiftjax.inference.batches import each_output, finite
-from shiftjax.inference.inputs import ImageFiles, remark
+from shiftjax.inference.inputs import ImageFiles
+from shiftjax.log import warn
 from shiftjax.ops.crops import select_crop
-from shiftjax.preprocessing import Preprocessing, normalised
+from shiftjax.preprocessing import Preprocessing
+from shiftjax.preprocessing.images import normalised
 
 
 class View(NamedTuple):
@@ -50,7 +52,7 @@ def outputs(
     results = each_output(function, (view.pixels for _, view in ahead), batch_size)
     for output, (file, view) in zip(results, loaded, strict=True):
         if not has_remarked and (has_remarked := view.lacks_margin):
-            remark(
+            warn(
                 f"{file.path} has no margin to spend, so the crop frame steadies it little. "
                 f"Give images of at least {max(preprocess.size)} pixels a side."
             )
@@ -76,7 +78,7 @@ def _chosen_view(path: str, preprocess: Preprocessing) -> View:
     except UsageError:
         raise UnreadableImage(
             f"{path} has only {image.height}×{image.width} pixels, too few to choose a crop from. "
-            "Give a larger image, or --frame=none."
+            "Give a larger image, or `frame`=none."
         ) from None
     # What enters a file that is padded with the background enters the view's inside.
     is_padded = (corner < 0).any() or (corner + extent > whole.shape[:2]).any()

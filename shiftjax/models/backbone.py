@@ -15,12 +15,13 @@ from jaxtyping import Array
 
 from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.choices import record
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
-from shiftjax.models.canvas import Level, from_canvas, to_canvas
+from shiftjax.models.canvas import from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
 
 # The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.

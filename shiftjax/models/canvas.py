@@ -4,33 +4,15 @@ import math
 from collections.abc import Callable
 
 import einops
-import flax.struct
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
-
-
-class Level(flax.struct.PyTreeNode):
-    """One level of a feature pyramid.
-
-    Token (i, j) starts at pixel `offset + stride * (i, j)`, wrapped along circular axes. One that
-    the model's total stride does not divide is cut open and padded. The first and last tokens then
-    reach over the cut into the padding, so there may be one more than the image's length needs.
-
-    Attributes:
-        tokens: `(batch, rows, columns, width)`.
-        offset: The pixel where the first token starts, int32 `(batch, 2)`.
-        stride: The pixels from one token to the next.
-    """
-
-    tokens: Array
-    offset: Array
-    stride: int = flax.struct.field(pytree_node=False)
 
 
 def halved(finer: Level, tokens: Array, offset: Offset) -> Level:

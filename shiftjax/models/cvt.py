@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from shiftjax.frames.level import Level
 from shiftjax.layers import StridedConv, Tokenizer
 from shiftjax.layers.pooled_attention import ConvAttention
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
-from shiftjax.models.canvas import Level, as_sequence, halved, with_sequence
+from shiftjax.models.canvas import as_sequence, halved, with_sequence
 from shiftjax.ops.arrays import Pair, extent
 
 

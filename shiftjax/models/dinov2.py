@@ -7,10 +7,11 @@ from jaxtyping import Array
 
 from shiftjax import limits
 from shiftjax.errors import check_integer
+from shiftjax.frames.level import Level
 from shiftjax.layers.standard import weight_init
 from shiftjax.models import vit
 from shiftjax.models.backbone import Encoding
-from shiftjax.models.canvas import Level, check_images
+from shiftjax.models.canvas import check_images
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
 from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_as_pytorch

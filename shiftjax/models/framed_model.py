@@ -12,11 +12,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from shiftjax.errors import UsageError
+from shiftjax.frames.frame import Frame
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.models.backbone import Backbone
-from shiftjax.models.canvas import Level
-from shiftjax.models.frames import Frame
 from shiftjax.models.unet import UNet
 from shiftjax.models.upernet import UperNet
 from shiftjax.ops.arrays import Map, check_floating

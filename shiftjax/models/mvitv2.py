@@ -8,10 +8,11 @@ from typing import ClassVar
 import flax.linen as nn
 
 from shiftjax import limits, ops
+from shiftjax.frames.level import Level
 from shiftjax.layers import PooledAttention, Tokenizer
 from shiftjax.layers.standard import DropPath, Mlp
 from shiftjax.models.backbone import Backbone, Encoding
-from shiftjax.models.canvas import Level, halved
+from shiftjax.models.canvas import halved
 from shiftjax.ops.arrays import Pair, as_pair, stored_on_gpu
 from shiftjax.ops.convolution import max_pool
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,12 +11,12 @@ import numpy as np
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, unknown
+from shiftjax.frames.frame import check_frame
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, unet, upernet, vit
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.framed_model import FramedModel
-from shiftjax.models.frames import check_frame
 from shiftjax.models.unet import UNet
 from shiftjax.models.upernet import UperNet
 
@@ -206,3 +207,10 @@ def _floating_dtype(dtype: Any) -> np.dtype[Any]:
     if name not in _DTYPES:
         raise unknown("dtype", name, _DTYPES)
     return jnp.dtype(name)
+
+
+def is_source(name: Any) -> bool:
+    """Tells whether a `model.name` is something for `load` to open."""
+    if not isinstance(name, str) or name in list_models():
+        return False
+    return "/" in name or os.path.isdir(name)  # noqa: PTH112, since Path raises on a long name

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import flax.linen as nn
 
 from shiftjax import limits, ops
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
-from shiftjax.models.canvas import Level, halved
+from shiftjax.models.canvas import halved
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, as_side
 from shiftjax.ops.boundaries import circular_axes
 from shiftjax.ops.windows import roll_ahead

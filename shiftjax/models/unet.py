@@ -10,11 +10,12 @@ from jaxtyping import Array
 
 from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_integer
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy, PatchExpanding, Tokenizer
 from shiftjax.layers.choices import record
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
-from shiftjax.models.canvas import Level, place
+from shiftjax.models.canvas import place
 from shiftjax.models.swin import Stage, Swin
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis

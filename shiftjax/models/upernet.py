@@ -12,12 +12,12 @@ from jaxtyping import Array
 
 from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
+from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.decoding import ConvBlock, PyramidPooling
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import LayerNorm
 from shiftjax.models.backbone import Backbone, Encoding
-from shiftjax.models.canvas import Level
 from shiftjax.ops.arrays import Map, Offset, Pair, extent
 from shiftjax.ops.boundaries import circular_axes
 

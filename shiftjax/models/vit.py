@@ -15,10 +15,11 @@ from jaxtyping import Array
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_positive
+from shiftjax.frames.level import Level
 from shiftjax.layers import Tokenizer
 from shiftjax.layers.standard import DropPath, Mlp, attend, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
-from shiftjax.models.canvas import Level, as_sequence, with_sequence
+from shiftjax.models.canvas import as_sequence, with_sequence
 from shiftjax.ops.arrays import Pair, as_pair, extent
 from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_table

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -176,6 +176,10 @@ class Preprocessing(_Pixels):
             raise unknown("crop_rounding", self.crop_rounding, _ROUNDINGS)
         super().__post_init__()
 
+    @classmethod
+    def for_side(cls, side: int, **others: Any) -> Self:
+        return cls(image_size=side, enlarge=True, **others)
+
     @property
     def trained_size(self) -> Pair:
         """The size that the network itself is run at."""
@@ -309,6 +313,10 @@ class DensePreprocessing(_Pixels):
             check_integer("image_size", self.image_size, maximum=limits.SIDE)
         object.__setattr__(self, "tile", as_pair("tile", self.tile, maximum=limits.SIDE))
         super().__post_init__()
+
+    @classmethod
+    def for_side(cls, side: int, **others: Any) -> Self:
+        return cls(image_size=None, tile=(side, side), **others)
 
     @property
     def trained_size(self) -> tuple[int, int]:

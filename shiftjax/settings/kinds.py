@@ -1,4 +1,4 @@
-"""The kinds of value that a config key may have."""
+"""The kinds of value that a setting may have."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -95,6 +95,7 @@ BOUNDARY = Kind(
         x if isinstance(x, tuple) else (x, x), one_of("circular", "open").accepts, 2
     ),
 )
+AT_LEAST_ONE = Kind("an integer of at least 1", lambda x: _is_integer(x) and x > 0)
 INTEGER = Kind("an integer", _is_integer)
 SIZE = Kind(
     f"{SIDE.expected}, or a pair (height, width) of them",

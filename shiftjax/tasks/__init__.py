@@ -1,10 +1,14 @@
 """The table of tasks. Whatever differs from task to task is looked up here."""
 
 from shiftjax.errors import unknown
-from shiftjax.tasks import classification, regression, segmentation
-from shiftjax.tasks.task import Task
+from shiftjax.settings import Setting
+from shiftjax.tasks import shared
+from shiftjax.tasks.base import Task
+from shiftjax.tasks.classification import Classification
+from shiftjax.tasks.regression import Regression
+from shiftjax.tasks.segmentation import Segmentation
 
-TASKS = {task.name: task for task in (classification.TASK, segmentation.TASK, regression.TASK)}
+TASKS: dict[str, Task] = {x.name: x for x in (Classification(), Segmentation(), Regression())}
 
 
 def task_named(name: str) -> Task:
@@ -13,7 +17,7 @@ def task_named(name: str) -> Task:
     return TASKS[name]
 
 
-def task_of(model_name: str) -> Task:
-    """The task that a model of this name is made for: of several that share a suffix, the first."""
-    fitting = (task for task in TASKS.values() if model_name.endswith(task.suffix))
-    return max(fitting, key=lambda task: len(task.suffix))
+def settings_of(command: str, *tasks: Task) -> dict[str, Setting]:
+    """Returns by key what a command takes for some tasks, or for any."""
+    own = (x for task in tasks or TASKS.values() for x in task.settings)
+    return {x.key: x for x in (*shared.SETTINGS, *own) if command in x.commands}

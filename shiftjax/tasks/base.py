@@ -1,12 +1,17 @@
-"""What a task brings: its models' names, its config keys, its metrics and its code."""
+"""What a task brings: its settings, its metrics, and what each command does with its models."""
 
-import dataclasses
+import abc
 import operator
-import pkgutil
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shiftjax.tasks.config_types import Kind
+from shiftjax.settings import Setting
+from shiftjax.weights.description import Saved
+
+if TYPE_CHECKING:
+    from shiftjax.tasks.experiment import Experiment
+
+Answer = Mapping[str, Any]
 
 
 class Metric(NamedTuple):
@@ -21,43 +26,45 @@ def percentage(passed: Any, count: int) -> Any:
     return 100 * passed / count
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Task:
-    """One kind of problem that models are trained for.
+class Subject(NamedTuple):
+    """A model to audit: with its options, as it was saved, and its config if it is a run."""
+
+    source: str
+    saved: Saved
+    original: Saved
+    config: Mapping[str, Any]
+
+
+class Task(abc.ABC):
+    """One kind of problem. Its methods import what they need, so that reading a config is quick.
 
     Attributes:
         name: As `config.task` and a saved model give it.
-        suffix: What the names of its models end in.
-        in_backbone: Tells whether a model's top-level module is kept for another task.
-        preprocessing: The class of its models' preprocessing.
-        new_preprocessing: Makes that for another task's backbone, from a side, `mean`, `std` and
-            `raw`.
-        keys: Its own config keys, each with its default and its kind.
-        metrics: Its own metrics, in the order of a report.
+        suffix: What the names of its models end in. Tasks may share one.
+        settings: Those that it has beside `tasks.shared.SETTINGS`.
+        metrics: Its own, in the order of a report.
         score: The metric by which the best weights are chosen.
-        higher_is_better: The direction of the score.
-        flags: For `"predict"` and `"evaluate"`, the flags that it takes and some task does not.
-        as_lines: Makes the text that `shiftjax predict` prints of one of its answers.
-        code: Its `"experiment"` class, and its `"audit"` and `"predict"` functions. The audit of
-            images also takes a `"plan"`. They are named and not imported, so that opening a model
-            loads no trainer and no data library.
     """
 
     name: str
-    suffix: str
-    in_backbone: Callable[[str], bool]
-    preprocessing: type
-    new_preprocessing: Callable[..., Any]
-    keys: Mapping[str, tuple[Any, Kind]]
+    suffix: str = ""
+    settings: Sequence[Setting] = ()
     metrics: Mapping[str, Metric]
     score: str
-    higher_is_better: bool
-    flags: Mapping[str, tuple[str, ...]]
-    as_lines: Callable[[Mapping[str, Any]], list[str]]
-    code: Mapping[str, str]
+    higher_is_better: bool = True
 
-    def load(self, part: Literal["experiment", "audit", "plan", "predict"]) -> Any:
-        return pkgutil.resolve_name(self.code[part])
+    @abc.abstractmethod
+    def experiment(self) -> type["Experiment"]:
+        """Returns what brings a run its data, its loss and its evaluation."""
 
-    def beats(self, score: float, record: float) -> bool:
-        return score > record if self.higher_is_better else score < record
+    @abc.abstractmethod
+    def audit(self, subject: Subject, settings: Any) -> Any:
+        """Returns the audit. `settings` has those of `evaluate` as attributes."""
+
+    @abc.abstractmethod
+    def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
+        """Yields an answer for each input, which JSON can hold."""
+
+    def lines(self, answer: Answer) -> list[str]:
+        """Words an answer for a reader."""
+        return [f"{key}: {value}" for key, value in answer.items()]

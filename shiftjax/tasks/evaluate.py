@@ -12,12 +12,12 @@ from shiftjax.errors import UsageError, settings_spelled, unknown
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.audit.returned import check_like_logits, for_measure
 from shiftjax.evaluation.audit.summary import gather
-from shiftjax.evaluation.classification import ClassifierMeasure, EmbeddingMeasure
 from shiftjax.evaluation.located import LocatedMeasure
 from shiftjax.evaluation.measures import Example, Function, Settings
-from shiftjax.evaluation.segmentation import SegmenterMeasure
-from shiftjax.models.outputs import OUTPUTS, as_strides
+from shiftjax.frames.outputs import OUTPUTS, as_strides
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification.measure import ClassifierMeasure, EmbeddingMeasure
+from shiftjax.tasks.segmentation.measure import SegmenterMeasure
 
 
 @settings_spelled(
@@ -93,7 +93,7 @@ def evaluate(
         data, labels = data if _is_array(data[0]) and np.ndim(data[1]) < 4 else (data, None)
     total, notes, opened = None, {}, None
     if isinstance(data, str | os.PathLike):
-        from shiftjax.evaluation.audit.stored_images import StoredImages
+        from shiftjax.tasks.classification.stored_images import StoredImages
 
         if preprocess is None or labels is not None:
             raise UsageError("A folder or a set needs preprocess=, and brings its own labels.")

@@ -3,38 +3,65 @@
 import abc
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
 import optax
-from ml_collections import ConfigDict
+from ml_collections import FrozenConfigDict
 
-from shiftjax import limits
 from shiftjax.data.pipeline.loader import Batches, Host
 from shiftjax.data.source import Source
-from shiftjax.data.training_files import MOSTLY, TrainingFiles, say
-from shiftjax.errors import UsageError, check_integer, settings_spelled
+from shiftjax.data.training_files import TrainingFiles
+from shiftjax.distributed import hosts
+from shiftjax.distributed.mesh import Layout
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Outcomes, Settings
 from shiftjax.evaluation.metrics import METRICS, summed
 from shiftjax.evaluation.sides import Bind
 from shiftjax.models.registry import Model
-from shiftjax.tasks import task_named, task_of
-from shiftjax.training.config import SPELLINGS, as_resumed, complete, is_source
-from shiftjax.training.depths import Depths
-from shiftjax.training.distributed import hosts
-from shiftjax.training.distributed.mesh import Layout
-from shiftjax.training.optimizer import create_optimizer
-from shiftjax.training.record import record_of
 from shiftjax.weights.description import Description, Saved, Variables
-from shiftjax.weights.loading import open_saved
 
+# The key under which a stored config has the fingerprint of its training data.
+FILE_LIST = "the training data"
 # Any count serves for a step that is only compiled.
 STAND_IN_EXAMPLES = 100_000
+
+
+class Request(NamedTuple):
+    """What a run is asked to be, before its data has settled the rest.
+
+    Attributes:
+        given: The keys that somebody has set, be it to their defaults.
+        head: The task by which `load` knows the head that this run's task needs.
+        resumed: The model of the stored run that goes on, if there is one of this task.
+        stored: That run's config, by dotted keys.
+        without_data: Whether stand-ins serve that suffice to compile a step.
+    """
+
+    config: FrozenConfigDict
+    given: Mapping[str, Any]
+    head: str
+    resumed: Description | None = None
+    stored: Mapping[str, Any] = {}
+    without_data: bool = False
+
+    @property
+    def splits(self) -> list[str]:
+        data = self.config.data
+        apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
+        return [data.train_split, data.eval_split, *apart]
+
+
+class Start(NamedTuple):
+    """A run's model, the weights that it starts from, and the keys that the data has settled."""
+
+    description: Description
+    pretrained: Saved | None = None
+    settled: Mapping[str, Any] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +75,7 @@ class Experiment(abc.ABC):
         training_files: The images that the weights will have seen.
     """
 
-    config: ConfigDict
+    config: FrozenConfigDict
     layout: Layout
     optimizer: optax.GradientTransformation
     train_source: Source
@@ -63,24 +90,13 @@ class Experiment(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
-        """Opens the config's data, or returns stand-ins that suffice to compile a step."""
-
-    @classmethod
-    def reopen_splits(
-        cls,
-        config: ConfigDict,
-        splits: Sequence[str],
-        resumed: Mapping[str, Any],
-        described: Mapping[str, Any],
-    ) -> list[Source]:
-        """Opens the data of a run that goes on, given its stored config and description."""
-        return cls.open_splits(config, splits, False)
+    def open_splits(request: Request) -> list[Source]:
+        """Opens each of the request's splits."""
 
     @staticmethod
     @abc.abstractmethod
-    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
-        """Returns the model for this training split, and the weights that it starts from."""
+    def describe(request: Request, source: Source) -> Start:
+        """Returns the model for this training split."""
 
     def initialise(self, key: jax.Array) -> Variables:
         """Draws the variables of a run that starts from none."""
@@ -151,64 +167,6 @@ class Experiment(abc.ABC):
         """The audit's settings that give the trainer's metrics."""
         shift, seed = self.config.evaluation.max_shift, self.config.seed
         return Settings(max_shift=shift, worst_shift=0, batch_size=batch_size, seed=seed, cases=0)
-
-
-@settings_spelled(SPELLINGS)
-def create_experiment(
-    config: ConfigDict,
-    *,
-    devices: Sequence[Any] | None = None,
-    without_data: bool = False,
-    resumed: Mapping[str, Any] | None = None,
-    described: Mapping[str, Any] | None = None,
-) -> Experiment:
-    """Builds the experiment for the config's task. Without one, the model's own is meant.
-
-    `without_data` assumes colour images of `model.num_classes` classes, which is enough to compile.
-    `resumed` is the stored config of the run that goes on, and `described` its description.
-    """
-    config = complete(config)  # a copy, which is filled in below
-    if config.task is None:
-        name = config.model.name
-        config.task = open_saved(name).description.task if is_source(name) else task_of(name).name
-        config = complete(config)
-    as_resumed(config, resumed or {})
-    kind: type[Experiment] = task_named(config.task).load("experiment")
-    layout, data = Layout(config.fsdp, devices), config.data
-    layout.check_batch(config.batch_size, config.microbatches)
-
-    apart = [] if data.validation_split in (None, data.eval_split) else [data.validation_split]
-    splits = [data.train_split, data.eval_split, *apart]
-    if described:
-        sources = kind.reopen_splits(config, splits, resumed or {}, described)
-        sources[0] = dataclasses.replace(sources[0], resumed=described)
-    else:
-        sources = kind.open_splits(config, splits, without_data)
-    if config.total_epochs:
-        examples = config.total_epochs * len(sources[0].records)
-        config.total_steps = math.ceil(min(examples / config.batch_size, 1e18))
-        check_integer("The steps of config.total_epochs", config.total_steps, maximum=limits.STEPS)
-    description, pretrained = kind.describe(config, sources[0])
-
-    earlier = record_of(config.model.name) if pretrained else TrainingFiles()
-    files = TrainingFiles.of(sources[0], earlier)
-    # A stored run must resume, and a model that is trained further may know much of the split.
-    most = math.inf if resumed or earlier.digests else MOSTLY
-    for i, split in enumerate(splits[1:], 1):
-        if split != data.train_split:
-            sources[i], remarks = files.held_out(sources[i], split, most)
-            say(remarks)
-    return kind(
-        config=config,
-        layout=layout,
-        optimizer=create_optimizer(config, Depths.of(description.model)),
-        train_source=sources[0],
-        eval_source=sources[1],
-        validation_source=sources[-1],
-        description=description,
-        pretrained=pretrained,
-        training_files=files,
-    )
 
 
 def pooled(

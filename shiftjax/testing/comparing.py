@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.models.canvas import Level
+from shiftjax.frames.level import Level
 from shiftjax.ops.arrays import Pair, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 

@@ -65,6 +65,6 @@ def _find(spec: str) -> Path:
     path, named = Path(spec).expanduser(), named_configs()
     if path.is_file():
         return path
-    if (name := spec.removeprefix("configs/").removesuffix(".py")) in named:
+    if (name := spec.removesuffix(".py")) in named:
         return named[name]
     raise UsageError(f"{unknown('config', spec, named)} No file has that path either.")

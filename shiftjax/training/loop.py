@@ -16,16 +16,16 @@ from shiftjax.data import listing
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import DIGESTS
-from shiftjax.errors import UsageError, settings_spelled
+from shiftjax.distributed import hosts
+from shiftjax.distributed.preemption import Preemption
+from shiftjax.errors import UsageError
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.best import Best
 from shiftjax.training.checkpoints.latest import Checkpoints, restore
 from shiftjax.training.checkpoints.lock import WorkdirLock
 from shiftjax.training.checkpoints.series import not_finite
-from shiftjax.training.config import SPELLINGS
-from shiftjax.training.distributed import hosts
-from shiftjax.training.distributed.preemption import Preemption
-from shiftjax.training.experiment import Experiment, create_experiment
+from shiftjax.training.experiment import create_experiment, keys_spelled
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.pace import Lap, Pace
 from shiftjax.training.program import Program
@@ -35,7 +35,7 @@ from shiftjax.weights import runs
 _RESULTS = "results.json"
 
 
-@settings_spelled(SPELLINGS)
+@keys_spelled()
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Trains to the config's last step, resuming from `workdir` if it has a checkpoint.
 
@@ -51,8 +51,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
     folder = runs.absolute(workdir)
     with Preemption() as preemption, contextlib.ExitStack() as stack:
         with hosts.only_primary_prints():
-            resumed, described = (runs.stored_config(folder, x) for x in ("config", "description"))
-            experiment = create_experiment(config, resumed=resumed, described=described)
+            experiment = create_experiment(config, runs.stored_run(folder))
         _check_setting(experiment, folder)
         lock = stack.enter_context(contextlib.closing(WorkdirLock(folder)))
         hosts.check_shared(folder)
@@ -84,7 +83,7 @@ def _keep_programs_in(folder: str) -> None:
 def _check_setting(experiment: Experiment, folder: epath.Path) -> None:
     if "[" in str(folder):  # Orbax takes the path for a pattern, and misses its own files
         raise UsageError(f"Orbax cannot save under a path with square brackets: {folder}.")
-    settings = identity.settings_of(experiment)
+    settings = identity.values_of(experiment)
     settings["the evaluation data"] = [
         source.fingerprint for source in (experiment.eval_source, experiment.validation_source)
     ]

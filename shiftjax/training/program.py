@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.depths import Depths
-from shiftjax.training.experiment import Experiment
 from shiftjax.training.steps import TrainState, train_step
 
 

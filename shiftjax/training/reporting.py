@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from tensorboardX.summary import scalar
 from tqdm.auto import tqdm
 
 from shiftjax.errors import one_line
+from shiftjax.log import say
 from shiftjax.training.pace import Lap
 
 # In a bucket, each flush uploads the whole log.
@@ -40,7 +40,7 @@ class Reporter:
             self._writer.write_event(Event(step=steps.start + 1, session_log=restart))
         if steps:
             resumed = f" to resume from step {steps.start}" if steps.start else ""
-            print(f"Compiling {name}{resumed}", file=sys.stderr, flush=True)
+            say(f"Compiling {name}{resumed}")
         # The bar starts after the first step, whose compilation would spoil the time left.
         self._bar: tqdm | None = None
         self._new_bar = functools.partial(
@@ -96,8 +96,7 @@ class Reporter:
             )
 
     def _say(self, line: str) -> None:
-        tqdm.write(line, file=sys.stderr)
-        sys.stderr.flush()
+        say(line)
         self._printed = time.perf_counter()
 
     def scalars(self, step: int, group: str, values: Mapping[str, Any]) -> None:

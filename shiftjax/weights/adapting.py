@@ -18,9 +18,7 @@ from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.arrays import as_pair
 from shiftjax.ops.positions import resize_table
-from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.tasks import task_named
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import DensePreprocessing, FieldSpec
 from shiftjax.weights.description import (
     Description,
     Metadata,
@@ -28,6 +26,7 @@ from shiftjax.weights.description import (
     Variables,
     numbered_classes,
 )
+from shiftjax.weights.heads import head_for
 
 _TABLES = ("table", "row_table", "column_table", "position_embedding")
 _STEM = "params/tokenizer/kernel"
@@ -72,8 +71,8 @@ def _kept(
     """The path and shape of each variable that the two models share, by a name common to both."""
 
     def is_shared(module: str) -> bool:
-        if own.task != other.task:
-            return task_named(own.task).in_backbone(module)
+        if own.head != other.head:
+            return own.head.in_backbone(module)
         same_classes = own.options.get("num_classes") == other.options.get("num_classes")
         return same_classes or module not in ("head", "auxiliary_head")
 
@@ -95,8 +94,8 @@ def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variabl
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
     trained: Any = old.metadata.preprocessing
     takes_images = not isinstance(trained, FieldSpec)
-    if is_retasked := (task := changes.pop("task", None)) not in (None, old.task):
-        if takes_images == (task_named(task).preprocessing is FieldSpec):
+    if is_retasked := (task := changes.pop("task", None)) not in (None, old.task, old.head.task):
+        if takes_images == (head_for(task).preprocessing is FieldSpec):
             raise UsageError(f"{old.name} is for {old.task}, and none of its weights suit {task}.")
         old = _retasked(old, task)
     valid = dict.fromkeys(
@@ -160,11 +159,11 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
 def _retasked(old: Description, task: str) -> Description:
     """The same backbone under another task's usual head, for the same pixels."""
     before: Any = old.metadata.preprocessing
-    new = task_named(task)
-    name = old.name.removesuffix(task_named(old.task).suffix) + new.suffix
+    new = head_for(task)
+    name = old.name.removesuffix(old.head.suffix) + new.suffix
     kept = {x: getattr(before, x) for x in ("mean", "std", *dataclasses.asdict(Contract()))}
     kept["assumed"] = [x for x in before.assumed if x not in ("resize", "crop")]
-    preprocessing = new.new_preprocessing(min(before.trained_size), **kept)
+    preprocessing = new.preprocessing.for_side(min(before.trained_size), **kept)
     options = {key: old.options[key] for key in option_names(name) if key in old.options}
     del options["num_classes"]
     class_names = numbered_classes(create_model(name).num_classes)

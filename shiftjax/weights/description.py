@@ -9,14 +9,13 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from shiftjax.errors import UsageError, unknown
+from shiftjax.frames.frame import ROLLING_FRAMES
 from shiftjax.models.framed_model import FramedModel
-from shiftjax.models.frames import ROLLING_FRAMES
 from shiftjax.models.registry import Model, create_model, network_of, options_of
-from shiftjax.preprocessing import Preprocessing
-from shiftjax.tasks import task_named, task_of
-from shiftjax.tasks.segmentation import Labels
+from shiftjax.preprocessing import Labels, Preprocessing
+from shiftjax.weights.heads import HEADS, Head, head_of
+from shiftjax.weights.migrations import FORMAT_VERSION, upgrade
 
-FORMAT_VERSION = 1
 _PROBLEMS = ("single_label", "multi_label", "regression")
 
 Variables = dict[str, Any]
@@ -63,7 +62,7 @@ class Description:
     ) -> Self:
         """Checks the options and fills in those left out. The task defaults to the name's."""
         options = options_of(name, create_model(name, **options))
-        return cls(name, options, metadata, task or task_of(name).name)
+        return cls(name, options, metadata, task or head_of(name).task)
 
     @property
     def model(self) -> Model:
@@ -73,6 +72,10 @@ class Description:
             frame = dataclasses.replace(model.frame, size=preprocessing.image_size)
             return FramedModel(model.network, frame)
         return model
+
+    @property
+    def head(self) -> Head:
+        return head_of(self.name)
 
     @property
     def frame(self) -> str | None:
@@ -113,32 +116,26 @@ class Description:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        if stored.get("format_version") != FORMAT_VERSION:
-            raise UsageError(
-                f"This model has format version {stored.get('format_version')}, and this shiftjax "
-                f"reads version {FORMAT_VERSION}. Upgrade shiftjax."
-            )
+        stored = upgrade(stored).description
         fields = _with_tuples(stored["metadata"])
-        names, problem = fields["class_names"], fields.get("problem", _PROBLEMS[0])
+        names, problem = fields["class_names"], fields["problem"]
         if not (isinstance(names, tuple) and all(isinstance(name, str) for name in names)):
             raise UsageError(
                 f'Its class_names must be a list such as ["a", "b"], got {names!r:.60}.'
             )
         if problem not in _PROBLEMS:
             raise unknown("problem", problem, _PROBLEMS)
-        task = task_named(stored["task"]) if "task" in stored else task_of(stored["name"])
-        fields["preprocessing"] = task.preprocessing(**_with_tuples(fields["preprocessing"]))
+        head, task = head_of(stored["name"]), stored["task"]
+        fields["preprocessing"] = head.preprocessing(**_with_tuples(fields["preprocessing"]))
         if labels := fields.get("labels"):
             fields["labels"] = Labels(**{key: _as_tuples(x) for key, x in labels.items()})
             if len(labels["values"]) != len(names):
                 raise UsageError(f"Its labels are not for its {len(names)} class_names.")
-        description = cls.of(stored["name"], stored["options"], Metadata(**fields), task.name)
+        description = cls.of(stored["name"], stored["options"], Metadata(**fields), task)
         if (named := len(fields["class_names"])) != (description.options.get("num_classes") or 0):
             raise UsageError(f"It has {named} class_names, which is not its num_classes.")
-        if description.task != task_of(description.name).name:
-            raise UsageError(
-                f"Its task is {description.task}, which {description.name} is not for."
-            )
+        if not isinstance(task, str) or task in (x.task for x in HEADS if x != head):
+            raise UsageError(f"Its task is {task}, which {description.name} is not for.")
         return description
 
 

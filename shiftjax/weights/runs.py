@@ -20,6 +20,7 @@ from etils import epath
 
 from shiftjax.errors import UsageError, one_line
 from shiftjax.weights.description import Description, Saved, Variables
+from shiftjax.weights.migrations import Stored, upgrade
 
 # Not "checkpoints": Colab's file browser hides what is in folders of that name.
 _FOLDER = "steps"
@@ -103,15 +104,19 @@ def open_run(workdir: str | os.PathLike[str]) -> Saved | None:
 
 def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
     """Returns a run's config by dotted keys, or nothing if `source` is not a run."""
-    return {} if _meant(source) is None else _newest(source, lambda x: read_json(x, "config"))
+    return {} if _meant(source) is None else _newest(source, read_stored).config
 
 
-def stored_config(workdir: epath.Path, item: str = "config") -> dict[str, Any]:
-    """Returns that item of the newest checkpoint in which it is sound, or else nothing."""
+def read_stored(checkpoint: epath.Path) -> Stored:
+    return upgrade(read_json(checkpoint, "description"), read_json(checkpoint, "config"))
+
+
+def stored_run(workdir: epath.Path) -> Stored | None:
+    """Returns what the newest checkpoint with a sound description and config has of them."""
     for checkpoint in all_checkpoints(workdir):
         with contextlib.suppress(DamagedCheckpoint):
-            return read_json(checkpoint, item)
-    return {}
+            return read_stored(checkpoint)
+    return None
 
 
 def workdir_of(source: str | os.PathLike[str]) -> epath.Path | None:

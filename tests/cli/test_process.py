@@ -7,7 +7,7 @@ import pytest
 from jax._src.lru_cache import LRUCache
 
 from shiftjax.cli import process, train
-from shiftjax.training.distributed import hosts
+from shiftjax.distributed import hosts
 
 
 @pytest.fixture

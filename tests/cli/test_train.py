@@ -44,8 +44,15 @@ def test_default_is_the_adaptive_micro_model_on_the_bundled_data(config_of):
 
 
 @pytest.mark.parametrize("name", config_files.named_configs())
-def test_every_config_is_found_by_name_and_by_path(config_of, name):
-    assert config_of(f"--config={name}") == config_of("--config", f"configs/{name}.py")
+def test_every_config_is_found_by_name_and_by_path(config_of, name, tmp_path):
+    text = config_files.named_configs()[name].read_text("utf-8")
+    changed = (
+        "\n_usual = get_config\ndef get_config():\n    return {**_usual().to_dict(), 'seed': 7}\n"
+    )
+    (path := tmp_path / f"{name}.py").write_text(text + changed, "utf-8")
+    by_name, by_path = (config_of("--config", str(x)).to_dict() for x in (name, path))
+    assert by_name["seed"] == 0
+    assert by_path == by_name | {"seed": 7}
 
 
 def test_values_as_people_type_them(config_of):

@@ -14,7 +14,8 @@ from PIL import Image
 from shiftjax.data.augment import colours, geometry, rand_augment
 from shiftjax.data.augment.rand_augment import NOTHING, OPERATIONS
 from shiftjax.images import cut
-from shiftjax.preprocessing import Preprocessing, normalised
+from shiftjax.preprocessing import Preprocessing
+from shiftjax.preprocessing.images import normalised
 from tests.reference import pillow
 from tests.support.arrays import first_rows_quick
 

@@ -5,11 +5,12 @@ import pytest
 import tensorstore
 from etils import epath
 
-from shiftjax.data.classification import datasets, tfds_build
-from shiftjax.data.classification.prepare import prepare
-from shiftjax.data.classification.survey import check_images
+from shiftjax.data.tfds import tfds_build
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, read_image
+from shiftjax.tasks.classification.data import datasets
+from shiftjax.tasks.classification.data.prepare import prepare
+from shiftjax.tasks.classification.data.survey import check_images
 from tests.support.folders import blocks, save
 from tests.support.record_files import write_set
 from tests.support.sources import open_source

@@ -7,11 +7,11 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from shiftjax.data.classification.batches import Augmentation
 from shiftjax.data.fashion_mnist import read_split
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification.data.batches import Augmentation
 from shiftjax.training.experiment import create_experiment
 from tests.support.sources import evaluation_batches, open_source, source_of, trained_on
 

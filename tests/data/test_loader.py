@@ -16,12 +16,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shiftjax.data.classification.batches import Augmentation, TrainingImages
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification.data.batches import Augmentation, TrainingImages
 from tests.support.sources import decode, evaluation_batches, trained_on
 
 COLOUR = Preprocessing(image_size=16, enlarge=True, mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))

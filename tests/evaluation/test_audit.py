@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import shiftjax
-from shiftjax.data.classification import class_matching
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit import intervals
 from shiftjax.evaluation.shifts import draw_shifts
+from shiftjax.tasks.classification.data import class_matching
 
 SIDE = 16
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 import shiftjax
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.shifts import draw_shifts
-from shiftjax.models.canvas import Level
+from shiftjax.frames.level import Level
 from tests.evaluation.test_audit import COLUMNS, LABELS, dots, values, which_half
 
 NOISE = np.random.default_rng(0).normal(size=(12, 16, 16, 3)).astype(np.float32)

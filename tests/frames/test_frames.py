@@ -14,7 +14,7 @@ import pytest
 import shiftjax
 from shiftjax import create_model, framed, ops
 from shiftjax.errors import UsageError
-from shiftjax.models.frames import view_steps
+from shiftjax.frames.frame import view_steps
 from shiftjax.ops.seams import select_seam
 from tests.support.arrays import noise, patterns, random_variables, rolled, scenes
 
@@ -152,7 +152,7 @@ def test_gradient_reaches_the_crop_alone_and_vmap_changes_nothing():
 def test_sharded_batch_gives_the_same_and_needs_no_communication():
     program = """
 import re, jax, numpy as np, shiftjax
-from tests.models.test_frames import TINY, dense, photos, random_variables
+from tests.frames.test_frames import TINY, dense, photos, random_variables
 mesh = jax.make_mesh((3,), ("data",), axis_types=(jax.sharding.AxisType.Auto,))
 images = jax.device_put(photos(), jax.NamedSharding(mesh, jax.P("data")))
 for frame in ("crop", "seam", "anchor"):

@@ -7,9 +7,9 @@ import pytest
 
 from shiftjax import framed, ops
 from shiftjax.errors import UsageError
-from shiftjax.models.canvas import Level
-from shiftjax.models.frames import view_steps
-from tests.models.test_frames import photos
+from shiftjax.frames.frame import view_steps
+from shiftjax.frames.level import Level
+from tests.frames.test_frames import photos
 from tests.support.arrays import rolled
 
 SPOTS = np.array([[30, 41], [22, 25]])

@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields import splitting
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data import splitting
 
 TINY = {
     "model.width": 16,

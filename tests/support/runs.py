@@ -9,10 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorboardX.proto.event_pb2 import Event
+
+from shiftjax.tasks import TASKS, settings_of
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds, after which a run is taken to hang
@@ -114,3 +117,9 @@ def without_speed(results):
 
 def saved_steps(workdir):
     return sorted(int(x.name) for x in (workdir / "steps").glob("*") if x.name.isdecimal())
+
+
+def evaluate_settings(task, **given):
+    """What `shiftjax evaluate` hands to a task's audit."""
+    settings = settings_of("evaluate", TASKS[task]).values()
+    return types.SimpleNamespace(**{x.keyword: x.flag_default for x in settings} | given)

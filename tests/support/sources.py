@@ -7,10 +7,10 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from shiftjax.data.classification.batches import EvaluationImages, TrainingImages
-from shiftjax.data.classification.datasets import open_sources
 from shiftjax.data.source import Source
 from shiftjax.images import read_image
+from shiftjax.tasks.classification.data.batches import EvaluationImages, TrainingImages
+from shiftjax.tasks.classification.data.datasets import open_sources
 
 
 def open_source(name, split, data_dir=None):

@@ -7,26 +7,16 @@ import re
 import pytest
 
 from shiftjax.errors import UsageError
-from shiftjax.tasks import TASKS, task_named
+from shiftjax.tasks import TASKS, settings_of, task_named
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.config import default_config, flatten
 from tests.support.runs import ROOT
 
 # Each may import only from those before it.
 ORDER = [
-    *(
-        "limits",
-        "errors",
-        "writing",
-        "images",
-        "ops",
-        "preprocessing",
-        "layers",
-        "models",
-        "tasks",
-        "weights",
-        "data",
-    ),
-    *("nnx", "inference", "evaluation", "testing", "training", "cli"),
+    *("limits", "errors", "log", "settings", "writing", "images", "ops", "layers", "frames"),
+    *("preprocessing", "models", "testing", "weights", "nnx", "distributed", "data", "inference"),
+    *("evaluation", "tasks", "training", "cli"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -65,7 +55,7 @@ def test_data_names_no_config_key():
     texts = [
         node.value
         for name, tree in SOURCES.items()
-        if name.startswith("shiftjax.data.")
+        if re.match(r"shiftjax(\.tasks\.\w+)?\.data\.", name)
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
@@ -75,8 +65,22 @@ def test_data_names_no_config_key():
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=list(TASKS))
 def test_task_brings_all_its_parts(task):
-    assert all(callable(task.load(part)) for part in ("experiment", "audit", "predict"))
+    assert issubclass(task.experiment(), Experiment)
     assert task.score in task.metrics
+
+
+def test_only_the_commands_print_or_know_of_flags():
+    def faults(tree):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and node.id in ("print", "argparse"):
+                yield node.id
+            # A message may quote a whole command.
+            elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+                yield from re.findall(r"(?<![\w-])--[a-z]+", text) * ("shiftjax " not in text)
+
+    found = {name: own for name, tree in SOURCES.items() if (own := list(faults(tree)))}
+    assert {"print", "argparse", "--workdir"} <= set(found["shiftjax.cli.train"])
+    assert {name: x for name, x in found.items() if not name.startswith("shiftjax.cli")} == {}
 
 
 def test_task_that_is_not_in_the_table_raises():
@@ -86,5 +90,5 @@ def test_task_that_is_not_in_the_table_raises():
 
 def test_key_of_several_tasks_has_one_default():
     defaults = flatten(default_config())
-    keys = [(key, x) for task in TASKS.values() for key, (x, _) in task.keys.items()]
+    keys = [(x.key, x.default) for t in TASKS.values() for x in settings_of("train", t).values()]
     assert [key for key, default in keys if defaults[key] != default] == []

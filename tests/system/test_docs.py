@@ -15,12 +15,12 @@ from PIL import Image
 import shiftjax
 from scripts.random_weights import random_photo
 from shiftjax.cli import main
-from shiftjax.data.fields import simulations
+from shiftjax.distributed import hosts
 from shiftjax.evaluation import plots
+from shiftjax.tasks.regression.data import simulations
 from shiftjax.training import loop
 from shiftjax.training.config import complete, default_config, flatten
 from shiftjax.training.config_files import load_config
-from shiftjax.training.distributed import hosts
 from tests.support.checkpoints import write_checkpoint
 from tests.support.fields import TINY, waves
 
@@ -89,7 +89,7 @@ def test_command_runs(command, finished_run, tmp_path, monkeypatch):
         loop.train(load_config("fields", {**TINY, "total_steps": 1}), "runs/turbulence")
     for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
         monkeypatch.setattr(owner, name, lambda *_: {})
-    monkeypatch.setattr("shiftjax.data.classification.prepare.prepare", lambda *_, **__: "")
+    monkeypatch.setattr("shiftjax.tasks.classification.data.prepare.prepare", lambda *_, **__: "")
     for run in ("fashion", "mine"):
         shutil.copytree(finished_run, tmp_path / "runs" / run)
     (tmp_path / "photos").mkdir()

@@ -37,7 +37,7 @@ RECIPE = {**SHORT, **MIXED, "optimizer.ema_decay": 0.9, "data.eval_split": "trai
 IMPATIENT = f"""
 import runpy, sys
 sys.path.insert(0, {str(ROOT)!r})
-from shiftjax.training.distributed import hosts
+from shiftjax.distributed import hosts
 hosts._LOOKUP_SECONDS = 2
 runpy.run_path({str(ROOT / "train.py")!r}, run_name="__main__")
 """
@@ -126,8 +126,8 @@ import sys, time
 import numpy as np
 from etils import epath
 from orbax.checkpoint._src.checkpointers import async_checkpointer
-from shiftjax.training.distributed import hosts
-from shiftjax.training.distributed.mesh import Layout
+from shiftjax.distributed import hosts
+from shiftjax.distributed.mesh import Layout
 from shiftjax.training.checkpoints.series import Series
 
 folder, index = epath.Path(sys.argv[1]), int(sys.argv[3])

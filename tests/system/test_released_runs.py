@@ -28,7 +28,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.weights import runs
-from shiftjax.weights.description import Description
+from shiftjax.weights.migrations import upgrade
 from tests.support.arrays import first_quick
 from tests.support.runs import ROOT, read_results, without_speed
 
@@ -128,14 +128,13 @@ def test_recorded_run_resumes_to_its_releases_result(name, released):
 
 
 def stored_texts(name):
-    return {x: runs.stored_config(runs.absolute(name), x) for x in ("config", "description")}
+    return {x: runs.read_json(runs.latest_checkpoint(name), x) for x in ("config", "description")}
 
 
 def resumed(config, texts):
     """Returns how a run differs from the stored one, and what it would store in turn."""
-    stored, described = texts["config"], texts["description"]
-    experiment = create_experiment(config, resumed=stored, described=described)
-    found = identity.differences(stored, Description.from_json(described), experiment)
+    experiment = create_experiment(config, stored := upgrade(**texts))
+    found = identity.differences(stored, experiment)
     return found, json.loads(json.dumps(texts_of(experiment)))
 
 

@@ -11,13 +11,13 @@ from flax import traverse_util
 
 import shiftjax
 from shiftjax.errors import UsageError
-from shiftjax.training.class_weights import class_weights
+from shiftjax.tasks.images.class_weights import class_weights
+from shiftjax.tasks.images.steadiness import Pairs
 from shiftjax.training.config import complete
 from shiftjax.training.depths import Depths
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import create_optimizer
-from shiftjax.training.steadiness import Pairs
 from tests.support import arrays
 from tests.support.runs import Trainer, as_flags, finish, logged
 

@@ -10,8 +10,11 @@ from shiftjax.cli import main
 from shiftjax.cli.model_flags import SourceParser
 from shiftjax.errors import UsageError
 from shiftjax.tasks import TASKS
-from shiftjax.training.config import as_resumed, complete, default_config, flatten, given
+from shiftjax.training.config import complete, default_config, flatten, given
 from shiftjax.training.config_files import load_config
+from shiftjax.training.experiment import request_of
+from shiftjax.weights import runs
+from shiftjax.weights.migrations import upgrade
 
 REFUSED = [
     ({"total_steps": 1000, "total_epochs": 2}, "both set"),
@@ -66,11 +69,12 @@ def test_key_of_another_task_is_refused_once_the_source_has_told_its_own():
         complete(config)
 
 
-def test_stored_run_settles_only_what_was_not_given():
-    config = complete({"task": "classification", "data.pixels": "raw"})
-    as_resumed(config, {"seed": 0})
+def test_stored_run_settles_only_what_was_not_given(finished_run):
+    described = runs.stored_run(runs.absolute(finished_run)).description
+    asked = {"task": "classification", "data.pixels": "raw"}
+    config, chosen, *_ = request_of(asked, upgrade(described, {"seed": 0}))
     assert (config.data.pixels, config.optimizer.own_stages) == ("raw", False)
-    assert given(config) == {"task": "classification", "data.pixels": "raw"}
+    assert chosen == asked
 
 
 @pytest.mark.parametrize(
@@ -85,19 +89,15 @@ def test_flag_that_train_would_ignore_is_refused(flags, message, capsys):
 
 
 def parsed(*arguments):
-    parser = SourceParser("predict", "", "")
-    parser.add_argument("--top", type=int, default=5)
-    parser.add_images()
-    parser.add_argument("--output")
-    parser.add_argument("--overwrite", action="store_true")
+    parser = SourceParser("predict", "INPUT...", "")
     return parser, parser.parse_with_options(["source", "photo.jpg", *arguments])[0]
 
 
 def test_flag_of_another_task_is_refused_at_its_default():
     parser, flags = parsed("--top=5")
-    assert parser.flags_for(TASKS["classification"], flags)["top"] == 5
+    assert parser.settings(flags, TASKS["classification"])["top"] == 5
     with pytest.raises(UsageError, match="--top is for classification"):
-        parser.flags_for(TASKS["regression"], flags)
+        parser.settings(flags, TASKS["regression"])
 
 
 def test_two_spellings_of_an_option_must_agree():

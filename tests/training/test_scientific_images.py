@@ -15,11 +15,12 @@ from PIL import Image
 import shiftjax
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
-from shiftjax.training.checkpoints.identity import differences, settings_of
+from shiftjax.training.checkpoints.identity import differences, values_of
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.weights.description import Description
+from shiftjax.weights.migrations import upgrade
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
 from tests.support.folders import blocks, save
@@ -97,15 +98,15 @@ def resumed_from_release(config, stored, **preprocessing):
     """Resumes the run of `stored` as a release without the contract wrote it, or raises."""
     earlier = create_experiment(stored)
     settings, described = (
-        settings_of(earlier),
+        values_of(earlier),
         json.loads(json.dumps(earlier.description.to_json())),
     )
     for key in ("bits", "fill_value", "accept", "value_range", "assumed"):
         settings.pop(f"data.{key}", None)
         del described["metadata"]["preprocessing"][key]
     described["metadata"]["preprocessing"] |= preprocessing
-    resumed = create_experiment(config, resumed=settings, described=described)
-    assert differences(settings, Description.from_json(described), resumed) == []
+    resumed = create_experiment(config, stored := upgrade(described, settings))
+    assert differences(stored, resumed) == []
     return resumed.preprocessing
 
 
@@ -116,7 +117,7 @@ def test_run_stored_before_the_key_goes_on_reading_photos(tmp_path):
     for key in ("bits", "accept"):
         del described["metadata"]["preprocessing"][key]
     with pytest.warns(UserWarning, match="only the upper 8"):
-        stored = create_experiment(config, resumed={"seed": 0}, described=described).preprocessing
+        stored = create_experiment(config, upgrade(described, {"seed": 0})).preprocessing
     assert (stored.raw, stored.mean) == (None, (0.5,) * 3)
     with warnings.catch_warnings(action="ignore"):
         assert np.unique(stored.read(tmp_path / "val/a/0.tif")).tolist() == [8]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from etils import epath
 
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
-from shiftjax.training.distributed import hosts
 
 
 @pytest.fixture

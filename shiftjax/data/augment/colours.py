@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shiftjax.preprocessing import DensePreprocessing, Preprocessing, normalised
+from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.preprocessing.images import normalised
 
 # From photos and their extents to what an enhancement with a factor of zero leaves of them.
 Plain = Callable[[jax.Array, jax.Array], jax.Array]

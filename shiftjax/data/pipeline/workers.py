@@ -18,8 +18,8 @@ import grain
 import jax
 
 from shiftjax.data.pipeline import machine
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
+from shiftjax.log import say
 
 # Terminals and schedulers send these to the whole group, while the trainer still needs batches.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -41,7 +41,7 @@ def within_limits(wanted: int, ahead: int, size: int) -> tuple[int, int]:
         limits["a daemonic process, which may start none,"] = 0
     cause, count = min(limits.items(), key=lambda x: x[1])
     if count < wanted:
-        say([f"Reading with {count} worker(s) and not {wanted}: {cause} has room for no more."])
+        say(f"Reading with {count} worker(s) and not {wanted}: {cause} has room for no more.")
     if not count:
         return 0, 0
     return count, min(-(-ahead // count), (room // count - _IN_HAND) // 2)

@@ -1,1 +1,1 @@
-"""Images with masks: where they come from, what their labels mean, and their augmentation."""
+"""The bundled data for segmentation."""

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import io
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,15 +10,16 @@ from pathlib import Path
 import tensorflow_datasets as tfds
 
 from shiftjax.data import listing
-from shiftjax.data.classification import tfds_sets
-from shiftjax.data.classification.tfds_sets import Builder
 from shiftjax.data.fashion_mnist import FashionMnistSmall
+from shiftjax.data.tfds import tfds_sets
+from shiftjax.data.tfds.tfds_sets import Builder
 from shiftjax.errors import UsageError
+from shiftjax.log import say
 
 
 def unpack_bundled(data_dir: str) -> None:
     name = FashionMnistSmall.name
-    print(f"Unpacking {name} into {data_dir}", file=sys.stderr, flush=True)
+    say(f"Unpacking {name} into {data_dir}")
     # TFDS would announce a download, and there is none.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         _build(lambda x: FashionMnistSmall(data_dir=x, file_format="array_record"), data_dir, None)

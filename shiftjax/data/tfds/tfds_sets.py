@@ -9,10 +9,10 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 
 from shiftjax.data import listing, splits
-from shiftjax.data.classification import tfrecord_index
-from shiftjax.data.classification.tf_example import ExampleRecords
 from shiftjax.data.pipeline import machine
 from shiftjax.data.source import Source, numbered
+from shiftjax.data.tfds import tfrecord_index
+from shiftjax.data.tfds.tf_example import ExampleRecords
 from shiftjax.errors import UsageError, one_line, unknown
 
 Builder: TypeAlias = tfds.core.DatasetBuilder
@@ -100,7 +100,7 @@ def read_index(builder: Builder, *, build: bool = False) -> dict[str, tfrecord_i
     if "tfrecord" not in formats:  # TFDS also reads Parquet, but then ignores slices
         raise UsageError(
             f"{builder.data_dir} is stored as {min(formats)}, which is not read. Run `shiftjax "
-            f"prepare {builder.name}` with another --data_dir."
+            f"prepare {builder.name}` with another `data_dir`."
         )
     return tfrecord_index.read_index(
         _folder(builder), _file_names(builder), labelled=False, build=build

@@ -16,7 +16,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from shiftjax.data import listing
-from shiftjax.data.classification.tf_example import parse_example
+from shiftjax.data.tfds.tf_example import parse_example
 from shiftjax.errors import UsageError
 
 INDEX = "shiftjax_index.npz"

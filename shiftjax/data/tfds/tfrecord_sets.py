@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from shiftjax.data import splits
-from shiftjax.data.classification import tfrecord_index
-from shiftjax.data.classification.tf_example import ExampleRecords
 from shiftjax.data.listing import Tree
 from shiftjax.data.source import Source, fingerprint, numbered
+from shiftjax.data.tfds import tfrecord_index
+from shiftjax.data.tfds.tf_example import ExampleRecords
 from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError
 

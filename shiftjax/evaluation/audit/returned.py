@@ -8,8 +8,8 @@ import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function
-from shiftjax.models.canvas import Level
-from shiftjax.models.outputs import bare, locate
+from shiftjax.frames.level import Level
+from shiftjax.frames.outputs import bare, locate
 
 
 def for_measure(function: Function, output: str | None, strides: Sequence[int]) -> Function:

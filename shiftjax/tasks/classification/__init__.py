@@ -1,73 +1,63 @@
 """One label for each image."""
 
-from shiftjax import limits
-from shiftjax.preprocessing import Preprocessing
-from shiftjax.tasks import config_types as kinds
-from shiftjax.tasks import images
-from shiftjax.tasks.task import Metric, Task, percentage
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-TASK = Task(
-    name="classification",
-    suffix="",
-    in_backbone=lambda module: module not in ("norm", "head"),
-    preprocessing=Preprocessing,
-    new_preprocessing=lambda side, **rest: Preprocessing(image_size=side, enlarge=True, **rest),
-    keys={
-        **images.KEYS,
-        "fit_head": (False, kinds.FLAG),
-        "label_smoothing": (0.0, kinds.FRACTION),
-        "data.skip_unreadable": (False, kinds.FLAG),
-        "data.label_column": (None, kinds.optional(kinds.TEXT)),
-        "data.split_column": (None, kinds.optional(kinds.TEXT)),
-        "data.literal": (None, kinds.optional(kinds.FLAG)),
-        "data.enlarge": (None, kinds.optional(kinds.FLAG)),
-        "data.crop_fraction": (None, kinds.optional(kinds.up_to(*limits.CROP_FRACTION[::-1]))),
-        "augment.crop_area": (None, kinds.optional(kinds.SHARES)),
-        "augment.rand_augment": (None, kinds.optional(kinds.up_to(10))),
-        "augment.circular": (False, kinds.FLAG),
-        "augment.mixup": (0.0, kinds.AMOUNT),
-        "augment.cutmix": (0.0, kinds.AMOUNT),
-        "augment.erase": (0.0, kinds.up_to(1)),
-    },
-    metrics={
-        "top1": Metric("Top-1", "Images whose label is right, unshifted", percentage),
-        "worst_top1": Metric(
-            "Top-1, worst shift", "Images whose label is right under every real shift", percentage
-        ),
-        "c_cons": Metric(
-            "C-Cons", "Images on which two circular shifts get the same label", percentage
-        ),
-        "c_cons_without_anchor": Metric(
-            "C-Cons, no anchor", "C-Cons with the anchor off", percentage
-        ),
-        "s_cons": Metric(
-            "S-Cons", "Images on which two real shifts get the same label", percentage
-        ),
-        "circular_embedding_change": Metric(
-            "Embedding change, circular",
-            "Distance between two circular shifts' unit-length embeddings",
-        ),
-        "circular_embedding_change_without_anchor": Metric(
-            "Embedding change, no anchor", "That distance with the anchor off"
-        ),
-        "real_embedding_change": Metric(
-            "Embedding change, real", "That distance for two real shifts"
-        ),
-        "worst_embedding_change": Metric(
-            "Embedding change, worst shift", "That distance for an image and its worst real shift"
-        ),
-    },
-    score="top1",
-    higher_is_better=True,
-    flags={"predict": images.PREDICT_FLAGS, "evaluate": images.EVALUATE_FLAGS},
-    as_lines=lambda answer: [
-        answer["image"] + (f" (radius {answer['radius']})" if "radius" in answer else ""),
-        *map("  {probability:6.1%}  {name}".format_map, answer["classes"]),
-    ],
-    code={
-        "experiment": "shiftjax.training.tasks.classification:Classification",
-        "audit": "shiftjax.cli.audits.images:audit",
-        "plan": "shiftjax.evaluation.audit.classification:plan",
-        "predict": "shiftjax.inference.labels:top_classes",
-    },
+from shiftjax import limits
+from shiftjax.settings import Setting, kinds
+from shiftjax.tasks import images
+from shiftjax.tasks.base import Answer, Subject, Task
+from shiftjax.tasks.classification.metrics import METRICS
+from shiftjax.weights.description import Saved
+
+# fmt: off
+SETTINGS = (
+    *images.SETTINGS,
+    *images.READING,
+    Setting("fit_head", False, kinds.FLAG,
+        "Starts a saved model from a head that is fitted to its frozen features."),
+    Setting("label_smoothing", 0.0, kinds.FRACTION,
+        "The share of the target that is spread over all classes."),
+    Setting("data.literal", None, kinds.FLAG,
+        "`True` takes a folder or a table as it stands.", on_resume="kept"),
+    Setting("data.enlarge", None, kinds.FLAG, "`True` scales an image up if it is smaller than "
+        "`data.image_size`. Otherwise it is centred on the background."),
+    Setting("data.crop_fraction", None, kinds.up_to(*limits.CROP_FRACTION[::-1]), "The share of a "
+        "scaled photo's short side that is kept. Below 1, a shift shows more.", "train evaluate"),
+    Setting("augment.crop_area", None, kinds.SHARES, "The range of a random resized crop's share "
+        "of the area, such as `0.08,1.0`. `None` scales and crops as evaluation does."),
+    Setting("augment.rand_augment", None, kinds.up_to(10),
+        "RandAugment's magnitude, up to 10, as in timm's `rand-m9-mstd0.5-inc1`."),
+    Setting("augment.circular", False, kinds.FLAG, "Gives each image any of its circular shifts."),
+    Setting("augment.mixup", 0.0, kinds.AMOUNT, "Mixup's α. Zero turns it off."),
+    Setting("augment.cutmix", 0.0, kinds.AMOUNT,
+        "CutMix's α. If Mixup is on too, each batch gets one of the two at random."),
+    Setting("augment.erase", 0.0, kinds.up_to(1),
+        "The probability that a box in an image is filled with noise."),
 )
+# fmt: on
+
+
+class Classification(Task):
+    name, settings, metrics, score = "classification", SETTINGS, METRICS, "top1"
+
+    def experiment(self) -> Any:
+        from shiftjax.tasks.classification.training import ClassifierExperiment
+
+        return ClassifierExperiment
+
+    def audit(self, subject: Subject, settings: Any) -> Any:
+        from shiftjax.tasks.classification.audit import plan
+        from shiftjax.tasks.images.audit import audit
+
+        return audit(subject, settings, plan)
+
+    def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
+        from shiftjax.tasks.classification.predict import top_classes
+
+        return top_classes(saved, inputs, **settings)
+
+    def lines(self, answer: Answer) -> list[str]:
+        radius = f" (radius {answer['radius']})" if "radius" in answer else ""
+        classes = map("  {probability:6.1%}  {name}".format_map, answer["classes"])
+        return [answer["image"] + radius, *classes]

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.plan import Data, Plan
-from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import Side
+from shiftjax.tasks.classification.measure import ClassifierMeasure
+from shiftjax.tasks.images.plan import Data, Plan
 from shiftjax.weights.description import Description
 
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from shiftjax.data import listing
-from shiftjax.data.classification import class_matching, datasets
-from shiftjax.data.classification.label_tables import LabelOptions
-from shiftjax.data.classification.survey import advice, check_images
 from shiftjax.data.source import spaced
-from shiftjax.data.training_files import HeldOut, say
+from shiftjax.data.training_files import HeldOut
 from shiftjax.evaluation.camera import finer_scene
-from shiftjax.evaluation.classification import margin_for
 from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.images import Decoded, UnreadableImage, read_image
 from shiftjax.inference.batches import batched
+from shiftjax.log import say
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.tasks.classification.data import class_matching, datasets
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from shiftjax.tasks.classification.data.survey import advice, check_images
+from shiftjax.tasks.classification.measure import margin_for
 
 _CHUNK = 64
 
@@ -114,4 +115,4 @@ class StoredImages:
 
     def remark(self, text: str) -> None:
         self.notes["remarks"].append(text)
-        say([text])
+        say(text)

@@ -15,33 +15,36 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.experimental import multihost_utils
-from ml_collections import ConfigDict
 
 from shiftjax.data.augment import geometry, mixing
-from shiftjax.data.classification import datasets
-from shiftjax.data.classification.batches import Augmentation, EvaluationImages, TrainingImages
-from shiftjax.data.classification.label_tables import LabelOptions
-from shiftjax.data.classification.survey import check_images
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import FileRecords, Source, spaced
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Example, Outcomes
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.distributed import hosts
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
-from shiftjax.training.probe import fit_probe
-from shiftjax.training.tasks.images import (
+from shiftjax.tasks.classification.data import datasets
+from shiftjax.tasks.classification.data.batches import (
+    Augmentation,
+    EvaluationImages,
+    TrainingImages,
+)
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from shiftjax.tasks.classification.data.survey import check_images
+from shiftjax.tasks.classification.measure import ClassifierMeasure
+from shiftjax.tasks.classification.probe import fit_probe
+from shiftjax.tasks.experiment import STAND_IN_EXAMPLES, Request, Start, by_class, pooled
+from shiftjax.tasks.images.training import (
     ImageExperiment,
     check_shifts,
     check_size,
     described,
     starting_point,
 )
-from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
+from shiftjax.weights.description import Metadata, Variables, numbered_classes
 from shiftjax.weights.loading import open_saved
 
 # Records that hold their images are slow to read, so only this many are counted.
@@ -50,10 +53,11 @@ _COUNTED = 50_000
 _FITTED = 10_000
 
 
-class Classification(ImageExperiment):
+class ClassifierExperiment(ImageExperiment):
     @staticmethod
-    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
-        if without_data:
+    def open_splits(request: Request) -> list[Source]:
+        config, splits = request.config, request.splits
+        if request.without_data:
             names = numbered_classes(config.model.num_classes)
             return [Source([{"label": 0}] * STAND_IN_EXAMPLES, names, 3, split) for split in splits]
         data = config.data
@@ -64,9 +68,10 @@ class Classification(ImageExperiment):
         return sources
 
     @staticmethod
-    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+    def describe(request: Request, source: Source) -> Start:
+        config = request.config
         new = functools.partial(Preprocessing, image_size=32, enlarge=False)
-        pretrained, preprocessing = starting_point(config, source, new)
+        pretrained, preprocessing, settled = starting_point(request, source, new)
         metadata, side = Metadata(source.class_names, preprocessing), preprocessing.image_size
         description = described(config, pretrained, metadata, side)
         check_size(config, description.model.stride, "data.image_size", side)
@@ -76,7 +81,7 @@ class Classification(ImageExperiment):
                 f"Shifts of ±{shift} pixels leave two views of {size[0]}×{size[1]} nothing in "
                 "common. Lower evaluation.max_shift."
             )
-        return description, pretrained
+        return Start(description, pretrained, settled)
 
     @functools.cached_property
     def examples(self) -> TrainingImages:

@@ -1,47 +1,36 @@
 """`shiftjax evaluate` for a model of images."""
 
-import argparse
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shiftjax.data import listing
-from shiftjax.data.classification.label_tables import LabelOptions
-from shiftjax.data.segmentation import sources
-from shiftjax.data.segmentation.labels import SETTINGS, Labelling
+from shiftjax.data.record import record_of
 from shiftjax.data.training_files import MOSTLY
-from shiftjax.errors import UsageError, settings_spelled
-from shiftjax.evaluation.audit.of_saved import audit_saved
-from shiftjax.evaluation.audit.plan import Data
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import baseline_of
+from shiftjax.models.registry import is_source
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.training.config import is_source, with_earlier_values
-from shiftjax.training.record import record_of
+from shiftjax.tasks.base import Subject
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from shiftjax.tasks.images.of_saved import audit_saved
+from shiftjax.tasks.images.plan import Data, Plan
+from shiftjax.tasks.segmentation.data import sources
+from shiftjax.tasks.segmentation.data.labels import SETTINGS, Labelling
 from shiftjax.weights.description import Saved
 
 # What a run's config says of its own files, and of no others.
 _PLACES = ("images", "masks", "mask_orientation", "index_is_label", *LabelOptions._fields)
-# The flags behind the settings that errors in the data name. The last ones only a run can give.
-_SPELLINGS = {
-    **{name: f"--{name}" for name in ("data_dir", "ignore_label", "skip_unreadable")},
-    **{name: f"--{name}" for name in ("first_label", "colours", *_PLACES)},
-    "name": "--data",
-    **dict.fromkeys(("splits", "eval_split"), "--split"),
-    "class_names": "the run's data.class_names",
-    "num_classes": "the model's num_classes",
-}
 
 
-@settings_spelled(_SPELLINGS)
-def audit(
-    saved: Saved, original: Saved, config: Mapping[str, Any], flags: argparse.Namespace
-) -> Audit:
-    """Audits a model, given how it was saved and its run's config, which an export lacks."""
+def audit(subject: Subject, flags: Any, plan: Callable[..., Plan]) -> Audit:
+    """Audits a saved model, on the examples and with the measure that its task's `plan` gives."""
+    _, saved, original, config = subject
     preprocessing: Any = saved.description.metadata.preprocessing
     settings = Settings.for_size(
         preprocessing.trained_size,
@@ -52,18 +41,19 @@ def audit(
         cases=flags.cases,
         shifts=flags.shifts,
     )
-    if flags.crop_fraction is not None:
+    if getattr(flags, "crop_fraction", None) is not None:
         saved = _with_crop(saved, crop_fraction=flags.crop_fraction)
         _check_room(saved)
     elif flags.compare:
         saved = _with_room(saved, settings.reach)
-    saved, data = _data(flags, config, saved)
+    saved, data = _data(flags, subject._replace(saved=saved))
     baseline = baseline_of(saved, original.description) if flags.compare else None
-    return audit_saved(saved, data, settings, baseline)
+    return audit_saved(saved, data, settings, baseline, plan)
 
 
-def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) -> tuple[Saved, Data]:
+def _data(flags: Any, subject: Subject) -> tuple[Saved, Data]:
     """A run's own data, unless the flags name other, and the model with its record of labels."""
+    source, saved, _, config = subject
     name, split, data_dir = flags.data, flags.split, flags.data_dir
     if name is None:
         name, split = config["data.name"], split or config["data.eval_split"]
@@ -75,7 +65,7 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
     saved, labelling, options = _reading(flags, config, saved, is_own)
     skips = flags.skip_unreadable or (not flags.data and config.get("data.skip_unreadable", False))
 
-    seen = record_of(flags.source)
+    seen = record_of(source)
     seen = seen if is_own else dataclasses.replace(seen, names=())
     most = MOSTLY if is_own and flags.split is None and not is_source(config["model.name"]) else 1
     held_out = functools.partial(seen.held_out, asked=split, most=most)
@@ -86,15 +76,12 @@ def _data(flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved) ->
 
 
 def _reading(
-    flags: argparse.Namespace, config: Mapping[str, Any], saved: Saved, is_own: bool
+    flags: Any, config: Mapping[str, Any], saved: Saved, is_own: bool
 ) -> tuple[Saved, Labelling, LabelOptions]:
     """How labels are read: as the flags say, or else the model's record, or else its run's keys."""
     task, keys = saved.description.task, {*SETTINGS, *LabelOptions._fields}
     given = {key: x for key in keys if (x := vars(flags).get(key)) is not None}
-    if task != "segmentation" and (others := given.keys() - LabelOptions._fields):
-        raise UsageError(f"--{min(others)} is for segmentation, and this model is no segmenter.")
-    completed = with_earlier_values(config, task) if config else {}
-    stored = {key: completed[f"data.{key}"] for key in keys if f"data.{key}" in completed}
+    stored = {key: config[f"data.{key}"] for key in keys if f"data.{key}" in config}
 
     is_stored = bool(config) and saved.description.metadata.labels is None
     if is_stored and task == "segmentation" and not flags.no_labels:
@@ -149,7 +136,7 @@ def _check_room(saved: Saved) -> None:
         most = _share(given, 0)
         if given.crop_fraction > most:
             raise UsageError(
-                f"The crop frame needs a margin, so --crop_fraction can be at most "
+                f"The crop frame needs a margin, so `crop_fraction` can be at most "
                 f"{math.floor(1000 * most) / 1000}, got {given.crop_fraction}."
             )
 
@@ -162,8 +149,6 @@ def _share(preprocessing: Preprocessing, reach: int) -> float:
 
 def _with_crop(saved: Saved, **changes: Any) -> Saved:
     metadata = saved.description.metadata
-    if not isinstance(metadata.preprocessing, Preprocessing):
-        raise UsageError("--crop_fraction is only for classifiers.")
     preprocessing = dataclasses.replace(metadata.preprocessing, **changes)
     return _with_metadata(saved, preprocessing=preprocessing)
 

@@ -2,27 +2,25 @@
 
 import dataclasses
 import itertools
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from shiftjax.evaluation.audit.comparison import compare
-from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.audit.summary import gather
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.sides import Side, contrast, with_weights
-from shiftjax.tasks import task_named
+from shiftjax.log import say
+from shiftjax.tasks.images.plan import Data, Plan
 from shiftjax.weights.description import Description, Saved
 
 
 def audit_saved(
-    saved: Saved, data: Data, settings: Settings, baseline: Side | None = None
+    saved: Saved, data: Data, settings: Settings, baseline: Side | None, plan: Callable[..., Plan]
 ) -> Audit:
     """Audits a model with and without its anchor, and beside a baseline with the same weights."""
     description, side = saved.description, Side(saved.description)
-    plan: Plan = task_named(description.task).load("plan")(description, data, settings, baseline)
-    examples, total, notes, measure, remarks = plan
+    examples, total, notes, measure, remarks = plan(description, data, settings, baseline)
     bind, names = with_weights(saved), description.metadata.class_names
 
     audit: Audit
@@ -35,7 +33,7 @@ def audit_saved(
         audit = dataclasses.replace(both, baseline=_described(both.baseline, baseline, {}))
     for remark in (*_remarks(description, settings, baseline), *remarks):
         notes.setdefault("remarks", []).append(remark)
-        print(remark, file=sys.stderr)
+        say(remark)
     return _described(audit, side, notes)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shiftjax.data.classification.label_tables import LabelOptions
-from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.data.training_files import HeldOut
-from shiftjax.evaluation.audit.stored_images import StoredImages
 from shiftjax.evaluation.measures import Example
 from shiftjax.evaluation.sides import Bind, Side
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from shiftjax.tasks.classification.stored_images import StoredImages
+from shiftjax.tasks.segmentation.data.labels import Labelling
 
 
 class Data(NamedTuple):

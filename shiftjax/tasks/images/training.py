@@ -14,15 +14,14 @@ from ml_collections import ConfigDict
 from shiftjax.data import pixels
 from shiftjax.data.pipeline.loader import Batches
 from shiftjax.data.source import BUNDLED, Source
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.images.contract import SETTINGS, Contract
-from shiftjax.models.registry import option_names
+from shiftjax.log import say
+from shiftjax.models.registry import is_source, option_names
 from shiftjax.ops.arrays import Pair
-from shiftjax.training.class_weights import class_weights
-from shiftjax.training.config import is_source
-from shiftjax.training.experiment import Experiment
-from shiftjax.training.steadiness import Pairs
+from shiftjax.tasks.experiment import Experiment, Request
+from shiftjax.tasks.images.class_weights import class_weights
+from shiftjax.tasks.images.steadiness import Pairs
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
@@ -80,12 +79,13 @@ class ImageExperiment(Experiment):
         return class_weights(self.config.class_weights, names, self.class_counts)
 
 
-def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved | None, Any]:
-    """Returns the saved model that the config names, if any, and the preprocessing.
+def starting_point(request: Request, source: Source, new: Any) -> tuple[Saved | None, Any, Any]:
+    """Returns the saved model that the config names, the preprocessing, and the keys it settles.
 
     The model is fitted to the task and the data. The preprocessing is the saved one or a `new` one,
-    with whatever the config sets. What the data settles is written into the config.
+    with whatever the config sets.
     """
+    config = request.config
     options = {"num_classes": (count := len(source.class_names)), **config.model}
     if (stated := options["num_classes"]) != count:
         raise UsageError(
@@ -96,9 +96,14 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
         raise UsageError(f"In training, model.{key} is called data.{key}. Set that instead.")
     saved = open_saved(name) if is_source(name := options.pop("name")) else None
     before: Any = saved and saved.description.metadata.preprocessing
-    reading = _reading(config, source, before)
+    is_raw = _is_raw(config, source, was_raw=bool(getattr(before, "raw", None)))
+    reading = _reading(request, source, before, is_raw)
+    settled: dict[str, Any] = {"data.pixels": "raw" if is_raw else "photo"}
+    for x in ("mean", "std"):
+        if is_raw and config.data[x] is None:
+            settled[f"data.{x}"] = request.stored.get(f"data.{x}", reading[x])
     if saved is None:
-        return None, _configured(config, new(**reading))
+        return None, _configured(config, new(**reading)), settled
 
     if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
         raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
@@ -106,26 +111,21 @@ def starting_point(config: ConfigDict, source: Source, new: Any) -> tuple[Saved 
         options["channels"] = len(reading["mean"])
     elif len(getattr(before, "mean", ())) == 1:  # a grey model would lose the data's colours
         options.setdefault("channels", source.channels)
-    saved = adapt(saved, {**options, "task": config.task}, seed=config.seed)
+    saved = adapt(saved, {**options, "task": request.head}, seed=config.seed)
     usual = saved.description.metadata.preprocessing
-    return saved, _configured(config, dataclasses.replace(usual, **reading))
+    return saved, _configured(config, dataclasses.replace(usual, **reading)), settled
 
 
-def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
+def _reading(request: Request, source: Source, before: Any, is_raw: bool) -> dict[str, Any]:
     """The attributes of the preprocessing that follow from the data, and not from a source.
 
     Nothing is `assumed` any longer, since the model learns whatever it is given now.
     """
     was_raw, blank = bool(getattr(before, "raw", None)), dataclasses.asdict(Contract())
-    is_raw = _settle_pixels(config, source, was_raw) == "raw"
-    if source.resumed and (run := Description.from_json(source.resumed)).task == config.task:
-        stored = dataclasses.asdict(run.metadata.preprocessing)
-        if "accept" not in source.resumed["metadata"]["preprocessing"]:  # it began before the check
-            stored["accept"] = ("bands", "values")
-        if is_raw == bool(stored["raw"]):
-            return stored
+    if (run := request.resumed) and is_raw == bool(run.metadata.preprocessing.raw):
+        return dataclasses.asdict(run.metadata.preprocessing)
     if is_raw:
-        return blank | _measured(config, source)
+        return blank | _measured(request.config, source)
     blank["bits"] = pixels.bits_of(source)
     if before and not was_raw:
         del blank["raw"]  # another count of channels may set it
@@ -136,23 +136,22 @@ def _reading(config: ConfigDict, source: Source, before: Any) -> dict[str, Any]:
     return {**blank, "mean": (mean,) * source.channels, "std": (std,) * source.channels}
 
 
-def _settle_pixels(config: ConfigDict, source: Source, was_raw: bool) -> str:
-    data = config.data
-    if data.pixels is None:
-        given = {"data.mean": data.mean, "data.std": data.std}
-        given["augment.rand_augment"] = config.augment.rand_augment
-        for_photos = [key for key, value in given.items() if value is not None]
-        is_raw = was_raw or data.fill_value is not None or pixels.are_scientific(source)
-        if (is_raw := is_raw and data.bits is None) and for_photos:
-            remedy = f"To keep all that they hold, set {' and '.join(for_photos)} to None."
-            if "augment.rand_augment" not in for_photos:
-                remedy += " If that is in the files' own units, set data.pixels=raw instead."
-            raise UsageError(
-                f"{for_photos[0]} is for photos, and these images would be read raw. {remedy} To "
-                "read only 8 bits of three bands, set data.pixels=photo."
-            )
-        data.pixels = "raw" if is_raw else "photo"
-    return str(data.pixels)
+def _is_raw(config: ConfigDict, source: Source, was_raw: bool) -> bool:
+    if (data := config.data).pixels is not None:
+        return bool(data.pixels == "raw")
+    given = {"data.mean": data.mean, "data.std": data.std}
+    given["augment.rand_augment"] = config.augment.rand_augment
+    for_photos = [key for key, value in given.items() if value is not None]
+    is_raw = was_raw or data.fill_value is not None or pixels.are_scientific(source)
+    if (is_raw := is_raw and data.bits is None) and for_photos:
+        remedy = f"To keep all that they hold, set {' and '.join(for_photos)} to None."
+        if "augment.rand_augment" not in for_photos:
+            remedy += " If that is in the files' own units, set data.pixels=raw instead."
+        raise UsageError(
+            f"{for_photos[0]} is for photos, and these images would be read raw. {remedy} To "
+            "read only 8 bits of three bands, set data.pixels=photo."
+        )
+    return is_raw
 
 
 def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
@@ -160,9 +159,7 @@ def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
     form = pixels.format_of(source, max(np.size(data.mean), np.size(data.std)))
     contract = Contract(raw=form.kind).with_settings(data)
     mean, std, ends = pixels.statistics(source, form.bands, contract, data.skip_unreadable)
-    data.mean = mean if data.mean is None else data.mean
-    data.std = std if data.std is None else data.std
-    say([f"Reading {form.bands} band(s) of {form.kind} values at their full range.{form.remark}"])
+    say(f"Reading {form.bands} band(s) of {form.kind} values at their full range.{form.remark}")
     return {"mean": mean, "std": std, "raw": form.kind, "value_range": ends}
 
 
@@ -182,7 +179,7 @@ def described(
 ) -> Description:
     """Returns the model to train. `size` is what new position tables are made for."""
     if pretrained is not None:
-        return dataclasses.replace(pretrained.description, metadata=metadata)
+        return dataclasses.replace(pretrained.description, metadata=metadata, task=config.task)
     options = {"num_classes": len(metadata.class_names), **config.model}
     if "image_size" in option_names(name := options.pop("name")):
         options.setdefault("image_size", size)

@@ -1,37 +1,34 @@
 """`shiftjax evaluate` for a model of fields."""
 
-import argparse
 import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields import contract, splitting
-from shiftjax.data.fields.datasets import READER_SPELLINGS
-from shiftjax.data.fields.files.arrays import listed
-from shiftjax.data.fields.survey import survey
+from shiftjax.data.record import record_of
 from shiftjax.data.source import spaced
 from shiftjax.data.splits import ALL
 from shiftjax.data.training_files import MOSTLY, TrainingFiles
-from shiftjax.errors import UsageError, check_integer, settings_spelled
-from shiftjax.evaluation.fields.audit import FieldAudit, audit_saved
-from shiftjax.evaluation.fields.measure import FieldMeasure
+from shiftjax.errors import UsageError
 from shiftjax.evaluation.sides import baseline_of
-from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec, InMemory
-from shiftjax.training.checkpoints.identity import FILE_LIST
-from shiftjax.training.config import is_source
-from shiftjax.training.record import record_of
-from shiftjax.training.tasks.field_sources import FieldSource, open_sources, source_of
-from shiftjax.weights.description import Saved
+from shiftjax.inference.rollout import ROLLOUT_STEPS
+from shiftjax.models.registry import is_source
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.settings.in_memory import InMemory
+from shiftjax.settings.kinds import names_in
+from shiftjax.tasks.base import Subject
+from shiftjax.tasks.experiment import FILE_LIST
+from shiftjax.tasks.regression.data import contract, splitting
+from shiftjax.tasks.regression.data.files.arrays import listed
+from shiftjax.tasks.regression.data.sources import FieldSource, open_sources, source_of
+from shiftjax.tasks.regression.data.survey import survey
+from shiftjax.tasks.regression.measure import FieldMeasure
+from shiftjax.tasks.regression.result import FieldAudit, audit_saved
 
 
-@settings_spelled(READER_SPELLINGS | {"splits": "--split", "name": "--data"})
-def audit(
-    saved: Saved, original: Saved, config: Mapping[str, Any], flags: argparse.Namespace
-) -> FieldAudit:
-    """Audits a model, given how it was saved and its run's config, which an export lacks."""
+def audit(subject: Subject, flags: Any) -> FieldAudit:
+    _, saved, original, config = subject
     spec: Any = saved.description.metadata.preprocessing
     steps = (
         config.get("evaluation.rollout_steps", ROLLOUT_STEPS)
@@ -39,9 +36,6 @@ def audit(
         else flags.steps
     )
     seed = config.get("seed", 0) if flags.seed is None else flags.seed
-    check_integer("--steps", steps)
-    check_integer("--batch_size", flags.batch_size)
-    check_integer("--seed", seed, minimum=0)
     baseline = baseline_of(saved, original.description) if flags.compare else None
 
     name = flags.data or config["data.name"]
@@ -52,9 +46,9 @@ def audit(
     if is_own := not flags.data or _is_own(root, config):
         accept += names_in(config.get("data.accept")) or ()
     if is_own and flags.split != ALL:  # no run can be opened with all of its data held out
-        source, remarks = _own_split(name, root, request, accept, flags, config)
+        source, remarks = _own_split(name, root, request, accept, flags, subject)
     else:
-        source, remarks = _other_split(name, root, request, accept, flags)
+        source, remarks = _other_split(name, root, request, accept, flags, subject)
     remarks += contract.check(source.clips.dataset, spec, accept)
     if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
@@ -74,19 +68,20 @@ def _own_split(
     root: Any,
     request: FieldSpec,
     accept: Collection[str],
-    flags: argparse.Namespace,
-    config: Mapping[str, Any],
+    flags: Any,
+    subject: Subject,
 ) -> tuple[FieldSource, list[str]]:
     """A split of a run's own data, less what was trained on."""
+    config = subject.config
     splits = [config["data.train_split"], flags.split or config["data.eval_split"]]
     (training, source), remarks = open_sources(
         name, root, splits, request, accept, config["unroll"], config[FILE_LIST]
     )
-    if not (seen := record_of(flags.source)).digests:  # an earlier version kept none
+    if not (seen := record_of(subject.source)).digests:  # an earlier version kept none
         if training.fingerprint != config[FILE_LIST] and not flags.split:
             raise UsageError(
                 f"The training data in {root} has changed, and this run has no record of it. Name "
-                "a split that it was not trained on with --split."
+                "a split that it was not trained on with `split`."
             )
         seen = TrainingFiles.of(training, seen)
     most = 1 if flags.split or is_source(config["model.name"]) else MOSTLY
@@ -96,7 +91,7 @@ def _own_split(
 
 
 def _other_split(
-    name: str, root: Any, request: FieldSpec, accept: Collection[str], flags: argparse.Namespace
+    name: str, root: Any, request: FieldSpec, accept: Collection[str], flags: Any, subject: Subject
 ) -> tuple[FieldSource, list[str]]:
     """A split of any data, less what was trained on. That part, if there is one, gives the mean."""
     remarks: list[str] = []
@@ -106,7 +101,7 @@ def _other_split(
     whole = source_of(name, clips, survey(clips, accept), accept)
     goes_on = bool(clips.frames and clips.frames.start)
     whole = dataclasses.replace(whole, is_searched=not flags.examples, may_repeat=goes_on)
-    source, shared = record_of(flags.source).held_out(whole, flags.split)
+    source, shared = record_of(subject.source).held_out(whole, flags.split)
     if not source.left_out:
         return source, [*remarks, *shared, "The mean is that of the frames measured."]
     trained = survey(clips.only(np.array(source.left_out)), accept)

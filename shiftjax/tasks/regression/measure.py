@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from shiftjax.data.fields.clips import Clips
-from shiftjax.data.fields.survey import Survey
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function, Outcomes
 from shiftjax.evaluation.metrics import summed
 from shiftjax.inference.batches import batched
 from shiftjax.inference.rollout import advance, latest_frame
 from shiftjax.ops.boundaries import circular_axes
+from shiftjax.tasks.regression.data.clips import Clips
+from shiftjax.tasks.regression.data.survey import Survey
 
 ERRORS = ("rmse", "nrmse", "vrmse")
 # The Well adds this to a variance. Here it is a share of the field's own, so any units will do.

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from shiftjax.evaluation.audit.report import add, add_png, add_table, page
 from shiftjax.evaluation.metrics import METRICS
-from shiftjax.inference.fields.films import SHOWN_FIELDS, draw_field, limits_of, panel_size
+from shiftjax.tasks.regression.predict.films import SHOWN_FIELDS, draw_field, limits_of, panel_size
 
 _BASELINES = (
     "Persistence repeats the latest frame. The mean is that of the training data, at each point."

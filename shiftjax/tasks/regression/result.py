@@ -2,17 +2,17 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shiftjax.evaluation.audit import result
-from shiftjax.evaluation.fields.measure import ERRORS, FieldMeasure, mean_over
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.metrics import METRICS
 from shiftjax.evaluation.sides import Side, with_weights
+from shiftjax.log import say
+from shiftjax.tasks.regression.measure import ERRORS, FieldMeasure, mean_over
 from shiftjax.weights.description import Saved
 
 _FORECASTS = ("model", "baseline", "persistence", "mean")
@@ -39,7 +39,7 @@ class FieldAudit:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes audit.json, and a report.html that needs no other file."""
-        from shiftjax.evaluation.fields.report import render
+        from shiftjax.tasks.regression.report import render
 
         curves = {"vrmse_by_step": self.by_step, "spectrum": self.spectrum}
         page = render(self.summary, self.tables(), **vars(self))
@@ -84,8 +84,7 @@ def audit_saved(
 ) -> FieldAudit:
     """Measures a model with and without its anchor, and beside a baseline with the same weights."""
     side, bind = Side(saved.description), with_weights(saved)
-    for remark in notes["remarks"]:
-        print(remark, file=sys.stderr)
+    say(*notes["remarks"])
 
     def curves(rollout: np.ndarray | None) -> list[list[float]]:
         return (

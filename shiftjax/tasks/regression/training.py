@@ -12,27 +12,26 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from shiftjax import limits
-from shiftjax.data.fields import clips, contract, splitting
-from shiftjax.data.fields.files.arrays import listed
 from shiftjax.data.pipeline import loader
 from shiftjax.data.source import Source
-from shiftjax.data.training_files import say
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError, check_integer, unknown
-from shiftjax.evaluation.fields.measure import FieldMeasure
 from shiftjax.evaluation.sides import Side
 from shiftjax.inference.rollout import advance, latest_frame
-from shiftjax.models.registry import Model, network_of
+from shiftjax.log import say
+from shiftjax.models.registry import Model, is_source, network_of
 from shiftjax.models.unet import NORMALISATION
 from shiftjax.ops.boundaries import boundary_pair, circular_axes
-from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
-from shiftjax.training.checkpoints.identity import FILE_LIST
-from shiftjax.training.config import is_source
-from shiftjax.training.distributed import hosts
-from shiftjax.training.experiment import Experiment
-from shiftjax.training.tasks.field_sources import FieldSource, open_sources
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.preprocessing.fields import DIFFERENCES
+from shiftjax.settings.kinds import names_in
+from shiftjax.tasks.experiment import FILE_LIST, Experiment, Request, Start
+from shiftjax.tasks.regression.data import clips, contract, splitting
+from shiftjax.tasks.regression.data.files.arrays import listed
+from shiftjax.tasks.regression.data.sources import FieldSource, open_sources
+from shiftjax.tasks.regression.measure import FieldMeasure
 from shiftjax.weights.adapting import adapt
-from shiftjax.weights.description import Description, Metadata, Saved, Variables
+from shiftjax.weights.description import Description, Metadata, Variables
 from shiftjax.weights.loading import open_saved
 
 _READ_DIFFERENTLY = (
@@ -42,36 +41,28 @@ _READ_DIFFERENTLY = (
 )
 
 
-class Regression(Experiment):
+class FieldExperiment(Experiment):
     train_source: FieldSource
     unit = "examples"
 
     @staticmethod
-    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
-        return _open_splits(config, splits, None)
-
-    @classmethod
-    def reopen_splits(
-        cls,
-        config: ConfigDict,
-        splits: Sequence[str],
-        resumed: Mapping[str, Any],
-        described: Mapping[str, Any],
-    ) -> list[Source]:
-        spec = Description.from_json(described).metadata.preprocessing
-        if not isinstance(spec, FieldSpec):
+    def open_splits(request: Request) -> list[Source]:
+        config, splits = request.config, request.splits
+        if not request.resumed:
             return _open_splits(config, splits, None)
+        spec, fingerprint = request.resumed.metadata.preprocessing, request.stored.get(FILE_LIST)
         try:
-            sources = _open_splits(config, splits, spec, resumed.get(FILE_LIST))
+            sources = _open_splits(config, splits, spec, fingerprint)
         except UsageError:  # they may be other fields, and then the checkpoint says what differs
             sources = _open_splits(config, splits, None)
         # The earlier reader recorded no grid.
-        if not spec.grid and resumed.get(FILE_LIST) not in (None, sources[0].fingerprint):
-            say([_READ_DIFFERENTLY])
+        if not spec.grid and fingerprint not in (None, sources[0].fingerprint):
+            say(_READ_DIFFERENTLY)
         return sources
 
     @staticmethod
-    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+    def describe(request: Request, source: Source) -> Start:
+        config = request.config
         assert isinstance(source, FieldSource)
         spec, options = source.clips.dataset.spec, dict(config.model)
         name, metadata = options.pop("name"), Metadata((), spec, "regression")
@@ -85,12 +76,12 @@ class Regression(Experiment):
             options |= {"frame": None, "views": 1}  # there is nothing to roll
         if is_source(name):
             pretrained = adapt(open_saved(name), {**options, "task": config.task})
-            return dataclasses.replace(pretrained.description, metadata=metadata), pretrained
+            return Start(dataclasses.replace(pretrained.description, metadata=metadata), pretrained)
         if options.setdefault("residual", spec.is_forecast) and not spec.is_forecast:
             raise UsageError(
                 "model.residual is for a forecast, and data.targets names other fields."
             )
-        return Description.of(name, options, metadata, config.task), None
+        return Start(Description.of(name, options, metadata, config.task))
 
     @property
     def trained_model(self) -> Model:
@@ -204,7 +195,7 @@ def _open_splits(
     if saved:  # it learns another grid or step, but keeps its normalisation
         remarks += contract.check(dataset, saved, (*accept, "grid", "step", "boundary"))
     _check_flips(config, dataset.spec)
-    say([_summary(data.name, sources), *remarks])
+    say(_summary(data.name, sources), *remarks)
     return [*sources]
 
 

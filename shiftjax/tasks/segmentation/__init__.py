@@ -1,107 +1,80 @@
 """One label for each pixel."""
 
-import dataclasses
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from shiftjax.models.registry import SEGMENTER_SUFFIX
-from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.tasks import config_types as kinds
-from shiftjax.tasks import images
-from shiftjax.tasks.task import Metric, Task
+from shiftjax.settings import Needs, Setting, kinds
+from shiftjax.tasks import images, shared
+from shiftjax.tasks.base import Answer, Subject, Task
+from shiftjax.tasks.segmentation.metrics import METRICS
+from shiftjax.weights.description import Saved
 
-Colour = int | Sequence[int]
+# fmt: off
+SETTINGS = (
+    *images.SETTINGS,
+    *(x.only(x.commands.removeprefix("train ")) for x in images.READING),
+    *shared.WRITING,
+    Setting("auxiliary_weight", 0.4, kinds.AMOUNT, "The weight of the auxiliary head's loss.",
+        needs=Needs("model.auxiliary_width", lambda x: x is not None, "to a width")),
+    Setting("data.class_names", None, kinds.NAMES, "The names of the classes. Their count comes "
+        "from this key, `data.colours` or `model.num_classes`, or else from the largest label."),
+    Setting("data.ignore_label", 255, kinds.optional(kinds.INTEGER), "The label that the loss and "
+        "the accuracy leave out. With `data.colours` it is an index into them.", "train evaluate"),
+    Setting("data.colours", None, kinds.COLOURS, "The colour of each class in colour-coded masks, "
+        'as in `"((0,0,0),(255,0,0))"` or `0,128,255`.', "train evaluate"),
+    Setting("data.first_label", 0, kinds.NATURAL, "The label of class 0 in the masks. Those that "
+        "`predict` writes always count from 0.", "train evaluate"),
+    Setting("data.images", None, kinds.TEXT,
+        "A pattern for the images' paths, such as `photos/{split}/*.jpg`.", "train evaluate"),
+    Setting("data.masks", None, kinds.TEXT, "A pattern for the masks' paths.", "train evaluate"),
+    Setting("data.mask_orientation", None, kinds.one_of("upright", "stored"),
+        "`upright` or `stored`: what the masks were drawn on, where an EXIF tag turns a photo.",
+        "train evaluate", on_resume="kept"),
+    Setting("data.nodata_is_label", None, kinds.FLAG, "Whether a GeoTIFF's `nodata` value is a "
+        "label. `None` ignores it, unless it is the zero behind a single class.", on_resume="kept"),
+    Setting("data.index_is_label", False, kinds.FLAG, "Whether a palette's indices are the labels "
+        "even where files give them different colours.", "train evaluate"),
+    Setting("augment.crop_size", None, kinds.SIZE, "A training crop's side, or its height and "
+        "width. `None` takes the median image's, up to 256. If one class fills 75% of a crop, "
+        "another is drawn, up to ten times."),
+    Setting("augment.scale", (0.5, 2.0), kinds.SCALES, "The range of a random factor on the size."),
+    Setting("augment.colour", 0.3, kinds.FRACTION,
+        "The largest change of brightness, contrast and saturation."),
+    Setting("evaluation.tile", None, kinds.SIZE, "The size of a tile. `None` takes the training "
+        "images' size, if all have one size of at most 2¹⁹ pixels, and otherwise the training "
+        "crop's. In the crop frame it takes 7/8 of the training crop's."),
 
-
-@dataclasses.dataclass(frozen=True)
-class Labels:
-    """What the labels in a segmenter's training masks meant, and how files gave them.
-
-    Attributes:
-        values: The label of each class.
-        ignored: The labels of pixels that belong to no class.
-        colours: Labels with their colours or grey levels, as far as those are known.
-        by_colour: Whether those colours give the labels, and not a file's values or indices.
-        by_alpha: Whether a file with alpha is a stencil: one colour, drawn by its transparency.
-            Here and in the next three, None leaves the question to each file.
-        by_index: Whether a palette's indices are the labels, and not its grey levels.
-        is_widened: Whether 16-bit colour holds 8-bit values that were scaled up.
-        keeps_zero: Whether zero is a label, although a GeoTIFF calls it nodata.
-        nodata_is_label: The same for any nodata value, if that was stated.
-        mask_orientation: Whether masks were drawn on `"upright"` photos or on `"stored"` pixels.
-    """
-
-    values: tuple[int, ...] = ()
-    ignored: tuple[int, ...] = ()
-    colours: tuple[tuple[int, Colour], ...] = ()
-    by_colour: bool = False
-    by_alpha: bool | None = None
-    by_index: bool | None = None
-    is_widened: bool | None = None
-    keeps_zero: bool | None = None
-    nodata_is_label: bool | None = None
-    mask_orientation: str | None = None
-
-
-def class_ious(overlaps: np.ndarray) -> list[float | None]:
-    """From intersections and unions to percentages. A class with no union has no IoU."""
-    return [float(100 * hits / union) if union else None for hits, union in overlaps.T]
-
-
-def _mean_iou(overlaps: np.ndarray, _: int) -> float:
-    return float(np.mean([iou for iou in class_ious(overlaps) if iou is not None]))
-
-
-TASK = Task(
-    name="segmentation",
-    suffix=SEGMENTER_SUFFIX,
-    in_backbone=lambda module: module == "backbone",
-    preprocessing=DensePreprocessing,
-    new_preprocessing=lambda side, **rest: DensePreprocessing(image_size=None, tile=side, **rest),
-    keys={
-        **images.KEYS,
-        "auxiliary_weight": (0.4, kinds.AMOUNT),
-        "data.class_names": (None, kinds.optional(kinds.NAMES)),
-        "data.ignore_label": (255, kinds.optional(kinds.INTEGER)),
-        "data.colours": (None, kinds.optional(kinds.COLOURS)),
-        "data.first_label": (0, kinds.NATURAL),
-        "data.images": (None, kinds.optional(kinds.TEXT)),
-        "data.masks": (None, kinds.optional(kinds.TEXT)),
-        "data.mask_orientation": (None, kinds.optional(kinds.one_of("upright", "stored"))),
-        "data.nodata_is_label": (None, kinds.optional(kinds.FLAG)),
-        "data.index_is_label": (False, kinds.FLAG),
-        "augment.crop_size": (None, kinds.optional(kinds.SIZE)),
-        "augment.scale": ((0.5, 2.0), kinds.SCALES),
-        "augment.colour": (0.3, kinds.FRACTION),
-        "evaluation.tile": (None, kinds.optional(kinds.SIZE)),
-    },
-    metrics={
-        "miou": Metric(
-            "mIoU", "Intersection over union, averaged over the classes, unshifted", _mean_iou
-        ),
-        "view_accuracy": Metric("Pixel accuracy, central view", "An image's pixels that are right"),
-        "worst_view_accuracy": Metric(
-            "Pixel accuracy, worst shift", "Its pixels that are right under its worst real shift"
-        ),
-        "mascc": Metric("mASCC", "An image's pixels that two circular shifts label alike"),
-        "mascc_without_anchor": Metric("mASCC, no anchor", "mASCC with the anchor off"),
-        "massc": Metric("mASSC", "An image's pixels that two real shifts label alike"),
-    },
-    score="miou",
-    higher_is_better=True,
-    flags={
-        "predict": (*images.PREDICT_FLAGS, "output", "overwrite", "whole", "tile", "overlap"),
-        "evaluate": images.EVALUATE_FLAGS,
-    },
-    as_lines=lambda answer: [
-        "{image} -> {mask}, {overlay}".format_map(answer),
-        *map("  {share:6.1%}  {name}".format_map, answer["classes"]),
-    ],
-    code={
-        "experiment": "shiftjax.training.tasks.segmentation:Segmentation",
-        "audit": "shiftjax.cli.audits.images:audit",
-        "plan": "shiftjax.evaluation.audit.segmentation:plan",
-        "predict": "shiftjax.inference.masks:write_masks",
-    },
+    Setting("tile", None, kinds.TEXT, "A tile's side, or `HEIGHT,WIDTH`, in the pixels of the "
+        "scaled image. `None` takes the saved one.", "predict"),
+    Setting("overlap", None, kinds.NUMBER, "How much neighbouring tiles share: a fraction below 1, "
+        "or a number of pixels. `None` means a third.", "predict"),
+    Setting("whole", False, kinds.FLAG, "Runs each image at its own size, neither scaled nor "
+        "tiled. Each new size needs a compilation.", "predict"),
 )
+# fmt: on
+
+
+class Segmentation(Task):
+    name, suffix = "segmentation", SEGMENTER_SUFFIX
+    settings, metrics, score = SETTINGS, METRICS, "miou"
+
+    def experiment(self) -> Any:
+        from shiftjax.tasks.segmentation.training import SegmenterExperiment
+
+        return SegmenterExperiment
+
+    def audit(self, subject: Subject, settings: Any) -> Any:
+        from shiftjax.tasks.images.audit import audit
+        from shiftjax.tasks.segmentation.audit import plan
+
+        return audit(subject, settings, plan)
+
+    def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
+        from shiftjax.tasks.segmentation.predict.masks import write_masks
+
+        return write_masks(saved, inputs, **settings)
+
+    def lines(self, answer: Answer) -> list[str]:
+        classes = map("  {share:6.1%}  {name}".format_map, answer["classes"])
+        return ["{image} -> {mask}, {overlay}".format_map(answer), *classes]

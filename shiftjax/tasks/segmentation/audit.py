@@ -5,17 +5,17 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from shiftjax.data.segmentation import sources
 from shiftjax.data.source import spaced
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.plan import Data, Plan
 from shiftjax.evaluation.measures import Example, Settings
-from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size
 from shiftjax.evaluation.sides import Side
-from shiftjax.inference import tiling
+from shiftjax.log import say
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks.images.plan import Data, Plan
+from shiftjax.tasks.segmentation import tiling
+from shiftjax.tasks.segmentation.data import sources
+from shiftjax.tasks.segmentation.measure import SegmenterMeasure, example_at
 from shiftjax.weights.description import Description, Metadata
 
 _MARGIN = (
@@ -27,15 +27,15 @@ _MARGIN = (
 def plan(description: Description, data: Data, settings: Settings, baseline: Side | None) -> Plan:
     if settings.steps_per_pixel > 1:
         raise UsageError(
-            f"--shifts={settings.shifts} moves by half pixels, so two masks would have no pixels "
-            "in common. For a segmenter, use --shifts=noisy."
+            f"`shifts`={settings.shifts} moves by half pixels, so two masks would have no pixels "
+            "in common. For a segmenter, use `shifts`=noisy."
         )
     preprocess = Side(description).preprocessing
     tile = preprocess.tile
     if min(view_size(tile, description.model.stride, settings.max_shift)) <= 2 * settings.reach:
         raise UsageError(
             f"A tile of {tile} leaves too small a view to move by ±{settings.reach}. Lower "
-            "--max_shift and --worst_shift."
+            "`max_shift` and `worst_shift`."
         )
     settings = dataclasses.replace(settings, batch_size=tiling.tiles_per_device(tile, at_most=2))
     measure = functools.partial(SegmenterMeasure.of, settings=settings)
@@ -56,9 +56,9 @@ def _scenes(
         stored.remark("Found no masks beside the images, so no accuracy is measured.")
         return stored.examples(preprocess, 0), len(stored), stored.notes
     if data.skip_unreadable:
-        raise UsageError("--skip_unreadable is not for a folder with masks.")
+        raise UsageError("`skip_unreadable` is not for a folder with masks.")
     if data.options and (data.options.label_column or data.options.split_column):
-        raise UsageError("--label_column and --split_column are not for a folder with masks.")
+        raise UsageError("`label_column` and `split_column` are not for a folder with masks.")
     if data.has_labels:
         labelling = dataclasses.replace(data.labelling, num_classes=len(model.class_names))
         wanted = [split or source.split]
@@ -66,10 +66,10 @@ def _scenes(
         if (count := len(source.class_names)) != len(model.class_names):
             raise UsageError(
                 f"{data.name} has {count} classes, and the model {len(model.class_names)}. Add "
-                "--no-labels to measure only the shifts."
+                "`no_labels` to measure only the shifts."
             )
     source, remarks = data.held_out(source)
-    say(remarks)
+    say(*remarks)
     indices = spaced(len(source.records), data.limit)
     examples = (example_at(source, preprocess, index, data.has_labels) for index in indices)
     notes = {"data": data.name, "split": source.split} | ({"remarks": remarks} if remarks else {})

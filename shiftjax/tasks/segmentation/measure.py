@@ -16,10 +16,11 @@ from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outco
 from shiftjax.evaluation.metrics import moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view, view_size
 from shiftjax.evaluation.sides import Bind, Side
-from shiftjax.inference import pictures, tiling
+from shiftjax.inference import pictures
 from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks.segmentation import tiling
 
 _NOTE = (
     "Each pair is the masks of two real shifts. Red marks the pixels that both see and label "

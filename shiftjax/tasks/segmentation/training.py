@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -15,32 +15,32 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from shiftjax.data.segmentation import sources
-from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
-from shiftjax.data.segmentation.labels import IGNORED, MEANINGS, SETTINGS, Labelling
 from shiftjax.data.source import BUNDLED, Source, spaced
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
-from shiftjax.evaluation.segmentation import SegmenterMeasure, example_at
 from shiftjax.evaluation.shifts import view_size
 from shiftjax.evaluation.sides import Side
-from shiftjax.inference import tiling
+from shiftjax.log import say
 from shiftjax.models.framed_model import FramedModel
+from shiftjax.models.registry import is_source
 from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.tasks.segmentation import class_ious
-from shiftjax.training.config import given, is_source
-from shiftjax.training.experiment import STAND_IN_EXAMPLES, by_class, pooled
-from shiftjax.training.tasks.images import (
+from shiftjax.tasks.experiment import STAND_IN_EXAMPLES, Request, Start, by_class, pooled
+from shiftjax.tasks.images.training import (
     ImageExperiment,
     check_shifts,
     check_size,
     described,
     starting_point,
 )
-from shiftjax.weights.description import Description, Metadata, Saved, numbered_classes
+from shiftjax.tasks.segmentation import tiling
+from shiftjax.tasks.segmentation.data import sources
+from shiftjax.tasks.segmentation.data.batches import Augmentation, TrainingScenes
+from shiftjax.tasks.segmentation.data.labels import IGNORED, MEANINGS, SETTINGS, Labelling
+from shiftjax.tasks.segmentation.measure import SegmenterMeasure, example_at
+from shiftjax.tasks.segmentation.metrics import class_ious
+from shiftjax.weights.description import Description, Metadata, numbered_classes
 from shiftjax.weights.loading import open_saved
 
 _LARGEST_USUAL_CROP = 256
@@ -48,51 +48,35 @@ _LARGEST_USUAL_CROP = 256
 _COUNTED = 2000
 
 
-class Segmentation(ImageExperiment):
+class SegmenterExperiment(ImageExperiment):
     @staticmethod
-    def open_splits(config: ConfigDict, splits: Sequence[str], without_data: bool) -> list[Source]:
+    def open_splits(request: Request) -> list[Source]:
+        config, labelling = request.config, _labelling(request)
         classes, crop = config.model.get("num_classes"), config.augment.crop_size
-        if without_data and crop is not None:  # otherwise the crop follows from the images
+        if request.without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
             record = sources.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
-            records = [record] * STAND_IN_EXAMPLES
-            return [sources.MaskSource(records, numbered_classes(classes), 3, x) for x in splits]
-        labelling = _labelling(config)
+            records, names = [record] * STAND_IN_EXAMPLES, numbered_classes(classes)
+            return [sources.MaskSource(records, names, 3, x) for x in request.splits]
+        if request.resumed:
+            with contextlib.suppress(UsageError):  # of other masks, the checkpoint says more
+                return _reopen(request, labelling, request.resumed.metadata)
         if is_source(config.model.name) and not labelling.has(*MEANINGS):
             with contextlib.suppress(UsageError):  # it may be about to learn other classes
                 if (model := open_saved(config.model.name).description.metadata).labels:
-                    return _open(config, splits, labelling, model)
-        return _open(config, splits, labelling)
-
-    @classmethod
-    def reopen_splits(
-        cls,
-        config: ConfigDict,
-        splits: Sequence[str],
-        resumed: Mapping[str, Any],
-        described: Mapping[str, Any],
-    ) -> list[Source]:
-        model, labelling = Description.from_json(described).metadata, _labelling(config)
-        # The stored run says what the labels mean. A config that differs from it is refused later.
-        settled: dict[str, Any] = {key: getattr(Labelling, key) for key in MEANINGS if model.labels}
-        settled |= {"num_classes": len(model.class_names), "class_names": None, "given": ()}
-        labelling = dataclasses.replace(labelling, is_stored=not model.labels, **settled)
-        try:
-            opened = _open(config, splits, labelling, model if model.labels else None)
-        except UsageError:  # they may be other masks, and then the checkpoint says what differs
-            return cls.open_splits(config, splits, False)
-        names, labels = model.class_names, model.labels
-        return [dataclasses.replace(x, class_names=names, labels=labels) for x in opened]
+                    return _open(request, labelling, model)
+        return _open(request, labelling)
 
     @staticmethod
-    def describe(config: ConfigDict, source: Source) -> tuple[Description, Saved | None]:
+    def describe(request: Request, source: Source) -> Start:
+        config = request.config
         assert isinstance(source, sources.MaskSource)
         # The tile depends on the scaling, so it is settled afterwards.
         new = functools.partial(DensePreprocessing, image_size=None, tile=(1, 1))
-        pretrained, scaling = starting_point(config, source, new)
+        pretrained, scaling, settled = starting_point(request, source, new)
         scaling = dataclasses.replace(scaling, keep_aspect=True)
         if scaling.raw and config.augment.colour:
-            say(["augment.colour is for photos, so these images keep their values."])
+            say("augment.colour is for photos, so these images keep their values.")
         if len(scaling.mean) < source.channels and not scaling.raw:
             warnings.warn(f"{config.model.name} is grey, so the colours are lost.", stacklevel=2)
 
@@ -107,7 +91,7 @@ class Segmentation(ImageExperiment):
         metadata = Metadata(source.class_names, tiled, labels=source.labels)
         description = described(config, pretrained, metadata, max(seen))
         _check_sizes(config, description, crop, as_pair("tile", tile))
-        return description, pretrained
+        return Start(description, pretrained, settled)
 
     @functools.cached_property
     def crop_size(self) -> Pair:
@@ -170,18 +154,28 @@ class Segmentation(ImageExperiment):
         return {"examples": examples, **super().circumstances(), "tile": tile}
 
 
-def _labelling(config: ConfigDict) -> Labelling:
-    settings, chosen = {key: config.data[key] for key in SETTINGS}, given(config)
+def _labelling(request: Request) -> Labelling:
+    config, chosen = request.config, request.given
+    settings = {key: config.data[key] for key in SETTINGS}
     if config.data.name == BUNDLED:  # it would refuse what a stored run has filled in
         settings = {key: x for key, x in settings.items() if f"data.{key}" in chosen}
     asked = [key for key in SETTINGS if chosen.get(f"data.{key}") is not None]
     return Labelling(num_classes=config.model.get("num_classes"), given=asked, **settings)
 
 
-def _open(
-    config: ConfigDict, splits: Sequence[str], labelling: Labelling, model: Metadata | None = None
-) -> list[Any]:
-    return sources.open_sources(config.data.name, splits, config.data.data_dir, labelling, model)
+def _open(request: Request, labelling: Labelling, model: Metadata | None = None) -> list[Any]:
+    data = request.config.data
+    return sources.open_sources(data.name, request.splits, data.data_dir, labelling, model)
+
+
+def _reopen(request: Request, labelling: Labelling, model: Metadata) -> list[Source]:
+    """The stored run says what the labels mean. A config that differs from it is refused later."""
+    settled: dict[str, Any] = {key: getattr(Labelling, key) for key in MEANINGS if model.labels}
+    settled |= {"num_classes": len(model.class_names), "class_names": None, "given": ()}
+    labelling = dataclasses.replace(labelling, is_stored=not model.labels, **settled)
+    opened = _open(request, labelling, model if model.labels else None)
+    names, labels = model.class_names, model.labels
+    return [dataclasses.replace(x, class_names=names, labels=labels) for x in opened]
 
 
 def _crop_size(config: ConfigDict, source: Source, scaling: DensePreprocessing) -> Pair:

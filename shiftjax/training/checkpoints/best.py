@@ -6,11 +6,11 @@ from typing import Any
 from etils import epath
 
 from shiftjax.data.splits import kind_of
+from shiftjax.distributed import hosts
 from shiftjax.tasks import task_named
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.checkpoints.latest import read_checked, set_aside, texts_of
 from shiftjax.training.checkpoints.series import Series
-from shiftjax.training.distributed import hosts
-from shiftjax.training.experiment import Experiment
 from shiftjax.weights import runs
 
 
@@ -42,9 +42,9 @@ class Best:
         """Saves the weights if they beat the record. A step that is taken again never does."""
         experiment, record = self._experiment, self.record
         task, source = task_named(experiment.description.task), experiment.validation_source
-        name = task.score
+        name, sign = task.score, 1 if task.higher_is_better else -1
         if not self._series or (
-            record and (step <= record["step"] or not task.beats(metrics[name], record[name]))
+            record and (step <= record["step"] or not sign * metrics[name] > sign * record[name])
         ):
             return
         self.record = {"step": step, "split": source.split, name: metrics[name]}

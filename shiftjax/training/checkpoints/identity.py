@@ -6,35 +6,30 @@ from typing import Any
 
 from etils import epath
 
-from shiftjax.training.config import flatten, idle_keys, is_source, with_earlier_values
-from shiftjax.training.experiment import Experiment
+from shiftjax.models.registry import is_source
+from shiftjax.tasks import settings_of
+from shiftjax.tasks.experiment import FILE_LIST, Experiment
+from shiftjax.training.config import defaults, flatten, idle_settings
 from shiftjax.weights.description import Description
+from shiftjax.weights.migrations import Stored
 
-FILE_LIST = "the training data"
 PATHS = {"data.name", "data.data_dir", "model.name", "compilation_cache"}
-# These say how and where the recipe is carried out and what is reported, not what it is.
-_MAY_CHANGE = (
-    *("log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps"),
-    *("fsdp", "microbatches", "model.remat", "compilation_cache"),
-    *("data.data_dir", "data.workers", "data.skip_unreadable", "data.accept"),
-    *("data.eval_split", "data.validation_split", "evaluation.max_shift"),
-    *("evaluation.rollout_steps", "data.encoding", "data.split_column"),
-    "total_epochs",  # it is compared as total_steps
-)
 
 
-def settings_of(experiment: Experiment) -> dict[str, Any]:
+def values_of(experiment: Experiment) -> dict[str, Any]:
     """Every key and model option, and the fingerprint of the data, as a checkpoint stores them."""
     values = flatten(experiment.config) | {FILE_LIST: experiment.train_source.fingerprint}
     return _completed(values, experiment.description)
 
 
-def differences(stored: Mapping[str, Any], saved: Description, experiment: Experiment) -> list[str]:
+def differences(stored: Stored, experiment: Experiment) -> list[str]:
     """Says how an experiment differs from a checkpoint's config and description."""
-    old, new = _completed(stored, saved), settings_of(experiment)
+    saved = Description.from_json(stored.description)
+    old, new = _completed(stored.config, saved), values_of(experiment)
     # With a fingerprint the data's name is only its place. Without one, it is all there is.
-    ignored = {*_MAY_CHANGE, "data.name" if old.get(FILE_LIST) == new[FILE_LIST] else ""}
-    ignored.update(idle_keys(old))
+    ignored = {"model.remat", "data.name" if old.get(FILE_LIST) == new[FILE_LIST] else ""}
+    ignored.update(key for key, x in settings_of("train").items() if x.on_resume == "any")
+    ignored.update(x.key for x in idle_settings(old))
     if FILE_LIST not in old:
         ignored.add(FILE_LIST)
     if saved.name == experiment.description.name and _moved(old["model.name"], new["model.name"]):
@@ -52,7 +47,7 @@ def differences(stored: Mapping[str, Any], saved: Description, experiment: Exper
 def _completed(values: Mapping[str, Any], description: Description) -> dict[str, Any]:
     """A key or an option that was added since a save gets its default."""
     options = {f"model.{name}": value for name, value in description.options.items()}
-    merged = {**with_earlier_values(values, description.task), **options, "task": description.task}
+    merged = {**defaults(), **values, **options, "task": description.task}
     return dict(json.loads(json.dumps(merged)))
 
 

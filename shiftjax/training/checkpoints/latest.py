@@ -9,14 +9,13 @@ from typing import Any
 from etils import epath
 
 from shiftjax.data.training_files import TrainingFiles
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
+from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.series import Series
-from shiftjax.training.distributed import hosts
-from shiftjax.training.experiment import Experiment
 from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
-from shiftjax.weights.description import Description
 
 
 class Checkpoints(Series):
@@ -24,19 +23,16 @@ class Checkpoints(Series):
 
     def __init__(self, workdir: epath.Path, experiment: Experiment) -> None:
         super().__init__(workdir, experiment.config.keep_checkpoints, "latest")
-        self._batch_size = experiment.config.batch_size
         self._texts = texts_of(experiment)
 
     def save_state(self, step: int, state: TrainState) -> None:
-        # The position counts examples of the one seeded stream, so it holds on any mesh.
-        progress = {"step": step, "data_position": step * self._batch_size}
-        self.save(step, _items(state), {**self._texts, "progress": progress})
+        self.save(step, _items(state), {**self._texts, "progress": {"step": step}})
 
 
 def texts_of(experiment: Experiment) -> dict[str, Any]:
     """The JSON items that tell which run a checkpoint is from."""
     description = experiment.description.to_json()
-    return {"description": description, "config": identity.settings_of(experiment)}
+    return {"description": description, "config": identity.values_of(experiment)}
 
 
 def restore(
@@ -103,8 +99,7 @@ def read_checked(
 
 
 def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
-    saved = Description.from_json(runs.read_json(checkpoint, "description"))
-    if not (found := identity.differences(runs.read_json(checkpoint, "config"), saved, experiment)):
+    if not (found := identity.differences(runs.read_stored(checkpoint), experiment)):
         return
     workdir = checkpoint.parent.parent
     remedy = "Choose another workdir, or the same settings to resume."
@@ -112,7 +107,7 @@ def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
         remedy = (
             "The learning rate's schedule follows the length, so that cannot change. To train on "
             f"from these weights, choose another workdir and add "
-            f"{shlex.quote(f'--config.model.name={workdir}')}."
+            f"`source`={shlex.quote(str(workdir))}."
         )
     found += TrainingFiles.read(workdir).changes(experiment.train_source.file_names)
     raise UsageError(f"{workdir} holds a different run: {'; '.join(found)}. {remedy}")

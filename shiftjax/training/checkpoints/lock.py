@@ -11,8 +11,8 @@ import filelock
 from etils import epath
 
 from shiftjax.data import listing
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
-from shiftjax.training.distributed import hosts
 
 # A file on a disk and a folder in a bucket. They differ, since a run may be copied between the two.
 _NAME, _LEASE, _RELEASED = ".lock", ".lease", b"released"

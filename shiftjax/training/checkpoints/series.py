@@ -14,8 +14,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from shiftjax.data import listing
+from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError, one_line
-from shiftjax.training.distributed import hosts
 from shiftjax.weights import runs
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")

@@ -29,7 +29,7 @@ def write_onnx(
             'ONNX needs a converter. Run pip install ".[onnx]" in your clone of shiftjax.'
         )
     if (dtype := np.dtype(saved.description.model.dtype)) != np.float32:
-        raise UsageError(f"ONNX is written in float32, not {dtype}. Add --model.dtype=float32.")
+        raise UsageError(f"ONNX is written in float32, not {dtype}. Add `dtype`=float32.")
     # The converter's rules for pads and remainders fail on a batch of unknown size.
     shape = (1, *saved.description.metadata.preprocessing.shape)
     example = np.random.default_rng(0).standard_normal(shape, np.float32)
@@ -43,13 +43,13 @@ def write_onnx(
             actual = _run(graph := _converted(plain, shape), example)
         except Exception as error:  # the two libraries raise many kinds
             raise UsageError(
-                f"jax2onnx cannot convert this model with JAX {jax.__version__}. --format=jax "
+                f"jax2onnx cannot convert this model with JAX {jax.__version__}. `format`=jax "
                 f"needs no converter. {one_line(error)}"
             ) from error
         if not (gap := np.abs(actual - expected).max()) <= _TOLERANCE * np.abs(expected).max():
             raise UsageError(
                 f"The converted model's outputs differ from JAX's by {gap:.2g}, so it is not "
-                "written. --format=jax needs no converter."
+                "written. `format`=jax needs no converter."
             )
         return graph
 

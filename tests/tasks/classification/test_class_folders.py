@@ -12,13 +12,13 @@ import pytest
 from PIL import Image
 
 from shiftjax.data import listing
-from shiftjax.data.classification import datasets, survey
-from shiftjax.data.classification.label_tables import LabelOptions
-from shiftjax.data.classification.survey import check_images
-from shiftjax.data.segmentation import sources as mask_sources
-from shiftjax.data.segmentation.labels import Labelling
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
+from shiftjax.tasks.classification.data import datasets, survey
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from shiftjax.tasks.classification.data.survey import check_images
+from shiftjax.tasks.segmentation.data import sources as mask_sources
+from shiftjax.tasks.segmentation.data.labels import Labelling
 from tests.support.folders import blocks, save, write_folder
 from tests.support.sources import open_source
 
@@ -214,7 +214,7 @@ def test_workers_read_records_without_tfds(tmp_path, data_dir):
         open_source(BUNDLED, "test", data_dir),
     ]
     code = (
-        "import pickle, sys; from shiftjax.data.classification import datasets;"
+        "import pickle, sys; from shiftjax.tasks.classification.data import datasets;"
         "read = [x.records[1] for x in pickle.load(sys.stdin.buffer)];"
         "print((read, 'tensorflow_datasets' in sys.modules))"
     )

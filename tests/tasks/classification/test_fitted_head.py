@@ -15,12 +15,12 @@ from experiments.pretrained import plan
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification import training as classification
+from shiftjax.tasks.classification.probe import fit_probe
 from shiftjax.training.config_files import load_config
 from shiftjax.training.dry_run.report import trace_step
 from shiftjax.training.experiment import create_experiment
-from shiftjax.training.probe import fit_probe
 from shiftjax.training.program import Program
-from shiftjax.training.tasks import classification
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.exports import write_export
 from tests.support.arrays import random_variables

@@ -9,13 +9,17 @@ import tifffile
 from PIL import ExifTags, Image
 
 from shiftjax.data.augment.random_crop import RandomCrop, decode_side
-from shiftjax.data.classification.batches import Augmentation, EvaluationImages, TrainingImages
-from shiftjax.data.classification.reader import Reader
 from shiftjax.data.pipeline import machine
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification.data.batches import (
+    Augmentation,
+    EvaluationImages,
+    TrainingImages,
+)
+from shiftjax.tasks.classification.data.reader import Reader
 from shiftjax.training.config import complete
 from tests.support.arrays import first_quick
 from tests.support.sources import evaluation_batches, source_of, trained_on
@@ -54,7 +58,7 @@ def decoded(monkeypatch):
         heights.append(image.height)
         return image
 
-    monkeypatch.setattr("shiftjax.preprocessing.read_image", noting)
+    monkeypatch.setattr("shiftjax.preprocessing.images.read_image", noting)
     return heights
 
 
@@ -166,7 +170,7 @@ def test_set_that_fits_is_decoded_once_and_gives_the_same_bits(
 
 
 def test_vast_set_decodes_each_photo_at_the_fraction_that_its_crop_allows(decoded, monkeypatch):
-    monkeypatch.setattr("shiftjax.data.classification.batches._VAST_BYTES", 0)
+    monkeypatch.setattr("shiftjax.tasks.classification.data.batches._VAST_BYTES", 0)
     sent(source_of(noise(160, 160), kind="JPEG"), GREY, steps=30, crop_area=(0.08, 1.0))
     assert {40, 80} <= set(decoded)  # the smallest crop would need 80 of all
 

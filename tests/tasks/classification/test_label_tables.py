@@ -2,10 +2,10 @@
 
 import pytest
 
-from shiftjax.data.classification import class_matching, datasets
-from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.errors import UsageError
-from tests.data.test_class_folders import touch
+from shiftjax.tasks.classification.data import class_matching, datasets
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
+from tests.tasks.classification.test_class_folders import touch
 
 LABELS = {"000.jpg": "cat", "001.jpg": "café", "002.jpg": "cat"}
 CLEAN = "file,label\n000.jpg,cat\n001.jpg,café\n002.jpg,cat\n"

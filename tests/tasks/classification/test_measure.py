@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.classification import ClassifierMeasure
 from shiftjax.evaluation.measures import Example, Settings
-from shiftjax.training.experiment import pooled
+from shiftjax.tasks.classification.measure import ClassifierMeasure
+from shiftjax.tasks.experiment import pooled
 
 
 def measured(classify, images, labels=None, size=4, seed=0):

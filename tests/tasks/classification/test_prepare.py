@@ -11,11 +11,12 @@ import sys
 import pytest
 
 from shiftjax.cli import prepare
-from shiftjax.data.classification import datasets, tfds_build, tfrecord_index
-from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.source import BUNDLED
+from shiftjax.data.tfds import tfds_build, tfrecord_index
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
+from shiftjax.tasks.classification.data import datasets
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
 from tests.support.record_files import write_set, write_shard
 from tests.support.sources import open_source
 
@@ -174,7 +175,8 @@ def test_mistake_gets_one_line(tmp_path, monkeypatch, name, has_tensorflow, mess
 def test_two_processes_unpack_the_bundled_set_at_once(tmp_path):
     # Each says when it has found the set missing, and waits until the other has too.
     code = (
-        "import os, sys; from shiftjax.data.classification import datasets, tfds_build;"
+        "import os, sys; from shiftjax.data.tfds import tfds_build;"
+        "from shiftjax.tasks.classification.data import datasets;"
         "from shiftjax.data.source import BUNDLED;"
         "builder = tfds_build.FashionMnistSmall; generators = builder._split_generators;"
         "builder._split_generators = lambda self, dl_manager: ("
@@ -194,7 +196,7 @@ def test_two_processes_unpack_the_bundled_set_at_once(tmp_path):
 def test_more_shards_than_the_limit_of_open_files(tmp_path):
     write_set(tmp_path, shards=100, examples=100)
     code = (
-        "import resource as r, sys; from shiftjax.data.classification import datasets;"
+        "import resource as r, sys; from shiftjax.tasks.classification.data import datasets;"
         "r.setrlimit(r.RLIMIT_NOFILE, (64, r.getrlimit(r.RLIMIT_NOFILE)[1]));"
         "(source,) = datasets.open_sources('like_imagenet', ['train'], sys.argv[1]);"
         "print(len(list(source.records)))"

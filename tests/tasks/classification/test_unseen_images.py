@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from shiftjax.cli import main
-from shiftjax.data.classification import datasets
 from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError
+from shiftjax.tasks.classification.data import datasets
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train

@@ -6,11 +6,11 @@ import pickle
 import numpy as np
 import pytest
 
-from shiftjax.data.fields import clips, simulations, splitting
-from shiftjax.data.fields.files import series
-from shiftjax.data.fields.survey import batches, survey
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data import clips, simulations, splitting
+from shiftjax.tasks.regression.data.files import series
+from shiftjax.tasks.regression.data.survey import batches, survey
 from tests.support.fields import globe, held_out, opened, read_all, waves
 
 
@@ -220,7 +220,7 @@ def test_statistics_are_the_training_parts_in_any_units(saved):
 def test_examples_that_are_read_together_are_those_read_alone(
     settings, at_once, saved, monkeypatch
 ):
-    monkeypatch.setattr("shiftjax.data.fields.survey._AT_ONCE", at_once)
+    monkeypatch.setattr("shiftjax.tasks.regression.data.survey._AT_ONCE", at_once)
     part = opened(saved(waves(3, 12, channels=3)), constants=("2",), **settings)
     indices = [0, 1, 4, 8, 9, 10, 17, 25]
     read, *arrays, targets = map(np.concatenate, zip(*batches(part, indices), strict=True))

@@ -12,12 +12,13 @@ import pytest
 import xarray as xr
 import zarr
 
-from shiftjax.data.fields import splitting
-from shiftjax.data.fields.files import times
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec, InMemory
-from tests.data.test_field_files import FIELDS, GLOBE, PACKED, from_date_line, hdf5
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.settings.in_memory import InMemory
+from shiftjax.tasks.regression.data import splitting
+from shiftjax.tasks.regression.data.files import times
 from tests.support.fields import opened, read_all, rotated, waves, write_well
+from tests.tasks.regression.test_field_files import FIELDS, GLOBE, PACKED, from_date_line, hdf5
 
 U, SERIES = FIELDS[0, ..., 0], FIELDS[:1, ..., :1]
 AXES = ("time", "lat", "lon")

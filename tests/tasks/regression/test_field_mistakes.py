@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import zarr
 
-from shiftjax.data.fields.survey import survey
 from shiftjax.errors import UsageError
-from tests.data.test_field_files import (
+from shiftjax.tasks.regression.data.survey import survey
+from tests.support.fields import globe, opened
+from tests.tasks.regression.test_field_files import (
     ALL_BUT_CHANNELS,
     FIELDS,
     GLOBE,
@@ -22,7 +23,6 @@ from tests.data.test_field_files import (
     pdebench,
     to_netcdf,
 )
-from tests.support.fields import globe, opened
 
 
 class Bomb:

@@ -1,6 +1,5 @@
 """Fields that were trained on are not scored as held out."""
 
-import argparse
 import dataclasses
 import types
 
@@ -8,16 +7,20 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from shiftjax.cli.audits import fields as audits
-from shiftjax.data.fields import survey
 from shiftjax.data.training_files import TrainingFiles
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec
-from shiftjax.training.checkpoints.identity import FILE_LIST, settings_of
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.base import Subject
+from shiftjax.tasks.experiment import FILE_LIST
+from shiftjax.tasks.regression import audit as audits
+from shiftjax.tasks.regression.data import survey
+from shiftjax.tasks.regression.data.sources import open_sources
+from shiftjax.training.checkpoints.identity import values_of
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
-from shiftjax.training.tasks.field_sources import open_sources
+from shiftjax.weights.migrations import upgrade
 from tests.support.fields import TINY, globe, read_all
+from tests.support.runs import evaluate_settings
 
 
 def noise(trajectories=10, frames=6, seed=0):
@@ -34,7 +37,7 @@ def save(root, **files):
 def start(root, stored=None, **changes):
     config = load_config("fields", {**TINY, **changes})
     config.data.name = root if hasattr(root, "dims") else str(root)
-    return create_experiment(config, **(stored or {}))
+    return create_experiment(config, stored)
 
 
 def places(clips):
@@ -56,13 +59,13 @@ def evaluate(tmp_path, monkeypatch):
         folder = save(tmp_path / "saved")
         for name, content in experiment.training_files.files().items() if has_record else ():
             (folder / name).write_bytes(content)
-        unset = ("seed", "compare", "data_dir", "accept", "axes", "fill_value", "examples")
-        flags = argparse.Namespace(
-            source=str(folder), data=data and str(data), split=split, batch_size=2, steps=3
+        flags = evaluate_settings(
+            "regression", data=data and str(data), split=split, batch_size=2, steps=3
         )
-        vars(flags).update(dict.fromkeys(unset))
         saved = types.SimpleNamespace(description=experiment.description)
-        measure, notes = audits.audit(saved, saved, {} if data else settings_of(experiment), flags)
+        measure, notes = audits.audit(
+            Subject(str(folder), saved, saved, {} if data else values_of(experiment)), flags
+        )
         return measure, " ".join(notes["remarks"])
 
     return run
@@ -177,10 +180,10 @@ def test_run_that_pooled_a_test_file_goes_on_with_the_same_examples(evaluate, tm
     run = start(root := save(tmp_path / "a", a=noise(4), b=(later := noise(6, seed=1))))
     for old, new in {"a": "nu0.5_test", "b": "nu0.5_train"}.items():
         (root / f"{old}.npy").rename(root / f"{new}.npy")
-    stored = {"resumed": settings_of(run), "described": run.description.to_json()}
+    stored = upgrade(run.description.to_json(), values_of(run))
     resumed = start(root, stored)
-    assert resumed.train_source.fingerprint == stored["resumed"][FILE_LIST]
-    assert start(root).train_source.fingerprint != stored["resumed"][FILE_LIST]
+    assert resumed.train_source.fingerprint == stored.config[FILE_LIST]
+    assert start(root).train_source.fingerprint != stored.config[FILE_LIST]
     for clips in (resumed.eval_source.clips, evaluate(run, has_record=False)[0].clips):
         np.testing.assert_array_equal(read_all(clips), later[-1:])
 
@@ -230,7 +233,7 @@ def test_fill_value_in_any_frame_that_is_scored_is_refused(tmp_path):
 @pytest.mark.parametrize("most", [8, 100])
 def test_channel_is_frozen_only_if_every_example_was_read(most, tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_MOST", most)
-    monkeypatch.setattr("shiftjax.training.experiment.Experiment.initialise", lambda *_: {})
+    monkeypatch.setattr("shiftjax.tasks.experiment.Experiment.initialise", lambda *_: {})
     run = start(save(tmp_path, x=noise() * [1, 0]))
     assert run.initialise(None)["normalisation"]["output_scale"][1] == (most == 8)
 

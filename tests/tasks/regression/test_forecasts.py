@@ -11,23 +11,26 @@ import xarray as xr
 
 import shiftjax
 from shiftjax import writing
-from shiftjax.data.fields import contract
-from shiftjax.data.fields.variables import is_same_unit
+from shiftjax.cli.model_flags import SourceParser
 from shiftjax.data.listing import list_tree
 from shiftjax.errors import UsageError
-from shiftjax.inference.fields import films, forecasts, layout
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks import TASKS
+from shiftjax.tasks.regression import training as regression
+from shiftjax.tasks.regression.data import contract
+from shiftjax.tasks.regression.data.variables import is_same_unit
+from shiftjax.tasks.regression.predict import films, forecasts, layout
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
-from shiftjax.training.tasks import regression
-from shiftjax.weights.description import Description, Saved
+from shiftjax.weights.description import Saved
 from shiftjax.weights.exports import write_export
-from tests.data.test_field_files import FIELDS, GLOBE, from_date_line
+from shiftjax.weights.migrations import upgrade
 from tests.support.disks import files_of_at_most
 from tests.support.fields import TINY, globe, opened, rotated, waves, write_well
 from tests.support.runs import read_results, without_speed
+from tests.tasks.regression.test_field_files import FIELDS, GLOBE, from_date_line
 
 U = FIELDS[0, ..., 0]
 FLAGS = {"steps": 2, "start": None, "axes": None, "fill_value": None, "accept": None}
@@ -53,7 +56,8 @@ def predict(tmp_path, monkeypatch):
             given = tmp_path / "x.nc"
         saved = Saved(create_experiment(config_for(training, **settings or {})).description, dict)
         flags = {**FLAGS, "output": str(tmp_path / "out"), "overwrite": True, **flags}
-        *_, answer = forecasts.write_forecasts(saved, [str(given)], batch_size=4, **flags)
+        with SourceParser("predict", "", "").spelled(TASKS["regression"]):
+            *_, answer = forecasts.write_forecasts(saved, [str(given)], batch_size=4, **flags)
         path = answer["arrays"]
         return xr.load_dataset(path, decode_timedelta=False) if ".nc" in path else np.load(path)
 
@@ -334,13 +338,13 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
 
 
 def resumed_differences(stored, described, data):
-    experiment = create_experiment(config_for(data), resumed=stored, described=described)
-    return identity.differences(stored, Description.from_json(described), experiment)
+    experiment = create_experiment(config_for(data), stored := upgrade(described, stored))
+    return identity.differences(stored, experiment)
 
 
 def test_other_fields_in_a_workdir_are_another_run(capsys):
     first = create_experiment(config_for(GLOBE))
-    stored, described = identity.settings_of(first), first.description.to_json()
+    stored, described = identity.values_of(first), first.description.to_json()
     found = resumed_differences(stored, described, GLOBE.rename(u="t") + 1)
     assert found[0].startswith("the training data was")
     assert "earlier version" not in capsys.readouterr().err
@@ -348,7 +352,7 @@ def test_other_fields_in_a_workdir_are_another_run(capsys):
 
 def test_run_on_files_that_the_release_misread_is_told_so(capsys):
     first = create_experiment(config_for(GLOBE))
-    stored, described = identity.settings_of(first), first.description.to_json()
+    stored, described = identity.values_of(first), first.description.to_json()
     for key in ("grid", "wraps"):
         del described["metadata"]["preprocessing"][key]
     assert not resumed_differences(stored, described, GLOBE)

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from shiftjax.data.segmentation.labels import IGNORED
+from shiftjax.tasks.segmentation.data.labels import IGNORED
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.weights.description import Metadata
-from tests.data.test_label_records import read_by
-from tests.data.test_masks import TABLE, classes, opened, refusal
+from shiftjax.weights.migrations import upgrade
 from tests.support.folders import COLOURS, write_folder
 from tests.support.geotiffs import geotiff
+from tests.tasks.segmentation.test_label_records import read_by
+from tests.tasks.segmentation.test_masks import TABLE, classes, opened, refusal
 
 VALID = np.add.outer(np.arange(24), np.arange(32)) > 6
 
@@ -88,7 +89,10 @@ def test_stored_run_keeps_the_class_and_the_band_that_it_made_of_missing_pixels(
         path.unlink()
     config = load_config("segmentation", {"data.name": tmp_path, "evaluation.max_shift": 1})
     stored = {"data.pixels": "raw", "data.mean": [300, 0.5], "data.std": [1, 0.5]}
-    new, resumed = (create_experiment(config, resumed=x) for x in (None, stored))
+    described = (new := create_experiment(config)).description.to_json()
+    del described["metadata"]["labels"]
+    described["metadata"]["preprocessing"] |= {"mean": [300, 0.5], "std": [1, 0.5]}
+    resumed = create_experiment(config, upgrade(described, stored))
 
     assert len(new.preprocessing.mean) == 1
     np.testing.assert_array_equal(classes(new.train_source), np.where(expected, expected, IGNORED))

@@ -7,19 +7,21 @@ import numpy as np
 import pytest
 
 from shiftjax import writing
-from shiftjax.cli import evaluate
-from shiftjax.cli.audits import images
-from shiftjax.data.segmentation import sources
-from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit import segmentation
+from shiftjax.tasks.base import Subject
+from shiftjax.tasks.images import audit as images
+from shiftjax.tasks.segmentation import audit as segmentation
+from shiftjax.tasks.segmentation.data import sources
+from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.weights.description import Description, Metadata, Saved
-from tests.data.test_mask_layouts import MASKS, write
-from tests.data.test_masks import TABLE, classes, opened, refusal, with_palette
+from shiftjax.weights.migrations import upgrade
 from tests.support.folders import COLOURS, save, write_folder
+from tests.support.runs import evaluate_settings
+from tests.tasks.segmentation.test_mask_layouts import MASKS, write
+from tests.tasks.segmentation.test_masks import TABLE, classes, opened, refusal, with_palette
 
 SKIP = IGNORED
 PLAIN = "images/{split}/{i}.png", "masks/{split}/{i}.png"
@@ -175,22 +177,22 @@ def test_predicted_masks_are_labels_in_a_folder_that_is_named(tmp_path):
     np.testing.assert_array_equal(classes(train) + classes(held_out), [MASKS[0]] * 2)
 
 
-def experiment_of(root, changes=None, **stored):
+def experiment_of(root, changes=None, stored=None):
     settings = {"data.name": root, "evaluation.max_shift": 1, **(changes or {})}
-    return create_experiment(load_config("segmentation", settings), **stored)
+    return create_experiment(load_config("segmentation", settings), stored)
 
 
 def as_stored(experiment, has_record):
     described = json.loads(json.dumps(experiment.description.to_json()))
     if not has_record:
         del described["metadata"]["labels"]
-    return {"resumed": identity.settings_of(experiment), "described": described}
+    return upgrade(described, identity.values_of(experiment))
 
 
 def test_record_survives_being_saved(tmp_path):
     write_folder(tmp_path, encode=with_palette)
     experiment = experiment_of(tmp_path, {"data.ignore_label": 2})
-    description = Description.from_json(as_stored(experiment, True)["described"])
+    description = Description.from_json(as_stored(experiment, True).description)
     assert description == experiment.description
     labels = description.metadata.labels
     assert (labels.values, labels.ignored, labels.colours) == (
@@ -212,11 +214,8 @@ def test_record_survives_being_saved(tmp_path):
 def test_run_resumes_with_the_labels_that_it_had(tmp_path, encode, changes, has_record):
     write_folder(tmp_path, encode=encode)
     stored = as_stored(first := experiment_of(tmp_path, changes), has_record)
-    second, saved = (
-        experiment_of(tmp_path, changes, **stored),
-        Description.from_json(stored["described"]),
-    )
-    assert identity.differences(stored["resumed"], saved, second) == []
+    second = experiment_of(tmp_path, changes, stored)
+    assert identity.differences(stored, second) == []
     np.testing.assert_array_equal(classes(second.train_source), classes(first.train_source))
 
 
@@ -224,9 +223,9 @@ def test_run_without_a_record_is_evaluated_by_that_of_its_training_data(tmp_path
     write(tmp_path / "own", *PLAIN, with_palette)
     write(tmp_path / "other", *PLAIN, renumbered)
     stored = as_stored(experiment_of(tmp_path / "own"), has_record=False)
-    flags, _ = evaluate._parser().parse_with_options([str(tmp_path), f"--data={tmp_path}/other"])
-    saved = Saved(Description.from_json(stored["described"]), dict)
-    saved, data = images._data(flags, stored["resumed"], saved)
+    flags = evaluate_settings("segmentation", data=f"{tmp_path}/other")
+    saved = Saved(Description.from_json(stored.description), dict)
+    saved, data = images._data(flags, Subject(str(tmp_path), saved, saved, stored.config))
     (source,) = sources.open_sources(
         data.name, ["val"], None, data.labelling, saved.description.metadata
     )
@@ -246,9 +245,9 @@ def test_export_is_scored_on_all_of_a_folder_that_it_has_not_seen(
     if has_record:
         for name, content in experiment.training_files.files().items():
             (tmp_path / name).write_bytes(content)
-    saved = Saved(Description.from_json(as_stored(experiment, has_record)["described"]), dict)
-    flags, _ = evaluate._parser().parse_with_options([str(tmp_path), f"--data={tmp_path / data}"])
-    saved, data = images._data(flags, {}, saved)
+    saved = Saved(Description.from_json(as_stored(experiment, has_record).description), dict)
+    flags = evaluate_settings("segmentation", data=str(tmp_path / data))
+    saved, data = images._data(flags, Subject(str(tmp_path), saved, saved, {}))
     model = saved.description.metadata
     examples, *_ = segmentation._scenes(data, model.preprocessing, model)
     assert "".join(x.name[-5] for x in examples) == expected
@@ -268,7 +267,7 @@ def test_fine_tuning_keeps_the_source_s_labels_if_the_masks_fit(
     )
     for module in ("images", "segmentation"):
         monkeypatch.setattr(
-            f"shiftjax.training.tasks.{module}.open_saved", lambda _: Saved(first.description, dict)
+            f"shiftjax.tasks.{module}.training.open_saved", lambda _: Saved(first.description, dict)
         )
     second = experiment_of(tmp_path / "other", {"model.name": tmp_path})
     assert second.description.metadata.class_names == names

@@ -8,9 +8,9 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from shiftjax.data.segmentation.labels import IGNORED
-from tests.data.test_masks import classes, opened, refusal, with_palette
+from shiftjax.tasks.segmentation.data.labels import IGNORED
 from tests.support.folders import COLOURS, blocks, save, write_folder
+from tests.tasks.segmentation.test_masks import classes, opened, refusal, with_palette
 
 MASKS = [blocks(24, 32, seed)[1] for seed in range(4)]
 SPLITS = ("train", "train", "val", "val")

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageEnhance
 
-from shiftjax.data.segmentation import sources
-from shiftjax.data.segmentation.batches import Augmentation, TrainingScenes
-from shiftjax.data.segmentation.labels import IGNORED, Labelling
 from shiftjax.data.source import BUNDLED, Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks.segmentation.data import sources
+from shiftjax.tasks.segmentation.data.batches import Augmentation, TrainingScenes
+from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling
 from tests.support.arrays import first_rows_quick
 from tests.support.folders import COLOURS, blocks, save, write_folder
 

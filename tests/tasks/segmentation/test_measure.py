@@ -8,9 +8,9 @@ import pytest
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import shifts
 from shiftjax.evaluation.measures import Example, Settings
-from shiftjax.evaluation.segmentation import SegmenterMeasure, overlaps
-from shiftjax.tasks.segmentation import class_ious
-from shiftjax.training.experiment import pooled
+from shiftjax.tasks.experiment import pooled
+from shiftjax.tasks.segmentation.measure import SegmenterMeasure, overlaps
+from shiftjax.tasks.segmentation.metrics import class_ious
 
 
 def miou(counts):

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 
 from shiftjax.cli import main
-from shiftjax.inference import masks, tiling
-from shiftjax.inference.seams import seam_of
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks.segmentation import tiling
+from shiftjax.tasks.segmentation.predict import masks
+from shiftjax.tasks.segmentation.predict.seams import seam_of
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.exports import write_export
 from tests.inference.test_inputs import photo, save

@@ -15,13 +15,13 @@ import shiftjax
 from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.segmentation.training import cross_entropy
 from shiftjax.training.config import complete
 from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.steps import TrainState, train_step
-from shiftjax.training.tasks.segmentation import cross_entropy
 from shiftjax.weights.description import Description, Metadata, Saved
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
@@ -56,7 +56,9 @@ def test_run_with_a_batch_of_one_learns_and_reports_and_predict_agrees(
     run, folder, tmp_path, capsys, monkeypatch
 ):
     # Blocks have edges that pass for the seam, and a run lays its tiles from the corner.
-    monkeypatch.setattr("shiftjax.inference.masks.seam_of", lambda *_: np.zeros(2, int))
+    monkeypatch.setattr(
+        "shiftjax.tasks.segmentation.predict.masks.seam_of", lambda *_: np.zeros(2, int)
+    )
     results = json.loads((run / "results.json").read_text())
     assert results["miou"] > 60
     assert results["mascc"] == 100
@@ -182,7 +184,7 @@ def test_grey_source_takes_colours_unless_it_is_kept_grey(config_of, tmp_path, m
     grey = Preprocessing(image_size=32, enlarge=True, mean=(0.0,), std=(1.0,))
     description = Description.of("swin_micro", {"num_classes": 2}, Metadata(("a", "b"), grey))
     monkeypatch.setattr(
-        "shiftjax.training.tasks.images.open_saved", lambda _: Saved(description, dict)
+        "shiftjax.tasks.images.training.open_saved", lambda _: Saved(description, dict)
     )
     assert create_experiment(config_of({"model.name": tmp_path})).preprocessing.mean == (0,) * 3
     with pytest.warns(UserWarning, match="colours are lost"):

@@ -14,7 +14,6 @@ import numpy as np
 from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry, rand_augment, random_crop
 from shiftjax.data.augment.canvas import Canvas, Sent
-from shiftjax.data.classification.reader import SKIPPED, Reader
 from shiftjax.data.pipeline import loader, machine
 from shiftjax.data.pipeline.cache import Cache
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
@@ -22,7 +21,9 @@ from shiftjax.data.source import Row, Source
 from shiftjax.errors import check_integer
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
-from shiftjax.preprocessing import Part, Preprocessing
+from shiftjax.preprocessing import Preprocessing
+from shiftjax.preprocessing.images import Part
+from shiftjax.tasks.classification.data.reader import SKIPPED, Reader
 
 # In a set that no machine keeps, each crop decides how far its JPEG is reduced while it is decoded.
 # In any other the smallest crop decides for all, so that keeping the set changes no pixel.

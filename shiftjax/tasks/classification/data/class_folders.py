@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.classification import label_tables
 from shiftjax.data.listing import Tree
-from shiftjax.data.segmentation import layouts
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
 from shiftjax.data.training_files import left_out, some
 from shiftjax.errors import UsageError
+from shiftjax.tasks.classification.data import label_tables
+from shiftjax.tasks.images import layouts
 
 _LAYOUT = "Put each image in a folder named after its class"
 _MASK = r"(?<![a-z])(masks?|gt|ground.?truth|seg(mentation)?s?|annotations?|labels/)"
@@ -177,7 +177,7 @@ def _no_classes(names: Sequence[str], literal: bool | None) -> str | None:
 def _advice(root: str, tree: Tree) -> str:
     """What to do with images that are not in class folders."""
     if layouts.is_known(tree):
-        return "Train with --config=segmentation, or rename the folders if they are classes"
+        return "Use shiftjax train --config=segmentation, or rename folders that are classes"
     tables = [posixpath.join(x, y) for x in tree for y in tree[x] if label_tables.is_table(y)]
     if tables := sorted(tables, key=lambda path: ("train" not in path.lower(), path)):
         return f"{_LAYOUT}, or if {root}/{tables[0]} holds the labels, give that file as `name`"

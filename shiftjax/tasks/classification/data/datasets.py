@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from shiftjax.data.classification import class_folders, label_tables, lookup, tfrecord_sets
-from shiftjax.data.classification.label_tables import LabelOptions
 from shiftjax.data.source import Source
-from shiftjax.data.training_files import say
+from shiftjax.data.tfds import tfrecord_sets
 from shiftjax.errors import UsageError
+from shiftjax.log import say
+from shiftjax.tasks.classification.data import class_folders, label_tables, lookup
+from shiftjax.tasks.classification.data.label_tables import LabelOptions
 
 
 def open_sources(
@@ -34,7 +35,7 @@ def open_sources(
     elif given and not options.literal:
         raise UsageError(f"`{given[0]}` is for a CSV file. Give that file as `name`, not {name}.")
     elif kind == "tfds":
-        from shiftjax.data.classification import tfds_sets
+        from shiftjax.data.tfds import tfds_sets
 
         sources, remarks = tfds_sets.open_set(contents, wanted)
         if not remarks:  # it is just what was asked for
@@ -46,5 +47,5 @@ def open_sources(
     counts = " and ".join(dict.fromkeys(f"{len(x.records)} {x.split}" for x in sources))
     classes = f" of {len(sources[0].class_names)} classes" * bool(sources[0].class_names)
     summary = f"Found {counts.removesuffix(' all')} images{classes} in {where}."
-    say([" ".join([summary, *dict.fromkeys(remarks)])])
+    say(" ".join([summary, *dict.fromkeys(remarks)]))
     return sources

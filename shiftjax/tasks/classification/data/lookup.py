@@ -6,9 +6,10 @@ import shlex
 from typing import Any, Literal, NamedTuple
 
 from shiftjax.data import listing
-from shiftjax.data.classification import label_tables, tfrecord_sets
 from shiftjax.data.source import BUNDLED
+from shiftjax.data.tfds import tfrecord_sets
 from shiftjax.errors import UsageError, unknown
+from shiftjax.tasks.classification.data import label_tables
 
 _TFDS_NAME = re.compile(r"(\w+)(/[\w.+-]+)?(:[\d.*]+)?", re.ASCII)
 
@@ -33,7 +34,7 @@ def locate(name: str, data_dir: str | None) -> Found:
     """Looks for a prepared TFDS set, then for a folder or a file in `data_dir`, then here."""
     root, match = tfds_root(data_dir), _TFDS_NAME.fullmatch(name)
     if match and (name == BUNDLED or listing.is_folder(f"{root}/{match[1]}")):
-        from shiftjax.data.classification import tfds_build, tfds_sets
+        from shiftjax.data.tfds import tfds_build, tfds_sets
 
         if not (builder := tfds_sets.find_prepared(name, root)) and name == BUNDLED:
             tfds_build.unpack_bundled(root)
@@ -55,13 +56,13 @@ def locate(name: str, data_dir: str | None) -> Found:
 
     absent = f"folder {' or '.join(places)}"
     if match:
-        from shiftjax.data.classification import tfds_sets
+        from shiftjax.data.tfds import tfds_sets
 
         if match[1] in (known := tfds_sets.known_names()):
-            flag = f" --data_dir={shlex.quote(root)}" if data_dir else ""
+            run = "shiftjax prepare {} --data_dir={}" if data_dir else "shiftjax prepare {}"
+            command = run.format(name, shlex.quote(root))
             raise NotPrepared(
-                f"{name} is not prepared in {root}. Run `shiftjax prepare {name}{flag}`, or set "
-                "`data_dir`."
+                f"{name} is not prepared in {root}. Run `{command}`, or set `data_dir`."
             )
         if not folders:
             mistake = unknown("data set", name, [BUNDLED, *known], listed=[BUNDLED, "cifar10"])
@@ -77,7 +78,7 @@ def _contents(folder: str) -> Found | None:
     tree = listing.list_tree(folder)
     described = sorted(x for x in tree if {"dataset_info.json", "features.json"} <= set(tree[x]))
     if described := [x for x in described if not tfrecord_sets.INCOMPLETE.search(x)]:
-        from shiftjax.data.classification import tfds_sets
+        from shiftjax.data.tfds import tfds_sets
 
         if len(described) > 1:
             raise UsageError(

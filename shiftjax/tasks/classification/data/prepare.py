@@ -1,6 +1,7 @@
 """Making a data set ready to train on."""
 
-from shiftjax.data.classification import lookup, tfds_build, tfds_sets, tfrecord_index
+from shiftjax.data.tfds import tfds_build, tfds_sets, tfrecord_index
+from shiftjax.tasks.classification.data import lookup
 
 
 def prepare(name: str, data_dir: str | None = None, manual_dir: str | None = None) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files.arrays import holdings
 from shiftjax.data.source import Row
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.files.arrays import holdings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

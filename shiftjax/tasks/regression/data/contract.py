@@ -8,15 +8,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files import times
-from shiftjax.data.fields.files.arrays import SPACE, holdings
-from shiftjax.data.fields.files.series import Series
-from shiftjax.data.fields.variables import is_same_unit
 from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images.contract import USUAL_FILLS
-from shiftjax.tasks.regression import DIFFERENCES, FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.preprocessing.fields import DIFFERENCES
+from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.files import times
+from shiftjax.tasks.regression.data.files.arrays import SPACE, holdings
+from shiftjax.tasks.regression.data.files.series import Series
+from shiftjax.tasks.regression.data.variables import is_same_unit
 
 _LONGEST_MONTH = 1.15  # over the shortest
 _PROBED = 8  # trajectories

@@ -7,17 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.files import grids, times
-from shiftjax.data.fields.files.arrays import Array
-from shiftjax.data.fields.variables import Variable
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data.files import grids, times
+from shiftjax.tasks.regression.data.files.arrays import Array
+from shiftjax.tasks.regression.data.variables import Variable
 
 GROUPS = ("variables", "constants", "targets")
-# How the settings that errors name are worded for someone who runs a saved model.
-READER_SPELLINGS = {
-    **{x: f"--{x}" for x in ("axes", "fill_value", "accept")},
-    **{x: f"the model's {x}" for x in (*GROUPS, "history", "unroll", "boundary")},
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

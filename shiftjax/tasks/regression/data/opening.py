@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.fields.datasets import GROUPS, Dataset
-from shiftjax.data.fields.files import axes, grids, times
-from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
-from shiftjax.data.fields.files.formats import Place, arrays_in
-from shiftjax.data.fields.variables import Variable, aligned, by_name, choose
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data.datasets import GROUPS, Dataset
+from shiftjax.tasks.regression.data.files import axes, grids, times
+from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
+from shiftjax.tasks.regression.data.files.formats import Place, arrays_in
+from shiftjax.tasks.regression.data.variables import Variable, aligned, by_name, choose
 
 
 def open_dataset(

@@ -1,7 +1,6 @@
 """Two systems on a torus, which exponax's spectral solver simulates on first use."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from shiftjax import writing
+from shiftjax.log import say
 
 TRAJECTORIES, FRAMES, SIDE = 200, 21, 32
 # The solver works on a finer grid, of which the frames keep the wavenumbers that they can hold.
@@ -44,7 +44,7 @@ SYSTEMS = {
 
 def simulate(name: str, path: Path) -> None:
     """Writes a system's field, `(trajectory, time, height, width, channel)`, to an archive."""
-    print(f"Simulating {TRAJECTORIES} trajectories of {name}, once, for {path}", file=sys.stderr)
+    say(f"Simulating {TRAJECTORIES} trajectories of {name}, once, for {path}")
     # Another process may be making the same file.
     with writing.whole(path, overwrite=True) as (draft,):
         arrays: dict[str, Any] = {SYSTEMS[name].field: _solve(SYSTEMS[name])}

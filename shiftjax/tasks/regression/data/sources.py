@@ -12,15 +12,22 @@ from typing import Self
 import numpy as np
 from tqdm.auto import tqdm
 
-from shiftjax.data.fields import contract, splitting
-from shiftjax.data.fields.clips import Clips
-from shiftjax.data.fields.files import times
-from shiftjax.data.fields.files.formats import Place
-from shiftjax.data.fields.simulations import SYSTEMS
-from shiftjax.data.fields.survey import Batch, Moments, Survey, batches, sample_size, survey
 from shiftjax.data.source import Source, spaced
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data import contract, splitting
+from shiftjax.tasks.regression.data.clips import Clips
+from shiftjax.tasks.regression.data.files import times
+from shiftjax.tasks.regression.data.files.formats import Place
+from shiftjax.tasks.regression.data.simulations import SYSTEMS
+from shiftjax.tasks.regression.data.survey import (
+    Batch,
+    Moments,
+    Survey,
+    batches,
+    sample_size,
+    survey,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,17 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.fields import contract
-from shiftjax.data.fields.clips import Clips
-from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files import series
-from shiftjax.data.fields.files.arrays import holdings, listed
-from shiftjax.data.fields.files.formats import Place, arrays_in
-from shiftjax.data.fields.opening import open_dataset
-from shiftjax.data.fields.simulations import SYSTEMS, simulate
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import FieldSpec, InMemory
+from shiftjax.log import say
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.settings.in_memory import InMemory
+from shiftjax.tasks.regression.data import contract
+from shiftjax.tasks.regression.data.clips import Clips
+from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.files import series
+from shiftjax.tasks.regression.data.files.arrays import holdings, listed
+from shiftjax.tasks.regression.data.files.formats import Place, arrays_in
+from shiftjax.tasks.regression.data.opening import open_dataset
+from shiftjax.tasks.regression.data.simulations import SYSTEMS, simulate
 
 
 def place_of(name: str, data_dir: str | None) -> Place:
@@ -52,7 +53,7 @@ def open_splits(
     accept: Collection[str] = (),
     *,
     as_before: bool = False,
-    tell: Callable[[list[str]], None] = say,
+    tell: Callable[[list[str]], None] = lambda remarks: say(*remarks),
 ) -> list[Clips]:
     """Opens splits, training first, with the fields that it settles, and `tell`s what is left out.
 

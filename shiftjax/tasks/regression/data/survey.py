@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftjax.data.fields.clips import Clips
-from shiftjax.data.fields.contract import check_fills
-from shiftjax.data.fields.datasets import GROUPS
-from shiftjax.data.fields.files.arrays import holdings, listed
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
+from shiftjax.tasks.regression.data.clips import Clips
+from shiftjax.tasks.regression.data.contract import check_fills
+from shiftjax.tasks.regression.data.datasets import GROUPS
+from shiftjax.tasks.regression.data.files.arrays import holdings, listed
 
 # A large split is sampled: this many values, but no fewer and no more examples than these.
 _VALUES, _FEWEST, _MOST = 2**25, 64, 4096

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shiftjax.data.fields.files import axes, grids
-from shiftjax.data.fields.files.arrays import SPACE, Array, holdings, listed
-from shiftjax.data.fields.files.series import Series, joined
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression.data.files import axes, grids
+from shiftjax.tasks.regression.data.files.arrays import SPACE, Array, holdings, listed
+from shiftjax.tasks.regression.data.files.series import Series, joined
 
 # The spellings of each unit, in lower case. A pure number has no symbol.
 _SPELLINGS = {

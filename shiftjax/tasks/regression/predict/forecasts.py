@@ -13,19 +13,20 @@ import numpy as np
 import xarray as xr
 
 from shiftjax import limits, writing
-from shiftjax.data.fields import contract, splitting
-from shiftjax.data.fields.datasets import READER_SPELLINGS, Dataset
-from shiftjax.data.fields.files import series, times
-from shiftjax.data.fields.files.arrays import holdings, listed
-from shiftjax.data.fields.files.formats import Place
-from shiftjax.data.fields.opening import open_dataset
-from shiftjax.errors import UsageError, check_integer, settings_spelled
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.inference.batches import batched, each_output, finite
-from shiftjax.inference.fields import films, layout
-from shiftjax.inference.inputs import remark
-from shiftjax.inference.rollout import advance, latest_frame
-from shiftjax.tasks.config_types import names_in
-from shiftjax.tasks.regression import ROLLOUT_STEPS, FieldSpec, InMemory
+from shiftjax.inference.rollout import ROLLOUT_STEPS, advance, latest_frame
+from shiftjax.log import warn
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.settings.in_memory import InMemory
+from shiftjax.settings.kinds import names_in
+from shiftjax.tasks.regression.data import contract, splitting
+from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.files import series, times
+from shiftjax.tasks.regression.data.files.arrays import holdings, listed
+from shiftjax.tasks.regression.data.files.formats import Place
+from shiftjax.tasks.regression.data.opening import open_dataset
+from shiftjax.tasks.regression.predict import films, layout
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 from shiftjax.weights.loading import open_saved
@@ -92,7 +93,7 @@ def write_forecasts(
     inputs: Sequence[str],
     *,
     batch_size: int,
-    output: str | None,
+    output: str,
     overwrite: bool,
     **flags: Any,
 ) -> Iterator[dict[str, Any]]:
@@ -100,14 +101,13 @@ def write_forecasts(
 
     The keywords are flags of `shiftjax predict`.
     """
-    folder, planned, read = writing.on_disk(output or "predictions"), [], []
-    with settings_spelled(READER_SPELLINGS | {"steps": "--steps", "start": "--start"}):
-        for name in inputs:
-            root: Any = splitting.locate(name, None)
-            files: list[Any] = [*itertools.chain(*series.files_by_split(root).values())]
-            read += files
-            base = root.parent if [root] == files else root
-            planned += [(x, _paths(x, base, folder)) for x in _jobs(saved, files, **flags)]
+    folder, planned, read = writing.on_disk(output), [], []
+    for name in inputs:
+        root: Any = splitting.locate(name, None)
+        files: list[Any] = [*itertools.chain(*series.files_by_split(root).values())]
+        read += files
+        base = root.parent if [root] == files else root
+        planned += [(x, _paths(x, base, folder)) for x in _jobs(saved, files, **flags)]
     writing.check(_distinct(planned), overwrite=overwrite, inputs=read)
 
     function = _function_of(saved)
@@ -162,9 +162,9 @@ def _jobs(
     # One frame is a start at any spacing.
     accepted = [*(names_in(accept) or ()), *["step"] * (spec.history == 1)]
     for text in contract.check(dataset, spec, accepted, start):
-        remark(text)
+        warn(text)
     if dataset.unused:
-        remark(f"The model has no use for {listed(dataset.unused)}.")
+        warn(f"The model has no use for {listed(dataset.unused)}.")
     spans = itertools.starmap(range, itertools.pairwise(dataset.firsts))
     for stored, trajectories in zip(dataset.main.series, spans, strict=True):
         length, array = int(dataset.lengths[trajectories[0]]), stored[-1]
@@ -194,7 +194,7 @@ def _distinct(planned: Sequence[tuple[_Job, _Paths]]) -> list[Path]:
             if (other := owners.setdefault(path, job)) is not job:
                 raise UsageError(
                     f"{other.stored[-1].path} and {job.stored[-1].path} would both be written to "
-                    f"{path}. Give each its own --output."
+                    f"{path}. Give each its own `output`."
                 )
     return list(owners)
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields.datasets import Dataset
-from shiftjax.data.fields.files import times
-from shiftjax.data.fields.files.arrays import ROLES, SPACE, Array
-from shiftjax.data.fields.files.axes import LEADS, levels_of
-from shiftjax.data.fields.files.formats import library
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.files import times
+from shiftjax.tasks.regression.data.files.arrays import ROLES, SPACE, Array
+from shiftjax.tasks.regression.data.files.axes import LEADS, levels_of
+from shiftjax.tasks.regression.data.files.formats import library
 from shiftjax.writing import SIGNATURE
 
 _KEPT = ("units", "calendar", "axis", "standard_name", "long_name", "grid_mapping")

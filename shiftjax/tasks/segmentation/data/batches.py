@@ -13,11 +13,11 @@ from shiftjax.data.augment import colours, geometry
 from shiftjax.data.augment.canvas import Canvas, Sent
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.cache import Cache
-from shiftjax.data.segmentation.labels import IGNORED
 from shiftjax.data.source import Row, Source
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks.segmentation.data.labels import IGNORED
 
 # As in the published recipe, a crop that one class dominates is drawn again.
 _DOMINANT_SHARE, _DRAWS = 0.75, 10

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shiftjax.tasks.segmentation import Labels
+from shiftjax.preprocessing import Labels
 
 
 class Benchmark(NamedTuple):

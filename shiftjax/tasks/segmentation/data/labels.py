@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftjax.data.segmentation.benchmarks import CITYSCAPES_IDS, Benchmark
 from shiftjax.errors import UsageError
-from shiftjax.tasks.segmentation import Colour, Labels
+from shiftjax.preprocessing import Labels
+from shiftjax.preprocessing.labels import Colour
+from shiftjax.tasks.segmentation.data.benchmarks import CITYSCAPES_IDS, Benchmark
 from shiftjax.weights.description import Metadata, numbered_classes
 
 IGNORED = -1

@@ -12,7 +12,8 @@ from shiftjax.images import bands
 from shiftjax.images.files import opened, orientation_of
 from shiftjax.images.inspection import holds_more_than_a_photo, orientation_in
 from shiftjax.images.tiff import Gaps, as_picture, gaps_in
-from shiftjax.tasks.segmentation import Colour, Labels
+from shiftjax.preprocessing import Labels
+from shiftjax.preprocessing.labels import Colour
 
 Palette = Mapping[int, Colour]
 

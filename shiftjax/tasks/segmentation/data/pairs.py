@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.segmentation import benchmarks, layouts, masks
-from shiftjax.data.segmentation.labels import Labelling
-from shiftjax.data.segmentation.layouts import MASK_ENDINGS, Layout
 from shiftjax.data.source import composed
 from shiftjax.data.splits import ALL, HELD_OUT_EVERY, WHOLE
 from shiftjax.data.text import read_text
 from shiftjax.errors import UsageError
+from shiftjax.tasks.images import layouts
+from shiftjax.tasks.images.layouts import MASK_ENDINGS, Layout
+from shiftjax.tasks.segmentation.data import benchmarks, masks
+from shiftjax.tasks.segmentation.data.labels import Labelling
 
 Pairs = list[tuple[Path, Path]]
 # The paths of an image and of its mask within the folder.

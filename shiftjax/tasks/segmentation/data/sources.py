@@ -11,17 +11,18 @@ import numpy as np
 from PIL import Image
 
 from shiftjax.data import fashion_mnist, listing
-from shiftjax.data.segmentation import benchmarks, labels, pairs, scenes
-from shiftjax.data.segmentation.labels import IGNORED, MEANINGS, SETTINGS, Labelling
-from shiftjax.data.segmentation.survey import survey
+from shiftjax.data.segmentation import scenes
 from shiftjax.data.source import BUNDLED, Source, fingerprint
 from shiftjax.data.splits import name_of, slice_of
 from shiftjax.data.text import read_text
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
+from shiftjax.log import say
 from shiftjax.ops.arrays import Pair
-from shiftjax.tasks.segmentation import Labels
+from shiftjax.preprocessing import Labels
+from shiftjax.tasks.segmentation.data import benchmarks, labels, pairs
+from shiftjax.tasks.segmentation.data.labels import IGNORED, MEANINGS, SETTINGS, Labelling
+from shiftjax.tasks.segmentation.data.survey import survey
 from shiftjax.weights.description import Metadata
 
 ADE20K = "ade20k"
@@ -111,7 +112,7 @@ def open_sources(
     pixels = sum(math.prod(x.mask_size) for x in surveys.values())
     if missing := pixels - sum(sum(x.labels.values()) for x in surveys.values()):
         remark += f". The masks call {missing / pixels:.1%} of pixels missing, which are ignored"
-    say([f"Found {counts} images in {root}: {summary}{remark}", *found.remarks])
+    say(f"Found {counts} images in {root}: {summary}{remark}", *found.remarks)
     return sources
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
-from shiftjax.data.segmentation import masks
-from shiftjax.data.segmentation.labels import IGNORED, Labelling, to_classes
-from shiftjax.data.segmentation.pairs import Pairs
 from shiftjax.errors import UsageError
 from shiftjax.images.files import upright
 from shiftjax.images.inspection import read_either
 from shiftjax.ops.arrays import Pair
-from shiftjax.tasks.segmentation import Labels
+from shiftjax.preprocessing import Labels
+from shiftjax.tasks.segmentation.data import masks
+from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling, to_classes
+from shiftjax.tasks.segmentation.data.pairs import Pairs
 
 
 class Findings(NamedTuple):

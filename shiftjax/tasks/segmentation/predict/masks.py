@@ -16,14 +16,16 @@ from PIL import Image
 from shiftjax import limits, writing
 from shiftjax.errors import UsageError
 from shiftjax.images import Decoded
-from shiftjax.inference import tiling
-from shiftjax.inference.inputs import ImageFile, ImageFiles, remark
+from shiftjax.inference.inputs import ImageFile, ImageFiles
 from shiftjax.inference.pictures import palette, shown
-from shiftjax.inference.seams import seam_of
+from shiftjax.log import warn
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.ops.boundaries import Boundary
-from shiftjax.preprocessing import DensePreprocessing, normalised
+from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.preprocessing.images import normalised
+from shiftjax.tasks.segmentation import tiling
+from shiftjax.tasks.segmentation.predict.seams import seam_of
 from shiftjax.weights.description import Description, Saved
 
 _KINDS = ("mask", "overlay")
@@ -64,7 +66,7 @@ def write_masks(
     top: int,
     skip_unreadable: bool,
     batch_size: int,
-    output: str | None,
+    output: str,
     overwrite: bool,
     whole: bool,
     tile: str | None,
@@ -79,7 +81,7 @@ def write_masks(
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
     assert isinstance(preprocess, DensePreprocessing)
-    preprocess, folder = images.suited(preprocess), writing.on_disk(output or "predictions")
+    preprocess, folder = images.suited(preprocess), writing.on_disk(output)
     if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
     outputs, boundary = _output_paths(images.files, folder), _promised_boundary(description)
@@ -99,9 +101,9 @@ def write_masks(
                 scene = _following(image, preprocess, tiles.size)
             elif not has_remarked:
                 has_remarked = True
-                remark(
+                warn(
                     f"{file.path} fits in one tile, so the crop frame has no margin to spend and "
-                    "steadies nothing. Give a smaller --tile."
+                    "steadies nothing. Give a smaller `tile`."
                 )
         logits = _logits(segment, scene, tiles, description.model.stride)
         height, width = (scene.padding.sum(axis=1) + image.size[::-1]).tolist()
@@ -201,17 +203,17 @@ def _tiles(
 ) -> Tiles | None:
     if whole:
         if tile or overlap is not None:
-            raise UsageError("--whole lays no tiles. Leave out either it, or --tile and --overlap.")
+            raise UsageError("`whole` lays no tiles. Leave out either it, or `tile` and `overlap`.")
         if description.frame == "crop":
-            raise UsageError("--whole leaves the crop frame no margin to spend. Add --frame=none.")
+            raise UsageError("`whole` leaves the crop frame no margin to spend. Add `frame`=none.")
         return None
     size = description.metadata.preprocessing.shape[:2] if tile is None else _size(tile)
     if min(size) < (stride := description.model.stride):
-        raise UsageError(f"This model needs a --tile of at least {stride}, got {tile}.")
+        raise UsageError(f"This model needs a `tile` of at least {stride}, got {tile}.")
     overlap = tiling.USUAL_OVERLAP if overlap is None else overlap
     if not 0 <= overlap < min(size) or (overlap > 1 and overlap % 1):
         raise UsageError(
-            f"--overlap must be a share below 1 or whole pixels below {min(size)}, not {overlap:g}."
+            f"`overlap` must be a share below 1 or whole pixels below {min(size)}, not {overlap:g}."
         )
     rows, columns = (overlap if overlap < 1 else overlap / side for side in size)
     return Tiles(size, (rows, columns), batch_size)
@@ -220,5 +222,5 @@ def _tiles(
 def _size(text: str) -> Pair:
     sides = text.strip("()[] ").lower().replace("x", ",").split(",")
     if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
-        raise UsageError(f"--tile must be a side or HEIGHT,WIDTH in pixels, got {text!r}.")
-    return as_pair("--tile", (int(sides[0]), int(sides[-1])), 0, limits.SIDE)
+        raise UsageError(f"`tile` must be a side or HEIGHT,WIDTH in pixels, got {text!r}.")
+    return as_pair("`tile`", (int(sides[0]), int(sides[-1])), 0, limits.SIDE)

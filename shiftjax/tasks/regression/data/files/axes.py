@@ -7,9 +7,9 @@ from typing import Any
 
 from cf_xarray.criteria import coordinate_criteria
 
-from shiftjax.data.fields.files.arrays import FROM_PYTHON, ROLES, SPACE, Array, holdings
 from shiftjax.errors import UsageError, unknown
-from shiftjax.tasks.regression import FieldSpec
+from shiftjax.preprocessing import FieldSpec
+from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, ROLES, SPACE, Array, holdings
 
 ANGLES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "long", "longitude")}
 LEADS = ("step", "prediction_timedelta", "lead_time", "forecast_period")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields.files.arrays import SPACE
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression.data.files.arrays import SPACE
 
 # Makes a variable of an array in the file and the names of its axes.
 _Opener = Callable[[Any, Sequence[str]], xr.Variable]

@@ -15,10 +15,10 @@ import xarray as xr
 from xarray.backends import BackendArray, CachingFileManager, NetCDF4DataStore
 from xarray.core import indexing
 
-from shiftjax.data.fields.files import benchmarks, times, values
-from shiftjax.data.fields.files.arrays import UNNAMED, Array, reading
 from shiftjax.errors import UsageError
-from shiftjax.tasks.regression import InMemory
+from shiftjax.settings.in_memory import InMemory
+from shiftjax.tasks.regression.data.files import benchmarks, times, values
+from shiftjax.tasks.regression.data.files.arrays import UNNAMED, Array, reading
 
 FORMATS = {
     ".npy": "npy",

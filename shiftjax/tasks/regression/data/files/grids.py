@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.data.fields.files.arrays import FROM_PYTHON, SPACE, Array, holdings
-from shiftjax.data.fields.files.axes import ANGLES, kind_of
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, SPACE, Array, holdings
+from shiftjax.tasks.regression.data.files.axes import ANGLES, kind_of
 
 
 def points(array: Array, role: str) -> tuple[np.ndarray | None, str]:

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from shiftjax.data import listing, splits
-from shiftjax.data.fields.files.arrays import Array, listed
-from shiftjax.data.fields.files.formats import FORMATS, Place, format_of
-from shiftjax.data.fields.files.times import LONGEST_STEP, times
-from shiftjax.data.training_files import say
 from shiftjax.errors import UsageError
+from shiftjax.log import say
+from shiftjax.tasks.regression.data.files.arrays import Array, listed
+from shiftjax.tasks.regression.data.files.formats import FORMATS, Place, format_of
+from shiftjax.tasks.regression.data.files.times import LONGEST_STEP, times
 
 # Arrays of one variable that follow each other in time. Each holds the same trajectories.
 Series = list[Array]
@@ -31,7 +31,7 @@ def files_by_split(root: Place, asked: Collection[str] = (), *, as_before: bool 
     if not (arrays := [x for x in paths if format_of(root / x)]):
         raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
     if others := sorted({*paths} - {*arrays}):
-        say([f"Left out what is no file of arrays: {listed(others)}."])
+        say(f"Left out what is no file of arrays: {listed(others)}.")
     if as_before:  # a path's first word counted, but none after a dot, and none without `train`
         groups: Groups = {}
         for path in arrays:

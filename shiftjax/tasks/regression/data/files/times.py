@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields.files.arrays import FROM_PYTHON, Array
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, Array
 
 # A missing frame doubles a step.
 LONGEST_STEP = 1.5

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shiftjax.data.fields.files.arrays import UNWRITTEN
 from shiftjax.errors import UsageError
+from shiftjax.tasks.regression.data.files.arrays import UNWRITTEN
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 NUMBERS = ("scale_factor", "add_offset", "_FillValue", "missing_value", *_RANGE)

@@ -1,1 +1,0 @@
-"""From the flags of `shiftjax evaluate` to each task's audit."""

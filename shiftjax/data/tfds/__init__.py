@@ -1,0 +1,1 @@
+"""TFDS sets and TFRecord files, read without TensorFlow."""

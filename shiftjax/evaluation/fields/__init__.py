@@ -1,1 +1,0 @@
-"""The errors of a model of fields, and their report."""

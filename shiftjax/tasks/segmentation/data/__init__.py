@@ -1,0 +1,1 @@
+"""Images with masks: folders, benchmarks and the bundled scenes."""

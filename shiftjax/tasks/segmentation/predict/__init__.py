@@ -1,0 +1,1 @@
+"""Masks for image files."""

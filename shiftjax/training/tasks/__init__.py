@@ -1,1 +1,0 @@
-"""How each task trains: its data, its loss and its evaluation."""
