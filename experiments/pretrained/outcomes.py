@@ -15,32 +15,20 @@ import numpy as np
 
 from shiftjax import cli
 from shiftjax.data.splits import name_of
-from shiftjax.evaluation.measures import Settings
-from shiftjax.evaluation.sides import Side, with_weights
-from shiftjax.tasks import task_named
-from shiftjax.tasks.classification import audit as classifiers
-from shiftjax.tasks.images.plan import Data
-from shiftjax.tasks.segmentation import audit as segmenters
-from shiftjax.tasks.segmentation.data.labels import SETTINGS, Labelling
+from shiftjax.tasks import audit_saved, task_named
+from shiftjax.tasks.base import Subject
 from shiftjax.weights import runs
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.loading import open_saved
 
-_PLANS = {"classification": classifiers.plan, "segmentation": segmenters.plan}
-
 
 def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The outcomes behind a task's metrics, as `shiftjax evaluate` finds them for a run."""
-    saved, config = adapt(open_saved(workdir), options), runs.read_config(workdir)
-    task = task_named(saved.description.task)
-    labelling = Labelling(**{x: config[f"data.{x}"] for x in SETTINGS if f"data.{x}" in config})
-    data = Data(config["data.name"], split, config["data.data_dir"], None, True, False, labelling)
-    shift, seed = config["evaluation.max_shift"], config["seed"]
-    settings = Settings(max_shift=shift, worst_shift=0, batch_size=32, seed=seed, cases=0)
-    plan = _PLANS[task.name](saved.description, data, settings, None)
-    findings = plan.measure(Side(saved.description), with_weights(saved)).findings(plan.examples)
-    found = [finding.outcomes for finding in findings]
-    return {key: np.array([x[key] for x in found]) for key in task.metrics if key in found[0]}
+    saved = adapt(original := open_saved(workdir), options)
+    subject = Subject(workdir, saved, original, runs.read_config(workdir))
+    found = audit_saved(subject, split=split, worst_shift=0, cases=0).outcomes
+    keys = task_named(saved.description.task).metrics
+    return {key: np.array(found[key]) for key in keys if key in found}
 
 
 def main(workdir: str, split: str, files: Mapping[str, Any], flags: Sequence[str]) -> int:

@@ -8,13 +8,14 @@ import numpy as np
 from experiments.pretrained import plan
 from experiments.tables import markdown, number, paper
 from shiftjax.evaluation.audit.intervals import bootstrapped
-from shiftjax.evaluation.metrics import METRICS, statistic
+from shiftjax.tasks import TASKS
 
 Outcomes = Mapping[str, np.ndarray]
 
 RECORDED = Path(__file__).with_name("recorded")
 PAGE = Path(__file__).parents[2] / "docs/results.md"
 
+_METRICS = {**TASKS["classification"].metrics, **TASKS["segmentation"].metrics}
 _PAPER_TITLES = {
     "cifar": "Paper: top-1, C-Cons, S-Cons",
     "ablation": "Paper: top-1, C-Cons",
@@ -52,11 +53,11 @@ def table(group: str, results: Mapping[str, Outcomes]) -> str:
         other = results.get(first, {}) if name != first else {}
         cells = (_cell(key, results[name][key], other.get(key)) for key in keys)
         rows.append([titles[name], *cells, paper(_IN_PAPER.get(name, name))])
-    return markdown(["Model", *(METRICS[key].title for key in keys), _PAPER_TITLES[group]], rows)
+    return markdown(["Model", *(_METRICS[key].title for key in keys), _PAPER_TITLES[group]], rows)
 
 
 def _cell(key: str, own: np.ndarray, other: np.ndarray | None) -> str:
-    figure = statistic(key)
+    figure = _METRICS[key].of
     if other is None or key not in _PAIRED:
         return number(figure(own))
     paired = list(zip(own, other, strict=True))

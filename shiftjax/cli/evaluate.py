@@ -1,13 +1,11 @@
 """`shiftjax evaluate`."""
 
-import dataclasses
-import types
 from collections.abc import Sequence
 
 from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit.result import output_paths
-from shiftjax.tasks import task_named
+from shiftjax.evaluation.audit.result import described, output_paths
+from shiftjax.tasks import audit_saved, task_named
 from shiftjax.tasks.base import Subject
 from shiftjax.weights import runs
 
@@ -23,15 +21,15 @@ def run(arguments: Sequence[str]) -> None:
     refuse_new_head(options)
     original, saved = open_with_options(flags.source, options)
     task, config = task_named(saved.description.task), runs.read_config(flags.source)
-    settings = types.SimpleNamespace(**parser.settings(flags, task))
-    if settings.data is None and not config:
+    settings = parser.settings(flags, task)
+    if settings["data"] is None and not config:
         raise UsageError(f"{flags.source} is not a run, so give --data=FOLDER_OR_NAME.")
 
+    folder, overwrite = settings["output"], settings["overwrite"]
     with parser.spelled(task):
-        paths = output_paths(settings.output, settings.overwrite)  # before the wait
-        audit = task.audit(Subject(flags.source, saved, original, config), settings)
-        asked = {"source": flags.source, "given_options": options}
-        audit = dataclasses.replace(audit, circumstances={**asked, **audit.circumstances})
+        paths = output_paths(folder, overwrite)  # before the wait
+        audit = audit_saved(Subject(flags.source, saved, original, config), **settings)
+        audit = described(audit, {"source": flags.source, "given_options": options})
         print(audit, flush=True)
-        audit.save(settings.output, overwrite=settings.overwrite)
+        audit.save(folder, overwrite=overwrite)
     print(f"Wrote {paths[0]} and {paths[1]}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftjax.evaluation.measures import Outcomes
+from shiftjax.evaluation.metrics import Outcomes
 
 # The outcome that holds an example's `cells`.
 KEY = "confusion"

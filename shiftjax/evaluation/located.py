@@ -9,12 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view
+from shiftjax.evaluation.metrics import SHIFT_METRICS, Metric
+from shiftjax.evaluation.shifts import common_pixels, view
 from shiftjax.frames.level import Level
 from shiftjax.inference.batches import each_output, finite
 from shiftjax.inference.pictures import as_pixels
 
 _NOTE = "Each pair is the two random real shifts."
+_METRICS = {
+    f"{shift}_{output}_change": Metric(f"{output.title()} change, {title}", f"{what} {views}")
+    for output, what in [
+        ("map", "RMS, over the pixels that both see, between"),
+        ("token", "Distance between the unit-length tokens at a pixel, for"),
+        ("point", "Distance in pixels between the points of"),
+    ]
+    for shift, title, views in [
+        ("circular", "circular", "two circular shifts"),
+        ("real", "real", "two real shifts"),
+        ("worst", "worst shift", "an image and its worst real shift"),
+    ]
+}
 
 
 class _Seen(NamedTuple):
@@ -41,6 +55,7 @@ class LocatedMeasure:
     function: Function
     settings: Settings
     output: str
+    metrics = _METRICS | SHIFT_METRICS
 
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
         examples, ahead = itertools.tee(examples)
@@ -53,8 +68,7 @@ class LocatedMeasure:
 
     def _moves(self, example: Example) -> list[tuple[np.ndarray, str]]:
         """The random pair as rolls and as real shifts, then no shift and the whole range."""
-        settings, indices = self.settings, np.array([example.index])
-        pair = draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
+        settings, pair = self.settings, self.settings.random_pair(example)
         grid = sorted(settings.worst_offsets, key=np.any) if settings.worst_shift else []
         return [*((x, "circular") for x in pair), *((x, "open") for x in (*pair, *grid))]
 
@@ -80,8 +94,7 @@ class LocatedMeasure:
 
     def _case(self, example: Example, instability: float, shifts: Sequence[np.ndarray]) -> Case:
         shown = [as_pixels(self._view(example, x, "open"), scale=example.image) for x in shifts]
-        views = [{"shift": (-shift).tolist()} for shift in shifts]
-        return Case(example.index, example.name, instability, None, views, shown, _NOTE)
+        return Case.of(example, instability, np.negative(shifts), shown, _NOTE)
 
 
 def _points(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:

@@ -1,20 +1,19 @@
 """What every task's measure takes, and what it finds for one example."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_integer, unknown
-from shiftjax.evaluation.shifts import every_shift
+from shiftjax.evaluation.metrics import Metric, Outcomes
+from shiftjax.evaluation.shifts import draw_shifts, every_shift
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.crops import select_crop
 
 Function = Callable[[Any], Any]
-# What one example adds to each metric, by the metric's key.
-Outcomes = dict[str, Any]
 
 # The kinds of real shift, and what a summary says of each.
 SHIFTS = {
@@ -76,6 +75,10 @@ class Settings:
     def worst_offsets(self) -> np.ndarray:
         return every_shift(self.worst_shift)
 
+    def random_pair(self, example: "Example") -> np.ndarray:
+        """Returns an example's two random offsets."""
+        return draw_shifts([example.index], max_shift=self.max_shift, seed=self.seed)[:, 0]
+
 
 class Example(NamedTuple):
     """One image as the model takes it. `label` is a class, a mask, or None if it is not known.
@@ -119,6 +122,13 @@ class Case:
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False)
     crop: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    @classmethod
+    def of(
+        cls, example: Example, instability: float, shifts: Any, pictures: Sequence[Any], note: str
+    ) -> Self:
+        views = [{"shift": shift} for shift in shifts.tolist()]
+        return cls(example.index, example.name, instability, None, views, pictures, note)
+
 
 class Finding(NamedTuple):
     """One example's outcome for each metric. `case` draws it, should it be among the worst."""
@@ -134,3 +144,13 @@ class Finding(NamedTuple):
         outcomes = {**self.outcomes, "certified": radius >= 1, "median_radius": radius}
         case = self.case
         return self._replace(outcomes=outcomes, case=lambda: dataclasses.replace(case(), crop=crop))
+
+
+class Measure(Protocol):
+    """Finds each example's outcomes for its `metrics`, which are in the order of a report."""
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]: ...
+    @property
+    def settings(self) -> Settings: ...
+    def findings(self, examples: Iterable[Example]) -> Iterator[Finding]: ...

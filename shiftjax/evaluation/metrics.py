@@ -1,34 +1,42 @@
-"""The table of metrics, and how each is made of the examples' outcomes."""
+"""What a metric is, and how it is made of the examples' outcomes."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from shiftjax.evaluation.measures import Outcomes
-from shiftjax.tasks import TASKS
-from shiftjax.tasks.base import Metric, percentage
+# What one example adds to each metric, by the metric's key.
+Outcomes = dict[str, Any]
 
-# Every metric, in the order of a report.
-METRICS = {
-    **{key: metric for task in TASKS.values() for key, metric in task.metrics.items()},
+
+class Metric(NamedTuple):
+    """`of_sum` makes its value of the sum of the examples' outcomes, and of their number."""
+
+    title: str
+    meaning: str
+    of_sum: Callable[[Any, int], Any] = operator.truediv
+
+    def of(self, outcomes: np.ndarray) -> Any:
+        return self.of_sum(outcomes.sum(axis=0), len(outcomes))
+
+
+class _Median(Metric):
+    """No sum gives it, so only an audit can report it."""
+
+    def of(self, outcomes: np.ndarray) -> Any:
+        return np.median(outcomes)
+
+
+def percentage(passed: Any, count: int) -> Any:
+    return 100 * passed / count
+
+
+# Those that several measures share. In a report they follow the measure's own.
+SHIFT_METRICS = {
     "circular_logit_change": Metric("Logit change, circular", "RMS between two circular shifts"),
     "real_logit_change": Metric("Logit change, real", "RMS between two real shifts"),
     "change": Metric("Change", "The probability that moves between two real shifts"),
-    **{
-        f"{shift}_{output}_change": Metric(f"{output.title()} change, {title}", f"{what} {views}")
-        for output, what in [
-            ("map", "RMS, over the pixels that both see, between"),
-            ("token", "Distance between the unit-length tokens at a pixel, for"),
-            ("point", "Distance in pixels between the points of"),
-        ]
-        for shift, title, views in [
-            ("circular", "circular", "two circular shifts"),
-            ("real", "real", "two real shifts"),
-            ("worst", "worst shift", "an image and its worst real shift"),
-        ]
-    },
     "circular_identical": Metric(
         "Identical, circular", "Images where two circular shifts change no bit", percentage
     ),
@@ -38,28 +46,10 @@ METRICS = {
     "certified": Metric(
         "Certified", "Images whose crop is sure to withstand any shift by one pixel", percentage
     ),
-    "median_radius": Metric(
+    "median_radius": _Median(
         "Median radius", "The largest shift, in pixels, that is sure to be withstood"
     ),
 }
-# In a table of metrics these are set to the left, as single numbers are not.
-PROSE_COLUMNS = (
-    "",
-    "Figure",
-    "Field",
-    "Forecast",
-    "95% interval",
-    "Meaning",
-    "True class",
-    "Most often taken for",
-)
-
-
-def statistic(key: str) -> Callable[[np.ndarray], Any]:
-    """Returns the function that makes a metric of all the examples' outcomes."""
-    if key == "median_radius":  # the only one that no sum gives
-        return np.median
-    return lambda outcomes: METRICS[key].of_sum(outcomes.sum(axis=0), len(outcomes))
 
 
 def summed(
@@ -85,4 +75,6 @@ def root_mean_square(x: np.ndarray, axis: int | None = None) -> Any:
 
 def moved_probability(first: np.ndarray, second: np.ndarray) -> Any:
     """The total variation between the softmaxes of two sets of logits, as a percentage."""
+    from scipy.special import softmax  # slow to import
+
     return 50 * np.abs(softmax(first, axis=-1) - softmax(second, axis=-1)).sum(axis=-1)

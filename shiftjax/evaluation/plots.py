@@ -1,8 +1,7 @@
 """Pictures of how models respond to shifts. Each function returns a matplotlib figure.
 
-Models come by name, to be drawn side by side. An image is `(height, width, channels)`, as the
-models take it, and a shift is (down, right), as for `jnp.roll`. A `"circular"` boundary rolls the
-image, and at an `"open"` one zeros enter.
+Models come by name, to be drawn side by side. An image is as the models take it, and a shift is as
+for `jnp.roll`. A `"circular"` boundary rolls the image, and at an `"open"` one zeros enter.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,9 +36,21 @@ def plot_probabilities(
     max_shift: int = 4,
     boundary: Boundary = "open",
 ) -> Figure:
-    """Returns a figure of the probability of class `label` at each shift within ±`max_shift`.
+    """Draws the probability of the true class over a grid of shifts, on one colour scale.
 
-    Each classifier is a function from a batch of images to logits. They share one colour scale.
+    Args:
+        classifiers: By name, functions from a batch of images to logits `(batch, classes)`.
+        image: One image, `(height, width, channels)`.
+        label: Its class.
+        max_shift: Every shift within this range is drawn.
+        boundary: `"open"` for real shifts, or `"circular"`.
+
+    Returns:
+        A figure with the image, and a panel for each classifier.
+
+    Example:
+        >>> figure = plot_probabilities({"Corner": lambda x: x[:, 0, 0]}, np.ones((8, 8, 3)), 0)
+        >>> figure.savefig("shifts.png")  # doctest: +SKIP
     """
     check_integer("max_shift", max_shift)
     check_integer("label", label := np.asarray(label).tolist(), minimum=0)
@@ -69,11 +80,23 @@ def plot_token_errors(
     shift: Pair = (1, 1),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Returns a figure of how each block's tokens differ between an image and its shifted copy.
+    """Draws how each block's tokens differ between an image and its shifted copy.
 
-    Each model comes with its variables, as from `shiftjax.load`. The anchor is turned off, so an
-    error of zero, up to rounding, is the layers' own doing, unless the model has a landmark. Under
-    each map is its mean.
+    The anchor is turned off, so an error of zero, up to rounding, is the layers' own doing, unless
+    the model has a landmark.
+
+    Args:
+        models: By name, a shiftjax model with its variables, as from `shiftjax.load`.
+        image: One image, `(height, width, channels)`.
+        shift: Down and to the right, in pixels.
+        boundary: `"circular"`, or `"open"` for a real shift.
+
+    Returns:
+        A figure with a row for each model and a map for each block. Under each map is its mean.
+
+    Example:
+        >>> models = {"Mine": shiftjax.load("runs/fashion")}  # doctest: +SKIP
+        >>> plot_token_errors(models, image).savefig("tokens.png")  # doctest: +SKIP
     """
     errors = {
         name: probes.token_errors(model, variables, image, shift, boundary)
@@ -102,7 +125,21 @@ def plot_grids(
     shifts: Sequence[Pair] = ((0, 0), (1, 2), (3, 5), (6, 7)),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Returns a figure of each model's patches and first windows, over an image that moves."""
+    """Draws each model's chosen patches, and its first stage's windows, over an image that moves.
+
+    Args:
+        models: By name, a shiftjax model with its variables, as from `shiftjax.load`.
+        image: One image, `(height, width, channels)`.
+        shifts: Each is down and to the right, in pixels.
+        boundary: `"circular"`, or `"open"` for real shifts.
+
+    Returns:
+        A figure with a row for each model and a column for each shift.
+
+    Example:
+        >>> models = {"Mine": shiftjax.load("runs/fashion")}  # doctest: +SKIP
+        >>> plot_grids(models, image).savefig("grids.png")  # doctest: +SKIP
+    """
     views = probes.moved(image, shifts, boundary)
     figure, axes = _panels(len(_with_variables(models)), len(views), 2.7, 2.7, spare=(0.3, 0.7))
     for row, (name, (model, variables)) in zip(axes, models.items(), strict=True):
@@ -130,9 +167,20 @@ def plot_masks(
     shift: Pair = (1, 1),
     boundary: Boundary = "circular",
 ) -> Figure:
-    """Returns a figure of each segmenter's masks of an image before and after a shift.
+    """Draws each segmenter's masks of an image before and after a shift, and what changes.
 
-    It marks the pixels that change. A segmenter maps a batch of images to logits for each pixel.
+    Args:
+        segmenters: By name, functions from images to logits `(batch, height, width, classes)`.
+        image: One image, `(height, width, channels)`.
+        shift: Down and to the right, in pixels.
+        boundary: `"circular"`, or `"open"` for a real shift.
+
+    Returns:
+        A figure with a row for each segmenter: the two masks, and the changed pixels marked.
+
+    Example:
+        >>> figure = plot_masks({"Brightest": lambda x: x}, np.ones((8, 8, 3)))
+        >>> figure.savefig("masks.png")  # doctest: +SKIP
     """
     masks = {
         name: probes.masks(f, image, shift, boundary) for name, f in _functions(segmenters).items()

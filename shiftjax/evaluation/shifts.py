@@ -1,6 +1,6 @@
 """The shifts that are measured, and the views that they give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ def every_shift(reach: int) -> np.ndarray:
     return np.indices((2 * reach + 1,) * 2).reshape(2, -1).T - reach
 
 
-def draw_shifts(indices: np.ndarray, *, max_shift: int, seed: int) -> np.ndarray:
+def draw_shifts(indices: Iterable[int], *, max_shift: int, seed: int) -> np.ndarray:
     """Returns two offsets for each example, `(2, batch, 2)`, the same however it is batched."""
     generators = (np.random.default_rng([seed, index]) for index in indices)
     return np.stack([rng.integers(-max_shift, max_shift + 1, (2, 2)) for rng in generators], 1)

@@ -1,9 +1,12 @@
 """The table of tasks. Whatever differs from task to task is looked up here."""
 
+from typing import Any
+
 from shiftjax.errors import unknown
+from shiftjax.evaluation.audit.result import Audit, described
 from shiftjax.settings import Setting
 from shiftjax.tasks import shared
-from shiftjax.tasks.base import Task
+from shiftjax.tasks.base import Subject, Task
 from shiftjax.tasks.classification import Classification
 from shiftjax.tasks.regression import Regression
 from shiftjax.tasks.segmentation import Segmentation
@@ -21,3 +24,12 @@ def settings_of(command: str, *tasks: Task) -> dict[str, Setting]:
     """Returns by key what a command takes for some tasks, or for any."""
     own = (x for task in tasks or TASKS.values() for x in task.settings)
     return {x.key: x for x in (*shared.SETTINGS, *own) if command in x.commands}
+
+
+def audit_saved(subject: Subject, **given: Any) -> Audit:
+    """Audits a model as its task does. Settings that are left out have their defaults."""
+    from shiftjax.evaluation.sides import Side
+
+    task = task_named((description := subject.saved.description).task)
+    defaults = {x.keyword: x.flag_default for x in settings_of("evaluate", task).values()}
+    return described(task.audit(subject, defaults | given), Side(description).circumstances)

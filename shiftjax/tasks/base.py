@@ -1,10 +1,11 @@
 """What a task brings: its settings, its metrics, and what each command does with its models."""
 
 import abc
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shiftjax.evaluation.audit.result import Audit
+from shiftjax.evaluation.metrics import Metric
 from shiftjax.settings import Setting
 from shiftjax.weights.description import Saved
 
@@ -12,18 +13,7 @@ if TYPE_CHECKING:
     from shiftjax.tasks.experiment import Experiment
 
 Answer = Mapping[str, Any]
-
-
-class Metric(NamedTuple):
-    """`of_sum` makes its value of the sum of the examples' outcomes, and of their number."""
-
-    title: str
-    meaning: str
-    of_sum: Callable[[Any, int], Any] = operator.truediv
-
-
-def percentage(passed: Any, count: int) -> Any:
-    return 100 * passed / count
+ExperimentClass = type["Experiment"]
 
 
 class Subject(NamedTuple):
@@ -33,6 +23,10 @@ class Subject(NamedTuple):
     saved: Saved
     original: Saved
     config: Mapping[str, Any]
+
+    def chosen(self, given: Any, key: str, default: Any = None) -> Any:
+        """Returns what was given for a key, or else the run's own value, or else the default."""
+        return next((x for x in (given, self.config.get(key)) if x is not None), default)
 
 
 class Task(abc.ABC):
@@ -54,12 +48,12 @@ class Task(abc.ABC):
     higher_is_better: bool = True
 
     @abc.abstractmethod
-    def experiment(self) -> type["Experiment"]:
+    def experiment(self) -> ExperimentClass:
         """Returns what brings a run its data, its loss and its evaluation."""
 
     @abc.abstractmethod
-    def audit(self, subject: Subject, settings: Any) -> Any:
-        """Returns the audit. `settings` has those of `evaluate` as attributes."""
+    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+        """Measures a saved model. `settings` has all those of `evaluate`, by their keywords."""
 
     @abc.abstractmethod
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:

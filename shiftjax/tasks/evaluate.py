@@ -11,9 +11,9 @@ import numpy as np
 from shiftjax.errors import UsageError, settings_spelled, unknown
 from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.audit.returned import check_like_logits, for_measure
-from shiftjax.evaluation.audit.summary import gather
+from shiftjax.evaluation.audit.summary import Examples, gather
 from shiftjax.evaluation.located import LocatedMeasure
-from shiftjax.evaluation.measures import Example, Function, Settings
+from shiftjax.evaluation.measures import Example, Function, Measure, Settings
 from shiftjax.frames.outputs import OUTPUTS, as_strides
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification.measure import ClassifierMeasure, EmbeddingMeasure
@@ -71,7 +71,8 @@ def evaluate(
         strides: That of a map or of tokens, where their shape leaves a doubt.
 
     Returns:
-        An audit. Print it for a table, read its `figures`, or `save` it as JSON and HTML.
+        An `Audit`, with `figures`, `circumstances` and `least_stable`. Print it for a table, take
+        `to_json()`, or `save(folder)` it as JSON and HTML.
 
     Example:
         >>> images = np.random.default_rng(0).normal(size=(200, 16, 16, 3))
@@ -91,22 +92,23 @@ def evaluate(
     class_names = None if class_names is None else [str(name) for name in class_names]
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data if _is_array(data[0]) and np.ndim(data[1]) < 4 else (data, None)
-    total, notes, opened = None, {}, None
+    opened = None
     if isinstance(data, str | os.PathLike):
         from shiftjax.tasks.classification.stored_images import StoredImages
+        from shiftjax.tasks.images.audit import Data
 
         if preprocess is None or labels is not None:
             raise UsageError("A folder or a set needs preprocess=, and brings its own labels.")
-        opened = StoredImages(os.fspath(data), split, None)
+        opened = StoredImages(Data(os.fspath(data), split))
         first = np.asarray(preprocess(opened.read(0, preprocess)))
     elif preprocess is not None or split is not None:
         raise UsageError("preprocess and split are for a folder or the name of a set.")
     else:
-        total = len(data) if _is_array(data) and len(data.shape) else None
-        examples: Iterable[Example] = _in_memory(data, labels)
-        if (head := next(iter(examples), None)) is None:
+        stream = _in_memory(data, labels)
+        if (head := next(stream, None)) is None:
             raise UsageError("There are no images to evaluate.")
-        first, examples = head.image, itertools.chain([head], examples)
+        first, total = head.image, len(data) if _is_array(data) else None
+        examples = Examples(itertools.chain([head], stream), total, {})
     _check_image(first, background)
 
     size = first.shape[0], first.shape[1]
@@ -137,20 +139,20 @@ def evaluate(
         if has_classes and not is_dense:
             opened.match_classes(class_names, shape[-1])
         examples = opened.examples(preprocess, margin, settings.steps_per_pixel)
-        total, notes = len(opened), opened.notes
-    examples = _checked(examples, is_dense, None if has_classes else output)
+    checked = _checked(examples.stream, is_dense, None if has_classes else output)
+    measure: Measure
     if is_dense:
-        findings = SegmenterMeasure(function, settings, size, size).findings(examples)
+        measure = SegmenterMeasure(function, settings, size, size)
     elif is_located:
-        findings = LocatedMeasure(function, settings, str(output)).findings(examples)
+        measure = LocatedMeasure(function, settings, str(output))
     else:
         kind = ClassifierMeasure if has_classes else EmbeddingMeasure
-        findings = kind(function, settings, class_names, margin, colours=colours).findings(examples)
-    audit = gather(findings, settings, total, class_names)
+        measure = kind(function, settings, class_names, margin, colours=colours)
+    (audit,) = gather([measure], examples._replace(stream=checked), class_names)
     if output == "probabilities":  # the logarithm of one near zero would outweigh all the others
-        figures = {key: x for key, x in audit.figures.items() if "logit" not in key}
-        audit = dataclasses.replace(audit, figures=figures)
-    return dataclasses.replace(audit, circumstances={**audit.circumstances, **notes})
+        outcomes = {key: x for key, x in audit.outcomes.items() if "logit" not in key}
+        return dataclasses.replace(audit, outcomes=outcomes)
+    return audit
 
 
 def _is_array(data: Any) -> bool:

@@ -12,15 +12,15 @@ import numpy as np
 import optax
 from ml_collections import FrozenConfigDict
 
-from shiftjax.data.pipeline.loader import Batches, Host
+from shiftjax.data.pipeline.loader import Batches, Host, training_batches
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import TrainingFiles
 from shiftjax.distributed import hosts
 from shiftjax.distributed.mesh import Layout
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
-from shiftjax.evaluation.measures import Outcomes, Settings
-from shiftjax.evaluation.metrics import METRICS, summed
+from shiftjax.evaluation.measures import Settings
+from shiftjax.evaluation.metrics import Metric, Outcomes, summed
 from shiftjax.evaluation.sides import Bind
 from shiftjax.models.registry import Model
 from shiftjax.weights.description import Description, Saved, Variables
@@ -106,13 +106,26 @@ class Experiment(abc.ABC):
         """Returns what a run makes of the pretrained variables. All processes must call it."""
         return variables
 
-    @abc.abstractmethod
     def training_batches(self, steps: range) -> Batches:
-        """Returns this process's rows of the batches, which depend only on seed and step."""
+        """Returns this process's rows of the batches, which depend only on seed and step.
 
-    @abc.abstractmethod
+        By default each record is a dictionary of arrays, and they are stacked as they are.
+        """
+        config = self.config
+        return training_batches(
+            self.train_source.records,
+            lambda record, _: record,
+            batch_size=config.batch_size,
+            seed=config.seed,
+            steps=steps,
+            host=self.host,
+            workers=config.data.workers,
+        )
+
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """Describes a global training batch."""
+        rows, record = self.config.batch_size, self.train_source.records[0]
+        return {key: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype) for key, x in record.items()}
 
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
         """Returns a global batch after the random changes that are made on the devices."""
@@ -170,13 +183,19 @@ class Experiment(abc.ABC):
 
 
 def pooled(
-    outcomes: Iterable[Outcomes], shapes: Mapping[str, tuple[int, ...]]
+    outcomes: Iterable[Outcomes],
+    shapes: Mapping[str, tuple[int, ...]],
+    metrics: Mapping[str, Metric] | None = None,
 ) -> tuple[dict[str, Any], dict[str, tuple[Any, int]]]:
     """Returns the metrics of all hosts' outcomes, and the sums and counts that they come from."""
+    if metrics is None:
+        from shiftjax.tasks import TASKS
+
+        metrics = {key: x for task in TASKS.values() for key, x in task.metrics.items()}
     sums = summed(outcomes, shapes, hosts.total)
     if not all(count for _, count in sums.values()):
         raise UsageError("No image of the split could be read, so there is nothing to evaluate.")
-    return {key: float(METRICS[key].of_sum(*x)) for key, x in sums.items() if key in METRICS}, sums
+    return {key: float(metrics[key].of_sum(*x)) for key, x in sums.items() if key in metrics}, sums
 
 
 def by_class(own: Confusion, class_names: Sequence[str]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from scipy.special import softmax
 import shiftjax
 from shiftjax.cli import main
 from shiftjax.evaluation.audit.comparison import compare
-from shiftjax.evaluation.measures import Finding, Settings
+from shiftjax.evaluation.audit.result import Audit
 from shiftjax.evaluation.shifts import draw_shifts
 from shiftjax.evaluation.sides import Side, baseline_of, contrast
+from shiftjax.tasks.classification.measure import ClassifierMeasure
 from shiftjax.training.config_files import load_config
 from shiftjax.training.loop import train
 from shiftjax.weights.adapting import adapt
@@ -60,13 +61,7 @@ def change(logits):
 
 
 def compared(own, other):
-    settings = Settings(max_shift=1, worst_shift=0, batch_size=1, seed=0, cases=0)
-    rows = (
-        [dict(zip(x, row, strict=True)) for row in zip(*x.values(), strict=True)]
-        for x in (own, other)
-    )
-    pairs = [tuple(Finding(x, 0, None) for x in pair) for pair in zip(*rows, strict=True)]
-    return compare(pairs, settings, None, "Mine")
+    return compare(*(Audit(x, ClassifierMeasure.metrics) for x in (own, other)), "Mine")
 
 
 def test_intervals_are_paired():

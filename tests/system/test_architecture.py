@@ -18,6 +18,10 @@ ORDER = [
     *("preprocessing", "models", "testing", "weights", "nnx", "distributed", "data", "inference"),
     *("evaluation", "tasks", "training", "cli"),
 ]
+TASKS_ORDER = [
+    *("base", "shared", "experiment", "images", "classification", "segmentation", "regression"),
+    *("evaluate", "__init__"),
+]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_text("utf-8")
@@ -48,6 +52,15 @@ def test_folders_import_only_from_earlier_ones_and_no_modules_form_a_circle():
     assert "shiftjax.training.loop" in IMPORTS["shiftjax.cli.train"]  # inside a function
     assert [(a, b) for a, others in IMPORTS.items() for b in others if rank(b) > rank(a)] == []
     graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_parts_of_tasks_import_only_from_earlier_ones():
+    def rank(module):
+        return TASKS_ORDER.index(f"{module}.__init__".split(".")[2])
+
+    inside = {name for name in IMPORTS if name.split(".")[1] == "tasks"}
+    against = [(a, b) for a in inside for b in IMPORTS[a] & inside if rank(b) > rank(a)]
+    assert against == [("shiftjax.tasks.base", "shiftjax.tasks.experiment")]  # to name a type
 
 
 def test_data_names_no_config_key():

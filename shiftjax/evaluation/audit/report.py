@@ -1,6 +1,6 @@
-"""An audit as one HTML page.
+"""An audit as one HTML page, and its tables as text.
 
-It is built as a tree, so that the name of a file or a class can only ever be text.
+The page is built as a tree, so that the name of a file or a class can only ever be text.
 """
 
 import base64
@@ -12,12 +12,16 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 
 from shiftjax.evaluation.measures import Case
-from shiftjax.evaluation.metrics import PROSE_COLUMNS
 
+# Rows of text, the first of which has the heads.
+Table = Sequence[Sequence[str]]
+
+# These columns are set to the left, as single numbers are not.
+_PROSE = {"", "Figure", "Field", "Forecast", "95% interval", "Meaning"}
+_PROSE |= {"True class", "Most often taken for"}
 _ONLY_ITSELF = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LARGEST_PICTURE = 448
 _MOST_CLASSES = 20
@@ -27,18 +31,18 @@ _GRID = (
 )
 
 
-def render(
-    summary: str,
-    table: Sequence[Sequence[str]],
-    cases: Mapping[str, Sequence[Case]],
-    circumstances: Mapping[str, Any],
-    by_class: Mapping[str, Any],
-) -> str:
-    """Returns the page, which has no scripts and loads nothing. `cases` are by their heading."""
-    note = (
-        "All but the radius and the changes in a kind of output are percentages. A circular "
-        "shift wraps round. A real one loses pixels on one side and gains new ones on the other."
-    )
+def as_text(table: Table) -> str:
+    forms = [
+        f"{'<' if column[0] in _PROSE else '>'}{max(map(len, column))}"
+        for column in zip(*table, strict=True)
+    ]
+    return "\n".join("   ".join(map(format, row, forms)).rstrip() for row in table)
+
+
+def findings(
+    table: Table, note: str, by_class: Mapping[str, Any], cases: Mapping[str, Sequence[Case]]
+) -> Element:
+    """Returns the figures, the classes, and the `cases` under their headings."""
     body = Element("body")
     add_table(body, *table)
     add(body, "p", note, "note")
@@ -46,13 +50,13 @@ def render(
         _add_classes(body, **by_class)
     for heading, own in cases.items():
         _add_cases(body, own, heading)
-    return page(body, summary, circumstances, is_comparison=len(cases) > 1)
+    return body
 
 
 def page(
     content: Element, summary: str, circumstances: Mapping[str, Any], *, is_comparison: bool
 ) -> str:
-    """Returns a report's text: a title and remarks, these elements, and the circumstances."""
+    """Returns the page round some content. It has no scripts and loads nothing."""
     root = Element("html", lang="en")
     title = _title(circumstances) + ", against its baseline" * is_comparison
     head, body = add(root, "head"), add(root, "body")
@@ -101,7 +105,7 @@ def add_table(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None
     for tag, texts in [("th", heads), *(("td", row) for row in rows)]:
         row = add(table, "tr")
         for head, text in zip(heads, texts, strict=True):
-            add(row, tag, text, "" if head in PROSE_COLUMNS else "number")
+            add(row, tag, text, "" if head in _PROSE else "number")
 
 
 def _add_classes(
@@ -163,6 +167,8 @@ def _add_case(card: Element, case: Case) -> None:
     for pixels in case.pictures[len(case.views) :]:
         _add_picture(row, pixels, f"{case.instability:.1%} changed")
     if case.probabilities is not None:
+        from matplotlib import colormaps  # slow to import
+
         colours = colormaps["viridis"](case.probabilities, bytes=True)[..., :3]
         whose = "unshifted label" if case.truth is None else "true class"
         caption = _add_picture(row, colours, f"P({whose})")

@@ -1,36 +1,65 @@
 """What an audit finds: as a table, as JSON and as files."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftjax import writing
+from shiftjax.evaluation.audit import intervals, report
 from shiftjax.evaluation.audit.intervals import Estimate
-from shiftjax.evaluation.measures import SHIFTS, Case
-from shiftjax.evaluation.metrics import METRICS, PROSE_COLUMNS
+from shiftjax.evaluation.measures import Case
+from shiftjax.evaluation.metrics import Metric
 
 JSON_FILE, REPORT_FILE = "audit.json", "report.html"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Audit:
-    """How a model responds to shifts. Print it for a table.
+    """What was measured of a model. Print it for a table, or read its `figures`.
 
     Attributes:
-        figures: Each figure that could be measured, as `(value, low, high)`. All but the radius
-            and the changes in a kind of output, such as logits, are percentages.
-        circumstances: What lies behind them, such as the number of `examples` and the ranges.
-        least_stable: The images that real shifts unsettle most, worst first.
+        outcomes: By a metric's key, what each example adds to it.
+        metrics: By key, the `title` and `meaning` of what may be measured, in a report's order.
+        circumstances: What lies behind the figures, such as the number of `examples` and the
+            ranges.
+        summary: The same in a sentence or two.
+        note: What a report says under the table.
+        least_stable: The images that real shifts unsettle most, worst first. Each has its `index`,
+            `name`, `instability`, `truth` and two `views`.
         by_class: If there are labels, the `class_accuracy` and the `confusion`, by class name.
+
+    Example:
+        >>> audit = Audit({"error": [1.0, 3.0]}, {"error": Metric("Error", "In metres")})
+        >>> audit.figures["error"]
+        Estimate(value=2.0, low=1.0, high=3.0)
     """
 
-    figures: Mapping[str, Estimate]
-    circumstances: Mapping[str, Any]
-    least_stable: Sequence[Case]
-    by_class: Mapping[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
+    outcomes: Mapping[str, Sequence[Any]]
+    metrics: Mapping[str, Metric]
+    circumstances: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    summary: str = ""
+    note: str = ""
+    least_stable: Sequence[Case] = ()
+    by_class: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Estimate]:
+        """Each metric that could be measured, as `(value, low, high)` with a 95% interval.
+
+        All but the radius and the changes in a kind of output, such as logits, are percentages.
+        """
+        return {key: self._estimate(key) for key in self.metrics if key in self.outcomes}
+
+    def _estimate(self, key: str) -> Estimate:
+        if isinstance(self.outcomes[key][0], np.bool_):
+            return intervals.percentage(self.outcomes[key])
+        return intervals.bootstrapped(self.outcomes[key], self.metrics[key].of)
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `save` writes to audit.json."""
@@ -44,44 +73,40 @@ class Audit:
         }
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes audit.json, and a report.html that needs no other file."""
-        from shiftjax.evaluation.audit.report import render
+        """Writes audit.json, and a report.html that needs no other file.
 
-        table = [("Figure", *self.columns, "Meaning"), *self.rows()]
-        page = render(self.summary, table, self.cases, self.reported, self.by_class)
-        write(folder, overwrite, self.to_json(), page)
+        Args:
+            folder: Where they go.
+            overwrite: Replaces files that exist, which are otherwise an error.
+        """
+        texts = json.dumps(self.to_json(), indent=2) + "\n", self._page()
+        with writing.whole(*output_paths(folder, overwrite), overwrite=overwrite) as drafts:
+            for draft, text in zip(drafts, texts, strict=True):
+                # A file's name need not be valid Unicode.
+                draft.write_text(text, "utf-8", errors="backslashreplace")
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The heads of what `rows` has between a figure's title and its meaning."""
-        return "Value", "95% interval"
+    def __repr__(self) -> str:
+        return "\n\n".join(map(report.as_text, self._tables())) + f"\n{self.summary}"
 
-    @property
-    def cases(self) -> Mapping[str, Sequence[Case]]:
-        """The images that a report shows, by their heading."""
-        return {"The least stable images": self.least_stable}
+    def _tables(self) -> list[report.Table]:
+        rows = [(self.metrics[key].title, *as_texts(key, x)) for key, x in self.figures.items()]
+        return [[("", "Value", "95% interval"), *rows]]
 
-    @property
-    def reported(self) -> Mapping[str, Any]:
-        """The circumstances that a report lists."""
-        return self.circumstances
+    def _page(self) -> str:
+        body = self._body({"The least stable images": self.least_stable})
+        return report.page(body, self.summary, self.circumstances, is_comparison=False)
 
-    def rows(self) -> list[tuple[str, ...]]:
-        """The title, value, interval and meaning of each figure, as text."""
-        keys = filter(self.figures.__contains__, METRICS)
-        return [(METRICS[x].title, *as_texts(x, self.figures[x]), METRICS[x].meaning) for x in keys]
+    def _body(self, cases: Mapping[str, Sequence[Case]]) -> report.Element:
+        ((heads, *rows),) = self._tables()
+        meanings = (self.metrics[key].meaning for key in self.figures)
+        rows = [(*row, meaning) for row, meaning in zip(rows, meanings, strict=True)]
+        table = [("Figure", *heads[1:], "Meaning"), *rows]
+        return report.findings(table, self.note, self.by_class, cases)
 
-    def __str__(self) -> str:
-        rows = [("", *self.columns), *(row[:-1] for row in self.rows())]
-        return "\n".join([*as_columns(rows), self.summary])
 
-    @property
-    def summary(self) -> str:
-        """The number of examples and the ranges, in a sentence or two."""
-        text = "{examples} images, each with two random shifts of up to ±{max_shift} pixels."
-        if any(key.startswith("worst") for key in self.figures):
-            text += " The worst shift is the worst of all within ±{worst_shift}."
-        return text.format(**self.circumstances) + SHIFTS[self.circumstances.get("shifts", "whole")]
+def described(audit: Audit, known: Mapping[str, Any]) -> Audit:
+    """Returns the audit with more circumstances before its own."""
+    return dataclasses.replace(audit, circumstances={**known, **audit.circumstances})
 
 
 def as_json(figures: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -102,21 +127,3 @@ def output_paths(folder: str | os.PathLike[str], overwrite: bool) -> list[Path]:
     paths = [writing.on_disk(folder) / name for name in (JSON_FILE, REPORT_FILE)]
     writing.check(paths, overwrite=overwrite)
     return paths
-
-
-def write(folder: str | os.PathLike[str], overwrite: bool, found: Any, page: str) -> None:
-    """Writes an audit's JSON and its report."""
-    texts = json.dumps(found, indent=2) + "\n", page
-    with writing.whole(*output_paths(folder, overwrite), overwrite=overwrite) as drafts:
-        for draft, text in zip(drafts, texts, strict=True):
-            # A file's name need not be valid Unicode.
-            draft.write_text(text, "utf-8", errors="backslashreplace")
-
-
-def as_columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Aligns a table whose first row has the heads."""
-    forms = [
-        f"{'<' if column[0] in PROSE_COLUMNS else '>'}{max(map(len, column))}"
-        for column in zip(*rows, strict=True)
-    ]
-    return ["   ".join(map(format, row, forms)).rstrip() for row in rows]

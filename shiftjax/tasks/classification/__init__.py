@@ -1,12 +1,13 @@
 """One label for each image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shiftjax import limits
+from shiftjax.evaluation.audit.result import Audit
 from shiftjax.settings import Setting, kinds
 from shiftjax.tasks import images
-from shiftjax.tasks.base import Answer, Subject, Task
+from shiftjax.tasks.base import Answer, ExperimentClass, Subject, Task
 from shiftjax.tasks.classification.metrics import METRICS
 from shiftjax.weights.description import Saved
 
@@ -41,16 +42,15 @@ SETTINGS = (
 class Classification(Task):
     name, settings, metrics, score = "classification", SETTINGS, METRICS, "top1"
 
-    def experiment(self) -> Any:
+    def experiment(self) -> ExperimentClass:
         from shiftjax.tasks.classification.training import ClassifierExperiment
 
         return ClassifierExperiment
 
-    def audit(self, subject: Subject, settings: Any) -> Any:
-        from shiftjax.tasks.classification.audit import plan
-        from shiftjax.tasks.images.audit import audit
+    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+        from shiftjax.tasks.classification.audit import audit
 
-        return audit(subject, settings, plan)
+        return audit(subject, settings)
 
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
         from shiftjax.tasks.classification.predict import top_classes

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,13 +15,14 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.metrics import moved_probability, root_mean_square
+from shiftjax.evaluation.metrics import SHIFT_METRICS, moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import draw_shifts, shift_on_device
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference.batches import batched, finite
 from shiftjax.inference.pictures import as_pixels
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.tasks.classification.metrics import METRICS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,8 @@ class ClassifierMeasure:
     colours: Preprocessing | None = None
     crop: int | Pair | None = None
     is_ours: bool = False
-    note: ClassVar[str] = "Each pair is the two real shifts between which most probability moves."
+    metrics = METRICS | SHIFT_METRICS
+    note = "Each pair is the two real shifts between which most probability moves."
 
     @staticmethod
     def of(side: Side, bind: Bind, settings: Settings) -> "ClassifierMeasure":
@@ -106,10 +108,9 @@ class ClassifierMeasure:
 
         def case(i: int, instability: float, ends: Sequence[int]) -> Case:
             example, steps = batch[i], settings.steps_per_pixel
-            shifts = (-offsets[ends, i] / steps if steps > 1 else -offsets[ends, i]).tolist()
+            shifts = -offsets[ends, i] / steps if steps > 1 else -offsets[ends, i]
             shown = [as_pixels(np.asarray(view(end))[i], scale=example.image) for end in ends]
-            seen = [{"shift": shift} for shift in shifts]
-            plain = Case(example.index, example.name, instability, None, seen, shown, self.note)
+            plain = Case.of(example, instability, shifts, shown, self.note)
             return self._with_labels(plain, example, real[:, i], ends)
 
         for i in range(len(batch)):

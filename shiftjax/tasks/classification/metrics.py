@@ -1,6 +1,6 @@
 """What is measured of a classifier."""
 
-from shiftjax.tasks.base import Metric, percentage
+from shiftjax.evaluation.metrics import Metric, percentage
 
 METRICS = {
     "top1": Metric("Top-1", "Images whose label is right, unshifted", percentage),

@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftjax.data import listing
 from shiftjax.data.source import spaced
-from shiftjax.data.training_files import HeldOut
+from shiftjax.evaluation.audit.summary import Examples
 from shiftjax.evaluation.camera import finer_scene
 from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.images import Decoded, UnreadableImage, read_image
@@ -19,30 +19,21 @@ from shiftjax.tasks.classification.data import class_matching, datasets
 from shiftjax.tasks.classification.data.label_tables import LabelOptions
 from shiftjax.tasks.classification.data.survey import advice, check_images
 from shiftjax.tasks.classification.measure import margin_for
+from shiftjax.tasks.images.audit import Data
 
 _CHUNK = 64
 
 
 class StoredImages:
-    """One split, or a whole folder. `notes` says what was read, and what was not.
+    """One split, or a whole folder. `notes` says what was read, and what was not."""
 
-    `plan.Data` explains the arguments. `skip_unreadable` is None if the caller cannot ask for it.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        split: str | None,
-        data_dir: str | None,
-        limit: int | None = None,
-        skip_unreadable: bool | None = None,
-        options: LabelOptions | None = None,
-        held_out: HeldOut | None = None,
-    ) -> None:
-        (source,) = datasets.open_sources(name, [split] if split else None, data_dir, options)
-        source, remarks = held_out(source) if held_out else (source, [])
-        self._source = source
-        self._indices, self._skip_unreadable = spaced(len(source.records), limit), skip_unreadable
+    def __init__(self, data: Data) -> None:
+        name, data_dir, skip_unreadable = data.name, data.data_dir, data.skip_unreadable
+        options = LabelOptions(*map(data.reading.get, LabelOptions._fields))
+        splits = [data.split] if data.split else None
+        source, remarks = data.held_out(*datasets.open_sources(name, splits, data_dir, options))
+        self._source, self._skip_unreadable = source, skip_unreadable
+        self._indices = spaced(len(source.records), data.limit)
         self._roots = [listing.absolute(name, data_dir), listing.absolute(name)]
         self._logit_of: Sequence[int] | None = None
         self.notes: dict[str, Any] = {"data": name, "split": source.split, "remarks": []}
@@ -81,8 +72,8 @@ class StoredImages:
         is_ours = isinstance(preprocess, Preprocessing | DensePreprocessing)
         return (preprocess.read if is_ours else read_image)(image, name=name, at_least=at_least)
 
-    def examples(self, preprocess: Any, margin: int, steps: int = 1) -> Iterator[Example]:
-        """Yields the images with a margin, at `steps` times the model's resolution."""
+    def examples(self, preprocess: Any, margin: int, steps: int = 1) -> Examples:
+        """Returns the images with a margin, at `steps` times the model's resolution."""
         at_least = steps * preprocess.decode_side if isinstance(preprocess, Preprocessing) else None
 
         def example_at(index: int) -> Example | None:
@@ -102,9 +93,12 @@ class StoredImages:
             truth = None if self._logit_of is None else self._logit_of[label]
             return Example(index, self._name(index), pixels, truth)
 
-        with ThreadPoolExecutor(4) as pool:
-            for chunk in batched(self._indices, _CHUNK):
-                yield from filter(None, pool.map(example_at, chunk))
+        def stream() -> Iterator[Example]:
+            with ThreadPoolExecutor(4) as pool:
+                for chunk in batched(self._indices, _CHUNK):
+                    yield from filter(None, pool.map(example_at, chunk))
+
+        return Examples(stream(), len(self), self.notes)
 
     def _name(self, index: int) -> str:
         image = self._source.records[index]["image"]

@@ -1,14 +1,15 @@
 """Fields from fields: the next state from earlier ones, or one field from another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shiftjax import limits
+from shiftjax.evaluation.audit.result import Audit
 from shiftjax.inference.rollout import ROLLOUT_STEPS
 from shiftjax.models.registry import UNET_SUFFIX
 from shiftjax.settings import Needs, Setting, kinds
 from shiftjax.tasks import shared
-from shiftjax.tasks.base import Answer, Subject, Task
+from shiftjax.tasks.base import Answer, ExperimentClass, Subject, Task
 from shiftjax.tasks.regression.metrics import METRICS
 from shiftjax.weights.description import Saved
 
@@ -53,12 +54,12 @@ class Regression(Task):
     name, suffix = "regression", UNET_SUFFIX
     settings, metrics, score, higher_is_better = SETTINGS, METRICS, "vrmse", False
 
-    def experiment(self) -> Any:
+    def experiment(self) -> ExperimentClass:
         from shiftjax.tasks.regression.training import FieldExperiment
 
         return FieldExperiment
 
-    def audit(self, subject: Subject, settings: Any) -> Any:
+    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
         from shiftjax.tasks.regression.audit import audit
 
         return audit(subject, settings)

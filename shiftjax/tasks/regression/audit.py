@@ -1,4 +1,4 @@
-"""`shiftjax evaluate` for a model of fields."""
+"""The audit of a saved model of fields."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -11,8 +11,9 @@ from shiftjax.data.source import spaced
 from shiftjax.data.splits import ALL
 from shiftjax.data.training_files import MOSTLY, TrainingFiles
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.sides import baseline_of
+from shiftjax.evaluation.sides import Side, baseline_of, with_weights
 from shiftjax.inference.rollout import ROLLOUT_STEPS
+from shiftjax.log import say
 from shiftjax.models.registry import is_source
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.settings.in_memory import InMemory
@@ -24,43 +25,67 @@ from shiftjax.tasks.regression.data.files.arrays import listed
 from shiftjax.tasks.regression.data.sources import FieldSource, open_sources, source_of
 from shiftjax.tasks.regression.data.survey import survey
 from shiftjax.tasks.regression.measure import FieldMeasure
-from shiftjax.tasks.regression.result import FieldAudit, audit_saved
+from shiftjax.tasks.regression.metrics import METRICS
+from shiftjax.tasks.regression.report import FieldAudit
 
 
-def audit(subject: Subject, flags: Any) -> FieldAudit:
-    _, saved, original, config = subject
-    spec: Any = saved.description.metadata.preprocessing
-    steps = (
-        config.get("evaluation.rollout_steps", ROLLOUT_STEPS)
-        if flags.steps is None
-        else flags.steps
+def audit(subject: Subject, settings: Mapping[str, Any]) -> FieldAudit:
+    """Measures a model with and without its anchor, and beside a baseline with the same weights."""
+    _, saved, original, _ = subject
+    baseline = baseline_of(saved, original.description) if settings["compare"] else None
+    measure, notes = measure_for(subject, settings)
+    function, unanchored = Side(saved.description).functions(bind := with_weights(saved))
+    say(*notes["remarks"])
+    errors, by_step = measure.metrics(function, unanchored)
+    if baseline is not None:
+        plain = baseline.functions(bind)[0]
+        theirs, curves = measure.metrics(plain, plain)
+        errors["baseline"] = {key: x for key, x in theirs.items() if key in METRICS}
+        by_step |= {"baseline": curves["model"]} if curves else {}
+        for name, field in theirs["fields"].items():
+            errors["fields"][name]["baseline"] = field["model"]
+    known = {**measure.counts(), "split": measure.clips.split, "seed": measure.seed, **notes}
+    text = "{examples} examples of the split {split!r}"
+    text += ", and {rollouts} rollout(s) of {rollout_steps} steps" * bool(by_step)
+    return FieldAudit(
+        outcomes={},
+        metrics={key: x for key, x in METRICS.items() if key in errors},
+        circumstances=known,
+        summary=text.format(**known) + ". RMSE is in each field's own units.",
+        errors=errors,
+        by_step=by_step,
+        spectrum=measure.spectrum(function),
+        example=measure.example(function),
     )
-    seed = config.get("seed", 0) if flags.seed is None else flags.seed
-    baseline = baseline_of(saved, original.description) if flags.compare else None
 
-    name = flags.data or config["data.name"]
-    root = splitting.locate(
-        name, flags.data_dir or (None if flags.data else config["data.data_dir"])
-    )
-    accept, request = names_in(flags.accept) or (), spec.for_files(flags.axes, flags.fill_value)
-    if is_own := not flags.data or _is_own(root, config):
+
+def measure_for(
+    subject: Subject, settings: Mapping[str, Any]
+) -> tuple[FieldMeasure, dict[str, Any]]:
+    """The measure on a run's own data, unless the settings name other, and notes on that data."""
+    config, spec = subject.config, subject.saved.description.metadata.preprocessing
+    name, data_dir = settings["data"], settings["data_dir"]
+    if not name:
+        name, data_dir = config["data.name"], data_dir or config["data.data_dir"]
+    root, accept = splitting.locate(name, data_dir or None), names_in(settings["accept"]) or ()
+    request = spec.for_files(settings["axes"], settings["fill_value"])
+    if is_own := not settings["data"] or _is_own(root, config):
         accept += names_in(config.get("data.accept")) or ()
-    if is_own and flags.split != ALL:  # no run can be opened with all of its data held out
-        source, remarks = _own_split(name, root, request, accept, flags, subject)
-    else:
-        source, remarks = _other_split(name, root, request, accept, flags, subject)
+    # No run can be opened with all of its data held out.
+    open_split = _own_split if is_own and settings["split"] != ALL else _other_split
+    source, remarks = open_split(name, root, request, accept, settings, subject)
     remarks += contract.check(source.clips.dataset, spec, accept)
     if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
     measure = FieldMeasure(
         dataclasses.replace(source.clips, split=source.split),
         source.survey,
-        steps,
-        min(flags.batch_size, len(source.clips)),
-        seed,
-        share=lambda indices: spaced(len(indices), flags.examples),
+        subject.chosen(settings["steps"], "evaluation.rollout_steps", ROLLOUT_STEPS),
+        min(settings["batch_size"], len(source.clips)),
+        subject.chosen(settings["seed"], "seed", 0),
+        share=lambda indices: spaced(len(indices), settings["examples"]),
     )
-    return audit_saved(saved, measure, baseline, {"data": name, "remarks": remarks})
+    return measure, {"data": name, "remarks": remarks}
 
 
 def _own_split(
@@ -68,40 +93,46 @@ def _own_split(
     root: Any,
     request: FieldSpec,
     accept: Collection[str],
-    flags: Any,
+    settings: Mapping[str, Any],
     subject: Subject,
 ) -> tuple[FieldSource, list[str]]:
     """A split of a run's own data, less what was trained on."""
-    config = subject.config
-    splits = [config["data.train_split"], flags.split or config["data.eval_split"]]
+    config, split = subject.config, settings["split"]
+    splits = [config["data.train_split"], split or config["data.eval_split"]]
     (training, source), remarks = open_sources(
         name, root, splits, request, accept, config["unroll"], config[FILE_LIST]
     )
     if not (seen := record_of(subject.source)).digests:  # an earlier version kept none
-        if training.fingerprint != config[FILE_LIST] and not flags.split:
+        if training.fingerprint != config[FILE_LIST] and not split:
             raise UsageError(
                 f"The training data in {root} has changed, and this run has no record of it. Name "
                 "a split that it was not trained on with `split`."
             )
         seen = TrainingFiles.of(training, seen)
-    most = 1 if flags.split or is_source(config["model.name"]) else MOSTLY
-    source = dataclasses.replace(source, is_searched=source.is_searched or not flags.examples)
+    most = 1 if split or is_source(config["model.name"]) else MOSTLY
+    source = dataclasses.replace(source, is_searched=source.is_searched or not settings["examples"])
     source, shared = seen.held_out(source, splits[1], most)
     return source, remarks + shared
 
 
 def _other_split(
-    name: str, root: Any, request: FieldSpec, accept: Collection[str], flags: Any, subject: Subject
+    name: str,
+    root: Any,
+    request: FieldSpec,
+    accept: Collection[str],
+    settings: Mapping[str, Any],
+    subject: Subject,
 ) -> tuple[FieldSource, list[str]]:
     """A split of any data, less what was trained on. That part, if there is one, gives the mean."""
     remarks: list[str] = []
-    splits = [flags.split] if flags.split else []
+    split = settings["split"]
+    splits = [split] if split else []
     (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
     clips = dataclasses.replace(clips, looks_back=True).checked()
     whole = source_of(name, clips, survey(clips, accept), accept)
     goes_on = bool(clips.frames and clips.frames.start)
-    whole = dataclasses.replace(whole, is_searched=not flags.examples, may_repeat=goes_on)
-    source, shared = record_of(subject.source).held_out(whole, flags.split)
+    whole = dataclasses.replace(whole, is_searched=not settings["examples"], may_repeat=goes_on)
+    source, shared = record_of(subject.source).held_out(whole, split)
     if not source.left_out:
         return source, [*remarks, *shared, "The mean is that of the frames measured."]
     trained = survey(clips.only(np.array(source.left_out)), accept)

@@ -20,6 +20,7 @@ from shiftjax.tasks.regression.data.survey import Survey
 ERRORS = ("rmse", "nrmse", "vrmse")
 # The Well adds this to a variance. Here it is a share of the field's own, so any units will do.
 _GUARD = 1e-7
+_SHOWN_STEPS = 5
 
 _advance = jax.jit(advance, static_argnames="history")
 
@@ -121,6 +122,17 @@ class FieldMeasure:
         sums = summed(outcomes(), dict.fromkeys(("truth", "error"), (length // 2 + 1,)), self.pool)
         return {key: (total / count).tolist() for key, (total, count) in sums.items()}
 
+    def example(self, function: Function) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """Returns the truth and the output at some steps of the first rollout."""
+        clips = self.rollouts
+        (trajectory, frames), start = clips.locate(0), np.stack([clips.input(0)] * self.batch_size)
+        shown = np.linspace(0, clips.steps - 1, _SHOWN_STEPS).round()
+        return {
+            step + 1: (clips.dataset.truth(trajectory, frames[step : step + 1])[0], output[0])
+            for step, output in enumerate(self.outputs(function, start, clips.steps))
+            if step in shown
+        }
+
     def outputs(self, function: Function, inputs: np.ndarray, steps: int) -> Iterator[np.ndarray]:
         """Yields a batch's output at each step."""
         for _ in range(steps):
@@ -133,11 +145,11 @@ class FieldMeasure:
         """Returns the means over the fields, and under `fields` each one's own errors."""
         columns = dict(zip(ERRORS, one_step[0].swapaxes(0, 1), strict=True))
         if rollout is not None:
-            means = mean_over(rollout, axis=0).swapaxes(0, 1)
+            means = _mean_over(rollout, axis=0).swapaxes(0, 1)
             columns |= {f"rollout_{key}": x for key, x in zip(ERRORS, means, strict=True)}
         unitless = {key: x for key, x in columns.items() if key.removeprefix("rollout_") != "rmse"}
         model, *others = (
-            {key: float(mean_over(x[i], axis=0)) for key, x in unitless.items()}
+            {key: float(_mean_over(x[i], axis=0)) for key, x in unitless.items()}
             for i in range(len(self.predictors))
         )
         fields = {
@@ -151,8 +163,8 @@ class FieldMeasure:
 
     def metrics(
         self, function: Function, unanchored: Function
-    ) -> tuple[dict[str, Any], np.ndarray | None]:
-        """Returns all that the trainer reports at the end, and the errors of a rollout by step."""
+    ) -> tuple[dict[str, Any], dict[str, list[float]]]:
+        """Returns all that the trainer reports at the end, and each predictor's VRMSE by step."""
         rollout = self.errors(function, self.rollouts) if self._spec.is_forecast else None
         metrics = self.table(self.errors(function, self.clips), rollout)
         if any(circular_axes(self._spec.boundary)):
@@ -160,7 +172,10 @@ class FieldMeasure:
             bare = moved if unanchored is function else self.moved(unanchored)
             means = {key: x for key, x in metrics.items() if not isinstance(x, dict)}
             metrics = means | {"moved": moved, "moved_without_anchor": bare} | metrics
-        return metrics, rollout
+        if rollout is None:
+            return metrics, {}
+        curves = _mean_over(rollout[:, :, ERRORS.index("vrmse")], axis=-1).T.tolist()
+        return metrics, dict(zip(self.predictors, curves, strict=True))
 
     @property
     def _spec(self) -> Any:
@@ -223,7 +238,7 @@ def _last(outputs: Iterator[np.ndarray]) -> np.ndarray:
     return functools.reduce(lambda _, output: output, outputs)
 
 
-def mean_over(x: np.ndarray, axis: int) -> np.ndarray:
+def _mean_over(x: np.ndarray, axis: int) -> np.ndarray:
     """Leaves out a step or a field that had nothing to compare."""
     known = ~np.isnan(x)
     with np.errstate(invalid="ignore"):

@@ -1,6 +1,6 @@
 """What is measured of a model of fields."""
 
-from shiftjax.tasks.base import Metric
+from shiftjax.evaluation.metrics import Metric
 
 METRICS = {
     "nrmse": Metric("nRMSE", "The error's RMS over the true field's RMS, after one step"),

@@ -1,5 +1,6 @@
-"""The audit of a model of fields as one HTML page."""
+"""The audit of a model of fields as tables, as JSON and as one HTML page."""
 
+import dataclasses
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from shiftjax.evaluation.audit.report import add, add_png, add_table, page
-from shiftjax.evaluation.metrics import METRICS
+from shiftjax.evaluation.audit.report import Table, add, add_png, add_table, page
+from shiftjax.evaluation.audit.result import Audit
 from shiftjax.tasks.regression.predict.films import SHOWN_FIELDS, draw_field, limits_of, panel_size
 
+_FORECASTS = ("model", "baseline", "persistence", "mean")
 _BASELINES = (
     "Persistence repeats the latest frame. The mean is that of the training data, at each point."
 )
@@ -22,34 +24,61 @@ _SPECTRUM = (
 )
 
 
-def render(
-    summary: str,
-    tables: Sequence[Sequence[Sequence[str]]],
-    *,
-    metrics: Mapping[str, Any],
-    by_step: Mapping[str, Sequence[float]],
-    spectrum: Mapping[str, Sequence[float]],
-    example: Mapping[int, tuple[np.ndarray, np.ndarray]],
-    circumstances: Mapping[str, Any],
-) -> str:
-    body, meanings = (
-        Element("body"),
-        (f"{x.title}: {x.meaning}." for key, x in METRICS.items() if key in metrics),
-    )
-    add_table(body, *tables[0])
-    add(body, "p", " ".join([*meanings, _BASELINES]), "note")
-    add(body, "h2", "Errors by step and by scale" if by_step else "Errors by scale")
-    patch = circumstances["options"]["patch"]
-    _add_figure(body, _curves(by_step, spectrum, patch), "The errors as curves")
-    add(body, "p", _SPECTRUM.replace("of 4", f"of {patch}"), "note")
-    add(body, "h2", "Each field")
-    add_table(body, *tables[1])
-    for channel, name in enumerate(list(metrics["fields"])[:SHOWN_FIELDS]):
-        add(body, "h2", f"The first example: {name}")
-        _add_figure(
-            body, _frames(example, channel), f"The truth, the output and the error of {name}"
-        )
-    return page(body, summary, circumstances, is_comparison="baseline" in metrics)
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class FieldAudit(Audit):
+    """A model's errors on fields. They have no intervals, and so no `outcomes`.
+
+    Attributes:
+        errors: Those of the trainer's results. A comparison adds the `baseline`'s.
+        by_step: For each forecast, the VRMSE at each step of a rollout.
+        spectrum: The power of the `truth` and of one step's `error`, by wavenumber.
+        example: For some steps of the first rollout, the truth and the model's output.
+    """
+
+    errors: Mapping[str, Any]
+    by_step: Mapping[str, Sequence[float]]
+    spectrum: Mapping[str, Sequence[float]]
+    example: Mapping[int, tuple[np.ndarray, np.ndarray]]
+
+    def to_json(self) -> dict[str, Any]:
+        curves = {"vrmse_by_step": self.by_step, "spectrum": self.spectrum}
+        return {**self.errors, **self.circumstances, **curves}
+
+    def _tables(self) -> list[Table]:
+        """The means over the fields, and then each field's errors."""
+        forecasts = {"model": self.errors, **self.errors}
+        means = [
+            (who.capitalize(), *(f"{own[x]:.3g}" if x in own else "" for x in self.metrics))
+            for who in _FORECASTS
+            if (own := forecasts.get(who))
+        ]
+        fields = [
+            (name, who.capitalize(), *(f"{x:.3g}" for x in errors.values()))
+            for name, field in self.errors["fields"].items()
+            for who, errors in field.items()
+        ]
+        heads = ("RMSE", "nRMSE", "VRMSE", "Rollout RMSE", "Rollout nRMSE", "Rollout VRMSE")
+        return [
+            [("Forecast", *(x.title for x in self.metrics.values())), *means],
+            [("Field", "Forecast", *heads)[: len(fields[0])], *fields],
+        ]
+
+    def _page(self) -> str:
+        body, (means, fields) = Element("body"), self._tables()
+        meanings = (f"{x.title}: {x.meaning}." for x in self.metrics.values())
+        add_table(body, *means)
+        add(body, "p", " ".join([*meanings, _BASELINES]), "note")
+        add(body, "h2", "Errors by step and by scale" if self.by_step else "Errors by scale")
+        patch = self.circumstances["options"]["patch"]
+        _add_figure(body, _curves(self.by_step, self.spectrum, patch), "The errors as curves")
+        add(body, "p", _SPECTRUM.replace("of 4", f"of {patch}"), "note")
+        add(body, "h2", "Each field")
+        add_table(body, *fields)
+        for channel, name in enumerate(list(self.errors["fields"])[:SHOWN_FIELDS]):
+            add(body, "h2", f"The first example: {name}")
+            caption = f"The truth, the output and the error of {name}"
+            _add_figure(body, _frames(self.example, channel), caption)
+        return page(body, self.summary, self.circumstances, is_comparison="baseline" in self.errors)
 
 
 def _curves(

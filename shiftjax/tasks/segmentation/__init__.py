@@ -1,12 +1,13 @@
 """One label for each pixel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from shiftjax.evaluation.audit.result import Audit
 from shiftjax.models.registry import SEGMENTER_SUFFIX
 from shiftjax.settings import Needs, Setting, kinds
 from shiftjax.tasks import images, shared
-from shiftjax.tasks.base import Answer, Subject, Task
+from shiftjax.tasks.base import Answer, ExperimentClass, Subject, Task
 from shiftjax.tasks.segmentation.metrics import METRICS
 from shiftjax.weights.description import Saved
 
@@ -59,16 +60,15 @@ class Segmentation(Task):
     name, suffix = "segmentation", SEGMENTER_SUFFIX
     settings, metrics, score = SETTINGS, METRICS, "miou"
 
-    def experiment(self) -> Any:
+    def experiment(self) -> ExperimentClass:
         from shiftjax.tasks.segmentation.training import SegmenterExperiment
 
         return SegmenterExperiment
 
-    def audit(self, subject: Subject, settings: Any) -> Any:
-        from shiftjax.tasks.images.audit import audit
-        from shiftjax.tasks.segmentation.audit import plan
+    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+        from shiftjax.tasks.segmentation.audit import audit
 
-        return audit(subject, settings, plan)
+        return audit(subject, settings)
 
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
         from shiftjax.tasks.segmentation.predict.masks import write_masks

@@ -13,14 +13,15 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
 from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.metrics import moved_probability, root_mean_square
-from shiftjax.evaluation.shifts import common_pixels, draw_shifts, view, view_size
+from shiftjax.evaluation.metrics import SHIFT_METRICS, moved_probability, root_mean_square
+from shiftjax.evaluation.shifts import common_pixels, view, view_size
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference import pictures
 from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks.segmentation import tiling
+from shiftjax.tasks.segmentation.metrics import METRICS
 
 _NOTE = (
     "Each pair is the masks of two real shifts. Red marks the pixels that both see and label "
@@ -62,6 +63,7 @@ class SegmenterMeasure:
     colours: DensePreprocessing | None = None
     segment_tile: Function | None = None
     follow: bool = False
+    metrics = METRICS | SHIFT_METRICS
 
     @staticmethod
     def of(side: Side, bind: Bind, settings: Settings) -> "SegmenterMeasure":
@@ -146,10 +148,11 @@ class SegmenterMeasure:
         self, examples: Iterable[Example], segment: Function, size: Pair, boundary: str
     ) -> Iterator[_Views]:
         examples, ahead = itertools.tee(examples)
-        views = (x for own in ahead for x in self._views(own, self._shifts(own), size, boundary))
+        pair = self.settings.random_pair
+        views = (x for own in ahead for x in self._views(own, pair(own), size, boundary))
         outputs = each_logits(segment, views, self.settings.batch_size)
         for example in examples:
-            logits, shifts = [next(outputs), next(outputs)], self._shifts(example)
+            logits, shifts = [next(outputs), next(outputs)], pair(example)
             pixels, first, second = common_pixels(example.image, logits, shifts, boundary)
             changed = pixels[np.argmax(first, axis=-1) != np.argmax(second, axis=-1)]
             yield _Views([np.argmax(x, axis=-1) for x in logits], first, second, changed)
@@ -173,10 +176,6 @@ class SegmenterMeasure:
         central = shares[len(shares) // 2]
         return {"view_accuracy": central, "worst_view_accuracy": min(shares)}
 
-    def _shifts(self, example: Example) -> np.ndarray:
-        indices, settings = np.array([example.index]), self.settings
-        return draw_shifts(indices, max_shift=settings.max_shift, seed=settings.seed)[:, 0]
-
     def _views(
         self, example: Example, shifts: np.ndarray, size: Pair, boundary: str, first: int = 0
     ) -> Iterator[np.ndarray]:
@@ -187,16 +186,15 @@ class SegmenterMeasure:
             yield camera.take(part, example.index, number, shift) if boundary == "open" else part
 
     def _case(self, example: Example, instability: float, real: _Views) -> Case:
-        pixels, shifts = pictures.as_pixels(example.image), self._shifts(example)
+        pixels, shifts = pictures.as_pixels(example.image), self.settings.random_pair(example)
         is_changed = np.zeros(pixels.shape[:2], bool)
         is_changed.flat[real.changed] = True
         tinted = [
             pictures.painted(view(pixels, shift, self.real_size, "open"), mask)
             for shift, mask in zip(shifts, real.masks, strict=True)
         ]
-        views = [{"shift": (-shift).tolist()} for shift in shifts]
         shown = [*tinted, pictures.marked(pixels, is_changed)]
-        return Case(example.index, example.name, instability, None, views, shown, _NOTE)
+        return Case.of(example, instability, -shifts, shown, _NOTE)
 
 
 def example_at(

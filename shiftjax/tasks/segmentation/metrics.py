@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shiftjax.tasks.base import Metric
+from shiftjax.evaluation.metrics import Metric
 
 
 def class_ious(overlaps: np.ndarray) -> list[float | None]:

@@ -15,10 +15,10 @@ def measured(classify, images, labels=None, size=4, seed=0):
     settings = Settings(max_shift=1, worst_shift=0, batch_size=size, seed=seed, cases=0)
     examples = [Example(i, str(i), *x) for i, x in enumerate(zip(images, labels, strict=True))]
     measure, keys = ClassifierMeasure(classify, settings), ("top1", "c_cons", "s_cons")
-    metrics, _ = pooled((x.outcomes for x in measure.findings(examples)), dict.fromkeys(keys, ()))
-    assert pooled(measure.accuracies(images, examples), {"top1": ()})[0] == {
-        "top1": metrics["top1"]
-    }
+    outcomes = (x.outcomes for x in measure.findings(examples))
+    metrics, _ = pooled(outcomes, dict.fromkeys(keys, ()), measure.metrics)
+    alone, _ = pooled(measure.accuracies(images, examples), {"top1": ()}, measure.metrics)
+    assert alone == {"top1": metrics["top1"]}
     return metrics
 
 

@@ -51,21 +51,19 @@ def sampled(monkeypatch):
 
 
 @pytest.fixture
-def evaluate(tmp_path, monkeypatch):
+def evaluate(tmp_path):
     """What `shiftjax evaluate` would measure for a run, or for its export if data is named."""
-    monkeypatch.setattr(audits, "audit_saved", lambda _, measure, __, notes: (measure, notes))
 
     def run(experiment, data=None, split=None, *, has_record=True):
         folder = save(tmp_path / "saved")
         for name, content in experiment.training_files.files().items() if has_record else ():
             (folder / name).write_bytes(content)
-        flags = evaluate_settings(
+        settings = evaluate_settings(
             "regression", data=data and str(data), split=split, batch_size=2, steps=3
         )
         saved = types.SimpleNamespace(description=experiment.description)
-        measure, notes = audits.audit(
-            Subject(str(folder), saved, saved, {} if data else values_of(experiment)), flags
-        )
+        subject = Subject(str(folder), saved, saved, {} if data else values_of(experiment))
+        measure, notes = audits.measure_for(subject, vars(settings))
         return measure, " ".join(notes["remarks"])
 
     return run

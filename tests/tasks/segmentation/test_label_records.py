@@ -9,7 +9,6 @@ import pytest
 from shiftjax import writing
 from shiftjax.errors import UsageError
 from shiftjax.tasks.base import Subject
-from shiftjax.tasks.images import audit as images
 from shiftjax.tasks.segmentation import audit as segmentation
 from shiftjax.tasks.segmentation.data import sources
 from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling
@@ -223,13 +222,11 @@ def test_run_without_a_record_is_evaluated_by_that_of_its_training_data(tmp_path
     write(tmp_path / "own", *PLAIN, with_palette)
     write(tmp_path / "other", *PLAIN, renumbered)
     stored = as_stored(experiment_of(tmp_path / "own"), has_record=False)
-    flags = evaluate_settings("segmentation", data=f"{tmp_path}/other")
+    settings = evaluate_settings("segmentation", data=f"{tmp_path}/other")
     saved = Saved(Description.from_json(stored.description), dict)
-    saved, data = images._data(flags, Subject(str(tmp_path), saved, saved, stored.config))
-    (source,) = sources.open_sources(
-        data.name, ["val"], None, data.labelling, saved.description.metadata
-    )
-    np.testing.assert_array_equal(classes(source), MASKS[2:])
+    subject = Subject(str(tmp_path), saved, saved, stored.config)
+    examples = segmentation.scenes(subject, vars(settings)).stream
+    np.testing.assert_array_equal([x.label for x in examples], MASKS[2:])
 
 
 @pytest.mark.parametrize(
@@ -246,10 +243,8 @@ def test_export_is_scored_on_all_of_a_folder_that_it_has_not_seen(
         for name, content in experiment.training_files.files().items():
             (tmp_path / name).write_bytes(content)
     saved = Saved(Description.from_json(as_stored(experiment, has_record).description), dict)
-    flags = evaluate_settings("segmentation", data=str(tmp_path / data))
-    saved, data = images._data(flags, Subject(str(tmp_path), saved, saved, {}))
-    model = saved.description.metadata
-    examples, *_ = segmentation._scenes(data, model.preprocessing, model)
+    settings = evaluate_settings("segmentation", data=str(tmp_path / data))
+    examples = segmentation.scenes(Subject(str(tmp_path), saved, saved, {}), vars(settings)).stream
     assert "".join(x.name[-5] for x in examples) == expected
 
 

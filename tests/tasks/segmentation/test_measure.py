@@ -10,11 +10,11 @@ from shiftjax.evaluation import shifts
 from shiftjax.evaluation.measures import Example, Settings
 from shiftjax.tasks.experiment import pooled
 from shiftjax.tasks.segmentation.measure import SegmenterMeasure, overlaps
-from shiftjax.tasks.segmentation.metrics import class_ious
+from shiftjax.tasks.segmentation.metrics import METRICS, class_ious
 
 
 def miou(counts):
-    return pooled([{"miou": x} for x in counts], {"miou": counts[0].shape})[0]["miou"]
+    return pooled([{"miou": x} for x in counts], {"miou": counts[0].shape}, METRICS)[0]["miou"]
 
 
 def test_iou_worked_out_on_paper():
@@ -48,7 +48,7 @@ def measure_of(segment, size=(8, 8)):
 def consistency(segment, images, boundary):
     examples = (Example(i, str(i), image, None) for i, image in enumerate(images))
     key = "mascc" if boundary == "circular" else "massc"
-    return pooled(measure_of(segment).outcomes(examples), {key: ()})[0][key]
+    return pooled(measure_of(segment).outcomes(examples), {key: ()}, METRICS)[0][key]
 
 
 def left_and_right(views):
