@@ -41,7 +41,7 @@ SETTINGS = (
         "Reads no classes or masks, and so measures no accuracy.", "evaluate", "no-labels"),
     Setting("top", 5, kinds.AT_LEAST_ONE, "The number of classes that are listed.", "predict"),
 )
-# Keys of a classifier. A segmenter reads images without masks by the same flags.
+# Keys of a classifier. A segmenter reads images without masks by the same settings.
 READING = (
     Setting("data.skip_unreadable", False, kinds.FLAG, "Names an unreadable image and goes on "
         "without it. It is not for masks.", "train evaluate predict embed", on_resume="any"),
