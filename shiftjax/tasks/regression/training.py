@@ -1,4 +1,4 @@
-"""Fields from fields."""
+"""Training a model of fields: its splits, its normalisation and its loss."""
 
 import dataclasses
 import functools
@@ -27,6 +27,7 @@ from shiftjax.preprocessing.fields import DIFFERENCES
 from shiftjax.settings.kinds import names_in
 from shiftjax.tasks.experiment import FILE_LIST, Experiment, Request, Start
 from shiftjax.tasks.regression.data import clips, contract, splitting
+from shiftjax.tasks.regression.data.datasets import input_channels
 from shiftjax.tasks.regression.data.files.arrays import listed
 from shiftjax.tasks.regression.data.sources import FieldSource, open_sources
 from shiftjax.tasks.regression.measure import FieldMeasure
@@ -47,14 +48,13 @@ class FieldExperiment(Experiment):
 
     @staticmethod
     def open_splits(request: Request) -> list[Source]:
-        config, splits = request.config, request.splits
         if not request.resumed:
-            return _open_splits(config, splits, None)
+            return _open_splits(request)
         spec, fingerprint = request.resumed.metadata.preprocessing, request.stored.get(FILE_LIST)
         try:
-            sources = _open_splits(config, splits, spec, fingerprint)
+            sources = _open_splits(request, spec, fingerprint)
         except UsageError:  # they may be other fields, and then the checkpoint says what differs
-            sources = _open_splits(config, splits, None)
+            sources = _open_splits(request)
         # The earlier reader recorded no grid.
         if not spec.grid and fingerprint not in (None, sources[0].fingerprint):
             say(_READ_DIFFERENTLY)
@@ -90,14 +90,13 @@ class FieldExperiment(Experiment):
 
     def initialise(self, key: jax.Array) -> Variables:
         found, spec = self.train_source.survey, self.preprocessing
-        count = len(spec.variables)
-        order = [*range(count)] * spec.history + [*range(count, count + len(spec.constants))]
+        order = [(*spec.variables, *spec.constants).index(x) for x in input_channels(spec)]
         mean, scale = found.outputs.mean, found.outputs.std
         if self.description.options["residual"]:  # it starts as persistence
-            mean, scale = np.zeros(count), np.hypot(found.changes.std, found.changes.mean)
+            mean, scale = np.zeros_like(mean), found.changes.rms
         # What never changes keeps a scale of zero, and so stays exactly as it is. A sample cannot
         # tell that from what seldom changes.
-        if len(self.train_source.sampled) < self.train_source.clips.room.clip(0).sum():
+        if len(found.sampled) < self.train_source.clips.room.clip(0).sum():
             scale = np.where(scale > 0, scale, found.outputs.scale)
         statistics = {
             "input_mean": found.inputs.mean[order],
@@ -111,11 +110,10 @@ class FieldExperiment(Experiment):
     def training_batches(self, steps: range) -> loader.Batches:
         config = self.config
         negated = names_in(config.augment.negated) if config.augment.flip else None
+        options = {"spec": self.preprocessing, "roll": config.augment.roll, "negated": negated}
         return loader.training_batches(
             self.train_source.records,
-            functools.partial(
-                clips.augment, spec=self.preprocessing, roll=config.augment.roll, negated=negated
-            ),
+            functools.partial(clips.augment, **options),
             batch_size=config.batch_size,
             seed=config.seed,
             steps=steps,
@@ -175,21 +173,18 @@ class FieldExperiment(Experiment):
 
 
 def _open_splits(
-    config: ConfigDict,
-    splits: Sequence[str],
-    resumed: FieldSpec | None,
-    fingerprint: str | None = None,
+    request: Request, resumed: FieldSpec | None = None, fingerprint: str | None = None
 ) -> list[Source]:
     """A run that goes on reads its data as it did, and what it accepted then is not refused now."""
-    data, saved = config.data, None
+    config, data, saved = request.config, request.config.data, None
     if is_source(config.model.name):
         description = adapt(open_saved(config.model.name), {"task": config.task}).description
         saved = description.metadata.preprocessing
     accept = DIFFERENCES if resumed else names_in(data.accept) or ()
     root = splitting.locate(data.name, data.data_dir)
-    request = _request(config, saved, resumed)
+    asked = _asked(config, saved, resumed)
     sources, remarks = open_sources(
-        data.name, root, splits, request, accept, config.unroll, fingerprint
+        data.name, root, request.splits, asked, accept, config.unroll, fingerprint
     )
     dataset = sources[0].clips.dataset
     if saved:  # it learns another grid or step, but keeps its normalisation
@@ -199,7 +194,7 @@ def _open_splits(
     return [*sources]
 
 
-def _request(config: ConfigDict, saved: FieldSpec | None, resumed: FieldSpec | None) -> FieldSpec:
+def _asked(config: ConfigDict, saved: FieldSpec | None, resumed: FieldSpec | None) -> FieldSpec:
     """What the config asks for, and else what the run itself or the model it starts from has."""
     data, model, usual = config.data, config.model, FieldSpec()
     if earlier := resumed or saved:
@@ -215,11 +210,11 @@ def _request(config: ConfigDict, saved: FieldSpec | None, resumed: FieldSpec | N
     for key in ("variables", "constants", "targets") if saved else ():
         if sorted(given[key] or ()) == sorted(getattr(usual, key)):
             given[key] = None  # the weights know them in their own order
-    request = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})
-    check_integer("model.history", request.history, maximum=limits.HISTORY)
-    if config.unroll > 1 and not request.is_forecast:
+    asked = dataclasses.replace(usual, **{key: x for key, x in given.items() if x is not None})
+    check_integer("model.history", asked.history, maximum=limits.HISTORY)
+    if config.unroll > 1 and not asked.is_forecast:
         raise UsageError("config.unroll is for a forecast, and data.targets names other fields.")
-    return request
+    return asked
 
 
 def _check_flips(config: ConfigDict, spec: FieldSpec) -> None:
@@ -242,9 +237,7 @@ def _summary(name: str, sources: Sequence[FieldSource]) -> str:
     axes = (f"{name} as {role}" if name not in ("", role) else role for name, role in named)
     sides = zip(("height", "width"), spec.size, spec.boundary, strict=True)
     grid = ", ".join(f"{role} {length} ({end})" for role, length, end in sides if length > 1)
-    varies = (
-        np.hypot(found.changes.std, found.changes.mean) if spec.is_forecast else found.outputs.std
-    )
+    varies = found.changes.rms if spec.is_forecast else found.outputs.std
     lines = {
         "Axes": ", ".join(axes),
         "Grid": grid + ", weighted by latitude" * bool(spec.latitude_weights),

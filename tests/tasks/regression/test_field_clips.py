@@ -9,7 +9,6 @@ import pytest
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.tasks.regression.data import clips, simulations, splitting
-from shiftjax.tasks.regression.data.files import series
 from shiftjax.tasks.regression.data.survey import batches, survey
 from tests.support.fields import globe, held_out, opened, read_all, waves
 
@@ -110,7 +109,7 @@ def test_zarr_store_is_one_file_and_is_not_walked(tmp_path):
     for name, fields in zip(("train.zarr", "test"), waves(2), strict=True):
         globe(fields).to_zarr(tmp_path / name, consolidated=False)
     (tmp_path / "test/u/loop").symlink_to("loop")  # listing it would raise
-    assert series.files_by_split(tmp_path) == {
+    assert splitting.files_by_split(tmp_path) == {
         "test": [tmp_path / "test"],
         "train": [tmp_path / "train.zarr"],
     }

@@ -18,7 +18,7 @@ from shiftjax.preprocessing import FieldSpec
 from shiftjax.tasks import TASKS
 from shiftjax.tasks.regression import training as regression
 from shiftjax.tasks.regression.data import contract
-from shiftjax.tasks.regression.data.variables import is_same_unit
+from shiftjax.tasks.regression.data.files.values import is_same_unit
 from shiftjax.tasks.regression.predict import films, forecasts, layout
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
@@ -328,7 +328,7 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
         "latitude_weights": False,
     }
     with monkeypatch.context() as patch:
-        patch.setattr(regression, "_request", lambda *_: FieldSpec(**earlier))
+        patch.setattr(regression, "_asked", lambda *_: FieldSpec(**earlier))
         patch.setattr(contract, "USUAL_FILLS", [])
         train(config, tmp_path)
     expected = read_results(tmp_path)

@@ -11,8 +11,9 @@ from shiftjax.data.source import Row
 from shiftjax.errors import UsageError
 from shiftjax.ops.boundaries import circular_axes
 from shiftjax.preprocessing import FieldSpec
-from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.datasets import Dataset, input_channels
 from shiftjax.tasks.regression.data.files.arrays import holdings
+from shiftjax.tasks.regression.data.files.times import clock_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,9 +25,9 @@ class Clips(Sequence[Row]):
         split: The name that they were found by.
         trajectories: The numbers of the split's trajectories.
         frames: The split's part of a single series, counted on across any gaps between its
-            trajectories. None is every frame of each trajectory.
-        steps: How many frames a target has.
-        spacing: The frames from one example to the next.
+            trajectories. None is every state of each trajectory.
+        steps: How many states a target has.
+        spacing: The states from one example to the next.
         looks_back: Whether an input may lie before `frames`. A target never does.
         kept: The stretches that are left of it, if `only` has picked some examples.
     """
@@ -47,11 +48,11 @@ class Clips(Sequence[Row]):
         return {"input": self.input(index), "target": self.dataset.truth(*self.locate(index))}
 
     def input(self, index: int) -> np.ndarray:
-        trajectory, frames = self.locate(index)
-        return self.dataset.model_input(trajectory, frames.start - self.dataset.spec.is_forecast)
+        trajectory, states = self.locate(index)
+        return self.dataset.model_input(trajectory, states.start - self.dataset.spec.is_forecast)
 
     def locate(self, index: int) -> tuple[int, range]:
-        """Returns an example's trajectory, and the frames of its target."""
+        """Returns an example's trajectory, and the states of its target."""
         index = range(len(self))[index]
         place = int(np.searchsorted(self._firsts, index, side="right")) - 1
         trajectory, first, _ = self._spans[:, place].tolist()
@@ -69,16 +70,16 @@ class Clips(Sequence[Row]):
 
     @property
     def room(self) -> np.ndarray:
-        """How many frames of each trajectory can be targets."""
+        """How many states of each trajectory can be targets."""
         return np.asarray(self._spans[2] - self._spans[1])
 
     def checked(self) -> "Clips":
         """Returns these clips, or raises if a trajectory has none."""
-        dataset, spec = self.dataset, self.dataset.spec
-        if spec.is_forecast and not dataset.has_time:
+        dataset, spec, array = self.dataset, self.dataset.spec, self.dataset.main.first
+        if spec.is_forecast and "time" not in array.roles and clock_of(array) is None:
             raise UsageError(
-                f"{dataset.main.first.path} has no time axis to forecast along. "
-                f"{holdings([dataset.main.first])} Check `axes`, or name `targets` to predict."
+                f"{array.path} has no time axis to forecast along. {holdings([array])} Check "
+                "`axes`, or name `targets` to predict."
             )
         # A series needs only one stretch that is long enough.
         place = int(self.room.argmax() if self.frames else self.room.argmin())
@@ -104,12 +105,12 @@ class Clips(Sequence[Row]):
 
     @functools.cached_property
     def _spans(self) -> np.ndarray:
-        """Of each stretch: the trajectory, the first frame that can be a target, and the end."""
+        """Of each stretch: the trajectory, the first state that can be a target, and the end."""
         if self.kept is not None:
             return self.kept
         spec, lengths = self.dataset.spec, self.dataset.lengths[self.trajectories]
-        frames, passed = self.frames or range(lengths.sum()), np.cumsum(lengths) - lengths
-        first, stop = (np.clip(end - passed, 0, lengths) for end in (frames.start, frames.stop))
+        states, passed = self.frames or range(lengths.sum()), np.cumsum(lengths) - lengths
+        first, stop = (np.clip(end - passed, 0, lengths) for end in (states.start, states.stop))
         before = spec.history - 1 + spec.is_forecast
         first = np.maximum(first, before) if self.looks_back else first + before
         return np.stack([np.asarray(self.trajectories), first, stop])
@@ -130,8 +131,7 @@ def augment(
     shift = rng.integers(spec.size) * circular_axes(spec.boundary) * roll
     example = {key: np.roll(x, shift, (-3, -2)) for key, x in example.items()}
     if negated is not None and rng.random() < 0.5:
-        inputs = (*spec.variables * spec.history, *spec.constants)
-        for key, names in {"input": inputs, "target": spec.outputs}.items():
+        for key, names in {"input": input_channels(spec), "target": spec.outputs}.items():
             signs = np.where(np.isin(names, negated), -1, 1).astype(np.float32)
             example[key] = np.flip(example[key], -2) * signs
     return example

@@ -7,17 +7,17 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images.contract import USUAL_FILLS
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.preprocessing.fields import DIFFERENCES
-from shiftjax.tasks.regression.data.datasets import Dataset
+from shiftjax.tasks.regression.data.datasets import Dataset, channels_in
 from shiftjax.tasks.regression.data.files import times
 from shiftjax.tasks.regression.data.files.arrays import SPACE, holdings
-from shiftjax.tasks.regression.data.files.series import Series
-from shiftjax.tasks.regression.data.variables import is_same_unit
+from shiftjax.tasks.regression.data.files.values import is_same_unit
 
 _LONGEST_MONTH = 1.15  # over the shortest
 _PROBED = 8  # trajectories
@@ -28,7 +28,7 @@ def check(
 ) -> list[str]:
     """Raises for a difference that `accept` does not name, and returns remarks on the others.
 
-    The frame `start` of a few trajectories is searched for marks that nothing declares.
+    The state `start` of a few trajectories is searched for marks that nothing declares.
     """
     if strangers := set(accept) - set(DIFFERENCES):
         raise UsageError(f"{unknown('difference', min(strangers), DIFFERENCES)} Check `accept`.")
@@ -49,31 +49,25 @@ def check(
         if kind and kind not in accept:
             raise UsageError(f"{text} Convert it or, to use it as it is, set `accept` to {kind}.")
     for i in spaced(len(dataset.lengths), _PROBED):
-        frames = range(dataset.lengths[i])[start:][:1] or range(1)
-        frame = np.concatenate([dataset.read(x, i, frames) for x in dataset.groups], axis=-1)
-        names = [name for group in dataset.groups.values() for x in group for name in x.names]
-        least, greatest = (x.reduce(frame, axis=(0, 1, 2)) for x in (np.fmin, np.fmax))
-        check_fills(dataset.array_of(i).path, names, least, greatest, accept)
+        states = range(dataset.lengths[i])[start:][:1] or range(1)
+        for group, variables in dataset.groups.items():
+            values = dataset.read(group, i, states)
+            check_fills(dataset.array_of(i).path, channels_in(variables), values, accept)
     return list(differences)
 
 
-def has_step(stored: Series, trained: FieldSpec) -> bool:
-    """Tells whether a series has the time step of the training data, as far as both are known."""
+def other_step(stored: times.Series, trained: FieldSpec) -> tuple[float, str] | None:
+    """Returns a series' time step, if it is known to differ from that of the training data."""
     own, wanted = times.step_of(stored), trained.step
     if not (own and wanted and own[1] == wanted[1]):
-        return True
-    return bool(max(own[0], wanted[0]) <= _LONGEST_MONTH * min(own[0], wanted[0]))
+        return None
+    return None if max(own[0], wanted[0]) <= _LONGEST_MONTH * min(own[0], wanted[0]) else own
 
 
-def check_fills(
-    path: str,
-    names: Sequence[str],
-    least: np.ndarray,
-    greatest: np.ndarray,
-    accept: Collection[str],
-) -> None:
-    """Raises if a channel's extreme is a number that usually marks what is missing."""
-    for name, *ends in zip(names, least, greatest, strict=True) if "values" not in accept else ():
+def check_fills(path: str, names: Sequence[str], x: ArrayLike, accept: Collection[str]) -> None:
+    """Raises if a channel of `x` has an extreme that usually marks what is missing."""
+    for name, channel in zip(names, np.transpose(x), strict=True) if "values" not in accept else ():
+        ends = np.fmin.reduce(channel, None), np.fmax.reduce(channel, None)
         if ends[0] < ends[1] and (fills := np.intersect1d(ends, USUAL_FILLS)).size:
             raise UsageError(
                 f"{name} reaches exactly {fills[0]!s} in {path}. If that marks what is missing, "
@@ -90,17 +84,16 @@ def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, st
         if not is_same_unit(own := own_units.get(name, ""), theirs := units.get(known_as, "")):
             yield f"{name} is in {own} in {array.path}, and in {theirs} in training.", "units"
     for stored in dataset.main.series if spec.is_forecast else ():
-        if not has_step(stored, trained) and (step := times.step_of(stored)):
+        if step := other_step(stored, trained):
             every = f"{step[0]:g} {step[1]}".rstrip()
             cause = f"{stored[0].path} has a frame every {every}, and the training data one every"
             yield f"{cause} {trained.step[0]:g}.", "step"
             break
     if spec.size != trained.size:
         yield "The grid is {}×{}, and {}×{} in training.".format(*spec.size, *trained.size), ""
-    for i, (line, like) in enumerate(
-        zip(*(x.grid or (None, None) for x in (spec, trained)), strict=True)
-    ):
-        axis = f"The {SPACE[i]} of {array.path}"
+    for i, role in enumerate(SPACE):
+        line, like = (x.grid and x.grid[i] for x in (spec, trained))
+        axis = f"The {role} of {array.path}"
         if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
             yield f"{axis} does not wrap, and the model takes it to.", "boundary"
         if line and like and not is_same_unit(line[2], like[2]):

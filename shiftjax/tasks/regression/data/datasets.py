@@ -1,5 +1,6 @@
-"""Files of fields as trajectories of frames, whatever their format and their order of axes."""
+"""Files of fields as trajectories of states, whatever their format and their order of axes."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -10,9 +11,54 @@ import numpy as np
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.tasks.regression.data.files import grids, times
 from shiftjax.tasks.regression.data.files.arrays import Array
-from shiftjax.tasks.regression.data.variables import Variable
 
 GROUPS = ("variables", "constants", "targets")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Variable:
+    """Some channels of one variable.
+
+    Attributes:
+        series: Its arrays. A variable with one series, such as orography, may serve many.
+        chosen: Which of its channels are meant.
+    """
+
+    series: Sequence[times.Series]
+    chosen: slice
+
+    @property
+    def first(self) -> Array:
+        return self.series[0][0]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [*itertools.chain(*self.series)]
+
+    @property
+    def names(self) -> list[str]:
+        return self.first.channels[self.chosen]
+
+    @functools.cached_property
+    def extents(self) -> list[tuple[int, int]]:
+        """The trajectories and the states of each series."""
+        return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]
+
+    @functools.cached_property
+    def starts(self) -> list[list[int]]:
+        """For each series, the first state of each array, and then the number of all."""
+        return [[0, *itertools.accumulate(y.length("time") for y in x)] for x in self.series]
+
+    def read(self, number: int, trajectory: int, states: range) -> np.ndarray:
+        """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
+        number %= len(self.series)
+        series, starts = self.series[number], self.starts[number]
+        states = states if starts[-1] > 1 else range(1)
+        pieces = []
+        for i in range(bisect.bisect(starts, states[0]) - 1, bisect.bisect(starts, states[-1])):
+            own = slice(max(states.start - starts[i], 0), states.stop - starts[i])
+            pieces.append(series[i].read(trajectory, own, self.chosen))
+        return np.concatenate(pieces)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,12 +86,12 @@ class Dataset:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        """The frames of each trajectory."""
+        """The states of each trajectory."""
         return np.repeat([length for _, length in self.main.extents], np.diff(self.firsts))
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        """What each point counts for, to broadcast to a frame. By default rows span the poles."""
+        """What each point counts for, to broadcast to a state. By default rows span the poles."""
         rows = self.spec.size[0]
         if not self.spec.latitude_weights:
             return np.ones((rows, 1, 1), np.float32)
@@ -57,36 +103,43 @@ class Dataset:
     @functools.cached_property
     def is_one_series(self) -> bool:
         """Whether there is one trajectory, or each is a later stretch of the same one."""
-        if len(self.lengths) == 1 or len(self.lengths) > len(self.main.series):
-            return len(self.lengths) == 1
-        moments = times.times([*itertools.chain(*self.main.series)])
+        if len(self.lengths) == 1:
+            return True
+        is_ensemble = len(self.lengths) > len(self.main.series)
+        moments = None if is_ensemble else times.times(self.main.arrays)
         return moments is not None and bool((np.diff(moments) > 0).all())
 
-    @property
-    def has_time(self) -> bool:
-        return "time" in self.main.first.roles or times.clock_of(self.main.first) is not None
+    def locate(self, trajectory: int) -> tuple[int, int]:
+        """Returns the number of a trajectory's series, and its own number within that."""
+        number = int(np.searchsorted(self.firsts, trajectory, side="right")) - 1
+        return number, int(trajectory - self.firsts[number])
 
     def array_of(self, trajectory: int) -> Array:
-        return self.main.series[self._series_of(trajectory)][0]
+        return self.main.series[self.locate(trajectory)[0]][0]
 
-    def read(self, group: str, trajectory: int, frames: range) -> np.ndarray:
+    def read(self, group: str, trajectory: int, states: range) -> np.ndarray:
         """Returns `(time, height, width, channel)` in float32, with NaN where it is missing."""
-        number, shape = self._series_of(trajectory), (len(frames), *self.spec.size)
-        run = int(trajectory - self.firsts[number])
-        pieces = (x.read(number, run, frames) for x in self.groups[group])
+        (number, run), shape = self.locate(trajectory), (len(states), *self.spec.size)
+        pieces = (x.read(number, run, states) for x in self.groups[group])
         whole = [np.broadcast_to(x, (*shape, x.shape[-1])) for x in pieces]
         return np.concatenate([np.empty((*shape, 0), np.float32), *whole], axis=-1)
 
     def model_input(self, trajectory: int, latest: int) -> np.ndarray:
-        """Returns the frames up to this one, side by side, and then its constants."""
-        frames = range(latest + 1 - self.spec.history, latest + 1)
-        constants = self.read("constants", trajectory, frames[-1:])
-        parts = [*self.read("variables", trajectory, frames), *constants]
+        """Returns the states up to this one, side by side, and then its constants."""
+        states = range(latest + 1 - self.spec.history, latest + 1)
+        constants = self.read("constants", trajectory, states[-1:])
+        parts = [*self.read("variables", trajectory, states), *constants]
         return np.concatenate(parts, axis=-1)
 
-    def truth(self, trajectory: int, frames: range) -> np.ndarray:
-        """Returns what the model should give for these frames."""
-        return self.read("variables" if self.spec.is_forecast else "targets", trajectory, frames)
+    def truth(self, trajectory: int, states: range) -> np.ndarray:
+        """Returns what the model should give for these states."""
+        return self.read("variables" if self.spec.is_forecast else "targets", trajectory, states)
 
-    def _series_of(self, trajectory: int) -> int:
-        return int(np.searchsorted(self.firsts, trajectory, side="right")) - 1
+
+def input_channels(spec: FieldSpec) -> tuple[str, ...]:
+    """The name of each channel of a `model_input`."""
+    return (*spec.variables * spec.history, *spec.constants)
+
+
+def channels_in(*groups: Sequence[Variable]) -> tuple[str, ...]:
+    return tuple(name for variable in itertools.chain(*groups) for name in variable.names)

@@ -11,11 +11,14 @@ import numpy as np
 from shiftjax.data import listing, splits
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import FieldSpec
-from shiftjax.tasks.regression.data.datasets import GROUPS, Dataset
+from shiftjax.tasks.regression.data.datasets import GROUPS, Dataset, Variable, channels_in
 from shiftjax.tasks.regression.data.files import axes, grids, times
 from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, SPACE, Array, holdings, listed
 from shiftjax.tasks.regression.data.files.formats import Place, arrays_in
-from shiftjax.tasks.regression.data.variables import Variable, aligned, by_name, choose
+from shiftjax.tasks.regression.data.files.values import is_same_unit
+
+# The arrays of each variable, from all files.
+_Named = Mapping[str, Sequence[Array]]
 
 
 def open_dataset(
@@ -28,20 +31,20 @@ def open_dataset(
     """Reads what the files say of their arrays, and none of the fields themselves."""
     held, understood = _arrays(paths, request)
     understood = [dataclasses.replace(x, as_before=as_before) for x in understood]
-    named, wanted = by_name(understood), {x: getattr(request, x) for x in GROUPS}
+    named, wanted = _by_name(understood), {x: getattr(request, x) for x in GROUPS}
     channels = {name for x, *_ in named.values() for name in x.channels}
     if inputs_only and not channels.issuperset(request.targets):
         wanted["targets"] = ()
-    groups = {x: choose(wanted[x], named, held, x) for x in GROUPS if wanted[x] is not None}
+    groups = {x: _choose(wanted[x], named, held, x) for x in GROUPS if wanted[x] is not None}
     for group, usual in _usual_names(named).items():
         if group not in groups:
-            taken = _names(*groups.values())
-            groups[group] = choose([x for x in usual if x not in taken], named, held, group)
+            taken = channels_in(*groups.values())
+            groups[group] = _choose([x for x in usual if x not in taken], named, held, group)
     if request.variables is None:
         _check_channels(groups["variables"])
     if not groups["variables"]:
         raise UsageError(f"No field of {paths[0]} is left as an input. {holdings(held)}")
-    (name, count), *_ = collections.Counter(_names(*groups.values())).most_common()
+    (name, count), *_ = collections.Counter(channels_in(*groups.values())).most_common()
     if count > 1:
         raise UsageError(f"{name} is named twice. Check `variables`, `constants` and `targets`.")
 
@@ -50,14 +53,14 @@ def open_dataset(
     # A model that has a size and no grid was saved when every axis was read rising.
     rising = request.size and [(0, 1, "")] * 2
     grid = rising if as_before else grids.grid_of(grids.aligned(main.first, request.grid or rising))
-    laid = {x: aligned(x, grid) for x in itertools.chain(*groups.values())}
+    laid = {x: _aligned(x, grid) for x in itertools.chain(*groups.values())}
     main = laid[main]
     groups = {x: [_in_step(laid[y], main, x == "constants") for y in groups[x]] for x in groups}
 
     fields = (name for x, *_ in named.values() if _is_field(x) for name in x.channels)
     clear = {x.name for x in understood}
     unclear = (x.name for x in held if x.name not in clear and x.data.ndim > 2 and not x.use)
-    used = {*_names(*groups.values()), *request.targets}
+    used = {*channels_in(*groups.values()), *request.targets}
     unused = [name for name in dict.fromkeys([*fields, *unclear]) if name not in used]
     return Dataset(_settled(request, groups, main), groups, main, unused, bool(request.boundary))
 
@@ -81,6 +84,35 @@ def _arrays(paths: Sequence[Place], request: FieldSpec) -> tuple[list[Array], li
     return held, understood
 
 
+def _by_name(arrays: Sequence[Array]) -> _Named:
+    """Files that hold one name at different levels hold different variables, such as `z_500`."""
+    named: dict[str, list[Array]] = {}
+    levels = {x: axes.levels_of(x) * (x.data.ndim > 1) for x in arrays}
+    counts = collections.Counter(name for name, _ in {(x.name, levels[x]) for x in arrays})
+    for array in arrays:
+        name = "_".join([array.name, *(x for _, x in levels[array] if counts[array.name] > 1)])
+        named.setdefault(name, []).append(dataclasses.replace(array, name=name))
+    return named
+
+
+def _choose(names: Sequence[str], named: _Named, held: list[Array], setting: str) -> list[Variable]:
+    """Finds variables, or single channels of them. `held` is all that the files hold."""
+    whole = {name: (name, 0, x.length("channel")) for name, (x, *_) in named.items()}
+    channels = {y: (x, i, i + 1) for x in named for i, y in enumerate(named[x][0].channels)}
+    places: list[tuple[str, int, int]] = []
+    for wanted in names:
+        if (place := whole.get(wanted, channels.get(wanted))) is None:
+            is_held = any(x.name == wanted for x in held)
+            cause = f"Cannot tell the axes of {wanted!r}" if is_held else f"Found no {wanted!r}"
+            raise UsageError(
+                f"{cause} in {held[0].path}. Check `{setting}`. {holdings(held)} Its channels are "
+                f"{listed(channels)}."
+            )
+        is_next = places and places[-1][::2] == place[:2]  # then one read serves both
+        places.append((*places.pop()[:2], place[2]) if is_next else place)
+    return [Variable(times.joined(named[name]), slice(start, stop)) for name, start, stop in places]
+
+
 def _check_channels(variables: Sequence[Variable]) -> None:
     """Raises for arrays that would become channels, and may as well be splits or runs."""
     names = [x.first.name for x in variables if not all(x.first.names)]
@@ -92,20 +124,16 @@ def _check_channels(variables: Sequence[Variable]) -> None:
         )
 
 
-def _names(*groups: Sequence[Variable]) -> tuple[str, ...]:
-    return tuple(name for variable in itertools.chain(*groups) for name in variable.names)
-
-
 def _is_field(array: Array) -> bool:
     return "width" in array.roles and len(array.roles) > 1 and array.name not in array.coords
 
 
-def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
+def _usual_names(named: _Named) -> dict[str, list[str]]:
     """The channels that a file calls fields, or else all that share the largest one's axes."""
 
     def form(x: Array) -> tuple[int, int, int]:
-        frames = sum(y.length("time") for y in named[x.name])  # ERA5 gives a mask one time
-        return min(frames, 2) * ("time" in x.roles), x.length("height"), x.length("width")
+        states = sum(y.length("time") for y in named[x.name])  # ERA5 gives a mask one time
+        return min(states, 2) * ("time" in x.roles), x.length("height"), x.length("width")
 
     firsts = [named[name][0] for name in sorted(named, key=listing.natural)]
     if not any(x.use in GROUPS for x in firsts):
@@ -115,6 +143,28 @@ def _usual_names(named: Mapping[str, Sequence[Array]]) -> dict[str, list[str]]:
         firsts = [dataclasses.replace(x, use="variables") for x in alike]
     uses = "constants", "variables"
     return {use: [name for x in firsts if x.use == use for name in x.channels] for use in uses}
+
+
+def _aligned(variable: Variable, grid: object) -> Variable:
+    """Lays every file of a variable on the grid, or raises if they differ from each other."""
+    series = [[grids.aligned(x, grid) for x in one] for one in variable.series]
+    first, *others = itertools.chain(*series)
+    # Simulations may differ in the size of their domain, but there is one globe.
+    fixed = SPACE if grids.points(first, "height")[1] == "latitude" else ()
+    for array in others:
+        if any(array.length(role) != first.length(role) for role in SPACE):
+            need = "grid"
+        elif moved := [role for role in fixed if not grids.has_points(array, first, role)]:
+            need = f"values of {array.dims(moved[0])[0]}"
+        elif not is_same_unit(array.units, first.units):
+            need = f"units, and these have {' and '.join(sorted([array.units, first.units]))}"
+        elif not (need := "channels" * (array.channels != first.channels)):
+            continue
+        raise UsageError(
+            f"{array.path} holds {array}, and {first.path} holds {first}. All files need the same "
+            f"{need}."
+        )
+    return Variable(series, variable.chosen)
 
 
 def _in_step(variable: Variable, main: Variable, is_constant: bool) -> Variable:
@@ -160,9 +210,9 @@ def _settled(
     units = tuple((name, x.first.units) for x in variables for name in x.names if x.first.units)
     return dataclasses.replace(
         request,
-        variables=_names(groups["variables"]),
-        constants=_names(groups["constants"]),
-        targets=_names(groups["targets"]) or request.targets,
+        variables=channels_in(groups["variables"]),
+        constants=channels_in(groups["constants"]),
+        targets=channels_in(groups["targets"]) or request.targets,
         axes=request.axes or (None if all(array.names) else array.roles),
         boundary=boundary if array.length("height") > 1 else (boundary[1],) * 2,
         latitude_weights=weighs,

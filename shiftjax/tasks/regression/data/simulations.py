@@ -10,8 +10,8 @@ import numpy as np
 from shiftjax import writing
 from shiftjax.log import say
 
-TRAJECTORIES, FRAMES, SIDE = 200, 21, 32
-# The solver works on a finer grid, of which the frames keep the wavenumbers that they can hold.
+TRAJECTORIES, STATES, SIDE = 200, 21, 32
+# The solver works on a finer grid, of which the states keep the wavenumbers that they can hold.
 _SOLVED_SIDE = 64
 
 
@@ -19,8 +19,8 @@ class _System(NamedTuple):
     field: str
     stepper: str
     options: dict[str, Any]
-    steps_per_frame: int
-    frames_skipped: int  # until the random start has become a typical state
+    steps_per_state: int
+    states_skipped: int  # until the random start has become a typical state
 
 
 # Stored runs know these by name, so a change to the numbers needs a new name.
@@ -29,15 +29,15 @@ SYSTEMS = {
         "vorticity",
         "NavierStokesVorticity",
         {"domain_extent": 2 * math.pi, "dt": 0.05, "diffusivity": 2e-3, "order": 4},
-        steps_per_frame=16,
-        frames_skipped=3,
+        steps_per_state=16,
+        states_skipped=3,
     ),
     "kuramoto_sivashinsky": _System(
         "front",
         "KuramotoSivashinsky",
         {"domain_extent": 40.0, "dt": 0.1},
-        steps_per_frame=5,
-        frames_skipped=120,
+        steps_per_state=5,
+        states_skipped=120,
     ),
 }
 
@@ -58,10 +58,10 @@ def _solve(system: _System) -> np.ndarray:
         solver = getattr(exponax.stepper, system.stepper)(
             2, num_points=_SOLVED_SIDE, **system.options
         )
-        step = exponax.RepeatedStepper(solver, system.steps_per_frame)
+        step = exponax.RepeatedStepper(solver, system.steps_per_state)
         start = exponax.ic.RandomTruncatedFourierSeries(2, cutoff=4, std_one=True)
-        state = exponax.repeat(step, system.frames_skipped)(start(_SOLVED_SIDE, key=key))
-        states = exponax.rollout(step, FRAMES - 1, include_init=True)(state)
+        state = exponax.repeat(step, system.states_skipped)(start(_SOLVED_SIDE, key=key))
+        states = exponax.rollout(step, STATES - 1, include_init=True)(state)
         return jax.vmap(lambda x: exponax.map_between_resolutions(x, SIDE))(states)
 
     solve = jax.jit(trajectory)

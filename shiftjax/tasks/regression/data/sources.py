@@ -4,10 +4,9 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -20,14 +19,7 @@ from shiftjax.tasks.regression.data.clips import Clips
 from shiftjax.tasks.regression.data.files import times
 from shiftjax.tasks.regression.data.files.formats import Place
 from shiftjax.tasks.regression.data.simulations import SYSTEMS
-from shiftjax.tasks.regression.data.survey import (
-    Batch,
-    Moments,
-    Survey,
-    batches,
-    sample_size,
-    survey,
-)
+from shiftjax.tasks.regression.data.survey import Moments, Survey, batches, sample_size, survey
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,7 +31,6 @@ class FieldSource(Source):
 
     Attributes:
         survey: That of the training split.
-        sampled: The digests of the examples that the survey has read, if this is that split.
         system: The name of a simulation. Its last bits differ from machine to machine, so its
             examples are also known by their numbers.
         accept: The differences that are not refused.
@@ -48,7 +39,6 @@ class FieldSource(Source):
     """
 
     survey: Survey
-    sampled: Mapping[int, str | None] = dataclasses.field(default_factory=dict)
     system: str = ""
     accept: Collection[str] = ()
     is_searched: bool = False
@@ -62,12 +52,12 @@ class FieldSource(Source):
         return self.records
 
     def name(self, index: int) -> str:
-        dataset, (trajectory, frames) = self.clips.dataset, self.clips.locate(index)
-        number = trajectory - dataset.firsts[dataset.firsts <= trajectory].max()
-        return f"frame {frames[0]} of trajectory {number} in {dataset.array_of(trajectory).path}"
+        dataset, (trajectory, states) = self.clips.dataset, self.clips.locate(index)
+        _, number = dataset.locate(trajectory)
+        return f"frame {states[0]} of trajectory {number} in {dataset.array_of(trajectory).path}"
 
     def training_digests(self) -> Iterator[str]:
-        clips, found = dataclasses.replace(self.clips, steps=1), dict(self.sampled)
+        clips, found = dataclasses.replace(self.clips, steps=1), dict(self.survey.sampled)
         found |= self._read(clips, sorted(_ends(clips) - found.keys()))
         indices = sorted(filter(found.get, found))
         gaps = np.diff([-1, *indices, len(clips)]) - 1
@@ -99,8 +89,8 @@ class FieldSource(Source):
         return dataclasses.replace(self, records=self.clips.only(kept), left_out=indices)
 
     def _number(self, clips: Clips, index: int) -> str:
-        trajectory, frames = clips.locate(index)
-        return self.system and f"{self.system}/{trajectory}/{frames[0]}"
+        trajectory, states = clips.locate(index)
+        return self.system and f"{self.system}/{trajectory}/{states[0]}"
 
     def _read(self, clips: Clips, indices: Sequence[int]) -> dict[int, str | None]:
         """Returns their digests, and raises for a mark of missing values that nothing declares."""
@@ -109,25 +99,11 @@ class FieldSource(Source):
         with tqdm(desc="Comparing", total=len(indices), leave=False, delay=3, disable=None) as bar:
             for batch in batches(clips, indices):
                 moments.add(batch.target)
-                found |= _digests(batch)
+                found |= batch.digests()
                 bar.update(len(batch.indices))
         path = clips.dataset.main.first.path
-        contract.check_fills(path, names, moments.least, moments.greatest, self.accept)
+        contract.check_fills(path, names, [moments.least, moments.greatest], self.accept)
         return found
-
-
-def _digests(batch: Batch) -> dict[int, str | None]:
-    """Of each example's values. Flat fields and steady states have none: others share them."""
-    rows = np.moveaxis(np.concatenate([batch.fields, batch.target], axis=-1), -1, 1)
-    rows = np.fmin(rows.reshape(*rows.shape[:2], -1), np.inf, order="C") + 0  # one NaN, one zero
-    are_flat = ((rows == rows.min(2, keepdims=True)) | np.isinf(rows)).all((1, 2))
-    count = batch.fields.shape[-1]
-    return {
-        index: None
-        if is_flat or np.array_equal(x[:count], x[count:])
-        else hashlib.sha256(x.data).hexdigest()[:16]
-        for index, x, is_flat in zip(batch.indices, rows, are_flat, strict=True)
-    }
 
 
 def _ends(clips: Clips) -> set[int]:
@@ -151,7 +127,7 @@ def _overlap(first: Clips, second: Clips) -> bool:
     if first.dataset is second.dataset:
         a, b = (x.frames or x.trajectories for x in (first, second))
         return a.start < b.stop and b.start < a.stop
-    arrays = [x for one in (*first.dataset.main.series, *second.dataset.main.series) for x in one]
+    arrays = first.dataset.main.arrays + second.dataset.main.arrays
     with contextlib.suppress(UsageError):  # their clocks need not be comparable
         if first.frames and second.frames and (every := times.times(arrays)) is not None:
             own, other = np.split(every, [first.dataset.lengths.sum()])
@@ -180,22 +156,14 @@ def open_sources(
         training, *others = splitting.open_splits(
             root, splits, request, accept, as_before=as_before, tell=remarks.extend
         )
-        parts = [
-            dataclasses.replace(training, steps=unroll).checked(),
-            *(dataclasses.replace(x, looks_back=True).checked() for x in others),
-        ]
-        sampled: dict[int, str | None] = {}
-        found = survey(training, accept, lambda batch: sampled.update(_digests(batch)))
-        first, *rest = (source_of(name, x, found, accept) for x in parts)
-        rest = [
-            dataclasses.replace(
-                x,
-                is_searched=_overlap(training, x.clips),
-                may_repeat=bool(x.clips.frames) and x.clips.dataset is training.dataset,
-            )
-            for x in rest
-        ]
-        return [dataclasses.replace(first, sampled=sampled), *rest], remarks
+        unrolled = dataclasses.replace(training, steps=unroll).checked()
+        others = [dataclasses.replace(x, looks_back=True).checked() for x in others]
+        source = functools.partial(source_of, name, found=survey(training, accept), accept=accept)
+        sources = [source(unrolled)]
+        for x in others:
+            goes_on = bool(x.frames) and x.dataset is training.dataset
+            sources.append(source(x, is_searched=_overlap(training, x), may_repeat=goes_on))
+        return sources, remarks
 
     for as_before in (False, True) if fingerprint else ():
         with contextlib.suppress(UsageError):
@@ -204,11 +172,11 @@ def open_sources(
     return attempt(False)
 
 
-def source_of(name: str, clips: Clips, found: Survey, accept: Collection[str]) -> FieldSource:
+def source_of(
+    name: str, clips: Clips, found: Survey, accept: Collection[str], **more: Any
+) -> FieldSource:
     system = name if name in SYSTEMS else ""
     start = (clips.frames or clips.trajectories).start
     fingerprint = f"{len(clips)} examples from {start}, {system or found.digest}"
-    channels = clips.dataset.spec.shape[2]
-    return FieldSource(
-        clips, (), channels, clips.split, fingerprint, survey=found, system=system, accept=accept
-    )
+    more |= {"survey": found, "system": system, "accept": accept}
+    return FieldSource(clips, (), clips.dataset.spec.shape[2], clips.split, fingerprint, **more)

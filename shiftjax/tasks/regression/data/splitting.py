@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 import warnings
 import zipfile
@@ -18,11 +19,13 @@ from shiftjax.settings.in_memory import InMemory
 from shiftjax.tasks.regression.data import contract
 from shiftjax.tasks.regression.data.clips import Clips
 from shiftjax.tasks.regression.data.datasets import Dataset
-from shiftjax.tasks.regression.data.files import series
 from shiftjax.tasks.regression.data.files.arrays import holdings, listed
-from shiftjax.tasks.regression.data.files.formats import Place, arrays_in
+from shiftjax.tasks.regression.data.files.formats import FORMATS, Place, arrays_in, format_of
 from shiftjax.tasks.regression.data.opening import open_dataset
 from shiftjax.tasks.regression.data.simulations import SYSTEMS, simulate
+
+# The files of each split.
+Groups = dict[str, list[Place]]
 
 
 def place_of(name: str, data_dir: str | None) -> Place:
@@ -46,6 +49,31 @@ def locate(name: str, data_dir: str | None) -> Place:
     return path
 
 
+def files_by_split(root: Place, asked: Collection[str] = (), *, as_before: bool = False) -> Groups:
+    """Groups the files of arrays by the split that their paths name. Others are in ''."""
+    if not isinstance(root, Path) or root.is_file() or format_of(root) == "zarr":
+        return {splits.WHOLE: [root]}
+    if not root.exists():
+        raise UsageError(f"Found no file or folder {root}.")
+    tree = listing.list_tree(str(root), is_leaf=lambda x: format_of(x) == "zarr")
+    paths = sorted((Path(x, name).as_posix() for x in tree for name in tree[x]), key=_order)
+    if not (arrays := [x for x in paths if format_of(root / x)]):
+        raise UsageError(f"{root} has no file of arrays. Those end in {', '.join(FORMATS)}.")
+    if others := sorted({*paths} - {*arrays}):
+        say(f"Left out what is no file of arrays: {listed(others)}.")
+    if as_before:  # a path's first word counted, but none after a dot, and none without `train`
+        groups: Groups = {}
+        for path in arrays:
+            words = re.findall("[a-z]+", re.sub(r"\.[^/]*", "", path.lower()))
+            groups.setdefault(next(filter(splits.is_word, words), ""), []).append(root / path)
+        return groups if splits.stand_in("train", groups) else {"": [root / x for x in arrays]}
+    # A folder that holds everything, such as training_data, does not hide the splits within it.
+    top = os.path.commonpath([Path(x).parent for x in arrays])
+    inner = splits.by_split((os.path.relpath(x, top or ".") for x in arrays), asked)
+    base, found = (root / top, inner) if len(inner) > 1 else (root, splits.by_split(arrays, asked))
+    return {name: [base / x for x in group] for name, group in found.items()}
+
+
 def open_splits(
     root: Place,
     names: Sequence[str],
@@ -61,7 +89,7 @@ def open_splits(
     files as an earlier version did, for a run that it began.
     """
     asked = set(map(splits.name_of, names))
-    groups = series.files_by_split(root, asked - {splits.ALL}, as_before=as_before)
+    groups = files_by_split(root, asked - {splits.ALL}, as_before=as_before)
     files, common = _apart(groups)
     names = names or [splits.stand_in("test", files) or splits.ALL]
     if splits.ALL in asked and len(files) > 1 and (others := asked - {splits.ALL}):
@@ -81,7 +109,7 @@ def open_splits(
     @functools.cache
     def dataset_of(name: str) -> Dataset:
         spec = opened[0].spec if opened else request
-        paths = [*sorted(files[name], key=series.order), *common]
+        paths = [*sorted(files[name], key=_order), *common]
         opened.append(dataset := open_dataset(paths, spec, as_before=as_before))
         _check_files(dataset, opened[0], groups)
         for text in contract.check(dataset, opened[0].spec, accept):
@@ -108,7 +136,12 @@ def open_splits(
     ]
 
 
-def _apart(groups: series.Groups) -> tuple[series.Groups, list[Place]]:
+def _order(path: Place | str) -> list[list[str | int]]:
+    """A key for the order of files, on which stored runs depend."""
+    return [listing.natural(part) for part in Path(path).parts]
+
+
+def _apart(groups: Groups) -> tuple[Groups, list[Place]]:
     """Takes out the files whose fields no other group has, such as a mask. They serve all."""
     if len(groups) == 1:
         return groups, []
@@ -136,7 +169,7 @@ def _largest(path: Place) -> set[str]:
     return {name for name, size in sizes.items() if size == max(sizes.values())}
 
 
-def _check_files(dataset: Dataset, training: Dataset, groups: series.Groups) -> None:
+def _check_files(dataset: Dataset, training: Dataset, groups: Groups) -> None:
     """Raises unless a split's files can be trained or measured on."""
     first, array = training.main.first, dataset.main.first
     if dataset.spec.size != training.spec.size:
@@ -144,7 +177,7 @@ def _check_files(dataset: Dataset, training: Dataset, groups: series.Groups) -> 
             f"{first.path} holds {first}, and {array.path} {array}. They need one grid."
         )
     changing = (*dataset.groups["variables"], *dataset.groups["targets"])
-    paths = {x.path for variable in changing for one in variable.series for x in one}
+    paths = {x.path for variable in changing for x in variable.arrays}
     if len(mixed := [min(x) for y in groups.values() if (x := paths & set(map(str, y)))]) > 1:
         raise UsageError(
             f"{mixed[0]} and {mixed[1]} hold different fields, and are not in the same split. "

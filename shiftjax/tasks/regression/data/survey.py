@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,10 @@ class Moments:
         return np.where(self.least < self.greatest, spread, 0)
 
     @property
+    def rms(self) -> np.ndarray:
+        return np.hypot(self.std, self.mean)
+
+    @property
     def scale(self) -> np.ndarray:
         """The spread, or for a constant channel something else in its units to divide by."""
         return np.where(self.std > 0, self.std, np.where(self.mean, np.abs(self.mean), 1))
@@ -54,11 +58,12 @@ class Survey(NamedTuple):
     """What a split is like.
 
     Attributes:
-        inputs: The moments of the latest frame's channels, and then of the constants.
+        inputs: The moments of the latest state's channels, and then of the constants.
         outputs: Those of the first step's targets.
         changes: Those of a forecast's change in one step.
         mean: The targets' mean at each point, `(height, width, channels)`.
         digest: A short text that changes with the values.
+        sampled: The `digests` of the examples that were read.
     """
 
     inputs: Moments
@@ -66,15 +71,30 @@ class Survey(NamedTuple):
     changes: Moments
     mean: np.ndarray
     digest: str
+    sampled: dict[int, str | None]
 
 
 class Batch(NamedTuple):
-    """Some examples: the `fields` and `constants` of the latest frame, and the first `target`."""
+    """Some examples: the `fields` and `constants` of the latest state, and the first `target`."""
 
     indices: Sequence[int]
     fields: np.ndarray
     constants: np.ndarray
     target: np.ndarray
+
+    def digests(self) -> dict[int, str | None]:
+        """Of each example. Flat fields and steady states have none, since others share them."""
+        rows = np.moveaxis(np.concatenate([self.fields, self.target], axis=-1), -1, 1)
+        # Every NaN becomes infinity, and minus zero becomes zero.
+        rows = np.fmin(rows.reshape(*rows.shape[:2], -1), np.inf, order="C") + 0
+        are_flat = ((rows == rows.min(2, keepdims=True)) | np.isinf(rows)).all((1, 2))
+        count = self.fields.shape[-1]
+        return {
+            index: None
+            if is_flat or np.array_equal(x[:count], x[count:])
+            else hashlib.sha256(x.data).hexdigest()[:16]
+            for index, x, is_flat in zip(self.indices, rows, are_flat, strict=True)
+        }
 
 
 def sample_size(clips: Clips) -> int:
@@ -88,7 +108,7 @@ def batches(clips: Clips, indices: Sequence[int]) -> Iterator[Batch]:
     for part in (indices[i : i + size] for i in range(0, len(indices), size)):
         places, pieces = map(clips.locate, part), []
         for (trajectory, _), near in itertools.groupby(places, lambda x: (x[0], x[1][0] // size)):
-            times = np.array([frames[0] for _, frames in near])
+            times = np.array([states[0] for _, states in near])
             span, rows = range(times[0] - lag, times[-1] + 1), times - times[0]
             fields, constants = (dataset.read(x, trajectory, span) for x in GROUPS[:2])
             targets = fields if lag else dataset.truth(trajectory, span)
@@ -96,18 +116,16 @@ def batches(clips: Clips, indices: Sequence[int]) -> Iterator[Batch]:
         yield Batch(part, *map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def survey(
-    clips: Clips, accept: Collection[str] = (), see: Callable[[Batch], object] = lambda _: None
-) -> Survey:
-    """Reads a seeded sample of the examples, and lets `see` it. It raises for misleading data."""
+def survey(clips: Clips, accept: Collection[str] = ()) -> Survey:
+    """Reads a seeded sample of the examples. It raises for misleading data."""
     spec, count = clips.dataset.spec, len(clips.dataset.spec.variables)
     inputs, outputs, changes = map(Moments, (count + len(spec.constants), *[len(spec.outputs)] * 2))
     total, seen = np.zeros((2, *spec.size, len(spec.outputs)))
     roughness = [np.zeros((2, length, count)) for length in spec.size]
-    digest = hashlib.sha256()
+    digest, sampled = hashlib.sha256(), {}
     sample = np.random.RandomState(0).permutation(len(clips))[: sample_size(clips)]
     for batch in batches(clips, sorted(sample.tolist())):
-        see(batch)
+        sampled |= batch.digests()
         _, fields, constants, target = batch
         inputs.add(latest := np.concatenate([fields, constants], axis=-1))
         outputs.add(target)
@@ -128,12 +146,12 @@ def survey(
                 f"Every value of {names[moments.count.argmin()]} in {array.path} is missing. Leave "
                 f"it out of `variables`. {holdings([array])}"
             )
-        check_fills(array.path, names, moments.least, moments.greatest, accept)
+        check_fills(array.path, names, [moments.least, moments.greatest], accept)
     for axis, wraps in enumerate(circular_axes(spec.boundary)):
         if wraps and spec.size[axis] > 3:
             _check_wrap(clips, axis, roughness[axis][0] / np.maximum(roughness[axis][1], 1))
-    mean = np.where(seen > 0, total / np.maximum(seen, 1), outputs.mean)
-    return Survey(inputs, outputs, changes, mean.astype(np.float32), digest.hexdigest()[:12])
+    mean = np.where(seen > 0, total / np.maximum(seen, 1), outputs.mean).astype(np.float32)
+    return Survey(inputs, outputs, changes, mean, digest.hexdigest()[:12], sampled)
 
 
 def _check_wrap(clips: Clips, axis: int, steps: np.ndarray) -> None:

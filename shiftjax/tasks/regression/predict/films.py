@@ -13,33 +13,30 @@ SHOWN_FIELDS = 4
 MOST_FRAMES = 100
 
 
-def limits_of(frames: np.ndarray) -> tuple[float, float]:
+def limits_of(values: np.ndarray) -> tuple[float, float]:
     """The range to draw. It is centred on zero for a field that takes both signs."""
-    known = frames[np.isfinite(frames)]
+    known = values[np.isfinite(values)]
     low, high = np.percentile(known, [0.2, 99.8]).tolist() if known.size else (0, 0)
     reach = max(-low, high) or 1.0
     return (-reach, reach) if low < 0 < high or low == high else (low, high)
 
 
-def panel_size(frame: np.ndarray) -> tuple[float, float]:
-    """The inches that one frame `(height, width)` is drawn in."""
-    ratio = 1.5 if len(frame) == 1 else float(np.clip(frame.shape[1] / len(frame), 0.5, 2))
+def panel_size(field: np.ndarray) -> tuple[float, float]:
+    """The inches that one field `(height, width)` is drawn in."""
+    ratio = 1.5 if len(field) == 1 else float(np.clip(field.shape[1] / len(field), 0.5, 2))
     return 2.2 * ratio**0.5, 2.2 / ratio**0.5
 
 
-def draw_field(axes: Any, frame: np.ndarray, limits: tuple[float, float]) -> Any:
+def draw_field(axes: Any, field: np.ndarray, limits: tuple[float, float]) -> Any:
     """Draws a map with its first row lowest, and returns it. A signal becomes a curve."""
-    if len(frame) == 1:
-        axes.plot(frame[0])
+    if len(field) == 1:
+        axes.plot(field[0])
         axes.set(xticks=[], ylim=np.add(limits, np.ptp(limits) * np.array([-0.1, 0.1])))
         return None
     axes.set(xticks=[], yticks=[])
-    colours = colormaps["RdBu_r" if limits[0] == -limits[1] else "viridis"].with_extremes(
-        bad="grey"
-    )
-    return axes.imshow(
-        frame, colours, vmin=limits[0], vmax=limits[1], origin="lower", aspect="auto"
-    )
+    low, high = limits
+    colours = colormaps["RdBu_r" if low == -high else "viridis"].with_extremes(bad="grey")
+    return axes.imshow(field, colours, vmin=low, vmax=high, origin="lower", aspect="auto")
 
 
 def write_film(
@@ -56,9 +53,9 @@ def write_film(
     with writer.saving(figure, path, dpi=80):
         for step in range(len(last)):
             for i, (row, name) in enumerate(zip(grid, names, strict=True)):
-                for axes, (title, frames) in zip(row, columns.items(), strict=True):
+                for axes, (title, values) in zip(row, columns.items(), strict=True):
                     axes.clear()
-                    drawn = draw_field(axes, frames[step, ..., i], limits[i])
+                    drawn = draw_field(axes, values[step, ..., i], limits[i])
                     axes.set_title(f"{title}: {name}", fontsize=10, parse_math=False)
                 if step == 0 and drawn is not None:
                     figure.colorbar(drawn, ax=row)

@@ -86,9 +86,9 @@ class Array:
         values = self.coords[name].values if name in self.coords else range(self.data.sizes[name])
         return [f"{x:g}" if isinstance(x, float) else str(x) for x in np.ravel(values).tolist()]
 
-    def read(self, trajectory: int, frames: slice, channels: slice) -> np.ndarray:
+    def read(self, trajectory: int, states: slice, channels: slice) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""
-        roles, index, runs = self.roles, {"time": frames}, self.dims("trajectory")
+        roles, index, runs = self.roles, {"time": states}, self.dims("trajectory")
         if roles.count("channel") == 1:  # the other levels need not be read
             index["channel"], channels = channels, slice(None)
         shape = [self.data.sizes[x] for x in runs] or [1]

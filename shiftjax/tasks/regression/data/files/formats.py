@@ -2,11 +2,12 @@
 
 import functools
 import importlib
+import itertools
 import re
 import tempfile
 import types
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from xarray.core import indexing
 
 from shiftjax.errors import UsageError
 from shiftjax.settings.in_memory import InMemory
-from shiftjax.tasks.regression.data.files import benchmarks, times, values
-from shiftjax.tasks.regression.data.files.arrays import UNNAMED, Array, reading
+from shiftjax.tasks.regression.data.files import times, values
+from shiftjax.tasks.regression.data.files.arrays import SPACE, UNNAMED, Array, reading
 
 FORMATS = {
     ".npy": "npy",
@@ -31,6 +32,9 @@ FORMATS = {
 Place = Path | InMemory
 # The variables of each group of a file, after the group's path.
 _Groups = Iterator[tuple[str, xr.Dataset | dict[str, xr.Variable]]]
+# Makes a variable of an array in an HDF5 file and the names of its axes.
+_Opener = Callable[[Any, Sequence[str]], xr.Variable]
+_Variables = Iterator[tuple[str, xr.Variable]]
 
 # The attributes that name a variable's coordinates, and other variables that only describe it.
 _COORDINATES = ("coordinates", "grid_mapping")
@@ -144,14 +148,14 @@ def _hdf5(path: str) -> _Groups:
 
     with library("h5py").File(path, "r") as file:
         if "t0_fields" in file and "dimensions" in file:
-            yield "", dict(benchmarks.the_well(path, file, variable))
+            yield "", dict(_the_well(path, file, variable))
             return
         every: dict[str, Any] = {}
         file.visititems(every.__setitem__)
         for prefix, members in _by_group(every).items():
             group: dict[str, xr.Variable] = {}
             for name, x in members.items():
-                if x.ndim > 1 and (known := dict(benchmarks.pdebench(x, prefix, file, variable))):
+                if x.ndim > 1 and (known := dict(_pdebench(x, prefix, file, variable))):
                     yield prefix, known
                 elif x.ndim and x.dtype.kind in "biuf" and not x.is_scale:  # attributes name axes
                     group[name] = variable(x, x.attrs and [_scaled(y, group) for y in x.dims])
@@ -169,13 +173,65 @@ def _scaled(dimension: Any, group: dict[str, xr.Variable]) -> str:
 
 
 def _open_hdf5(path: str, mode: str) -> Any:
-    """Finding an array takes longer than reading a frame, so some stay open, without chunks."""
+    """Finding an array takes longer than reading a state, so some stay open, without chunks."""
     find = functools.lru_cache(16)(library("h5py").File(path, mode, rdcc_nbytes=0).__getitem__)
     return types.SimpleNamespace(find=find, close=find.cache_clear)  # the file closes with `find`
 
 
 def _read_hdf5(manager: CachingFileManager[Any], place: str, key: Any) -> Any:
     return manager.acquire().find(place)[key]
+
+
+def _the_well(path: str, file: Any, opened: _Opener) -> _Variables:
+    """Yields the coordinates, the fields and the scalars of a file of The Well."""
+    if len(space := _texts(file["dimensions"].attrs["spatial_dims"])) > 2:
+        raise UsageError(f"{path} has {len(space)} axes of space, and models take one or two.")
+    edges = [x.attrs for x in file.get("boundary_conditions", {}).values()]
+    edges = [x["associated_dims"] for x in edges if _texts(x["bc_type"])[0].lower() == "periodic"]
+    periodic, components = {*itertools.chain(*map(_texts, edges))}, ("component", "component1")
+    points = {x: file["dimensions"][x][()] for x in ("time", *space)}
+    points |= dict.fromkeys(components, space)
+    yield from ((name, xr.Variable(name, x)) for name, x in points.items() if np.ndim(x) == 1)
+    for group, order in {"t0_fields": 0, "t1_fields": 1, "t2_fields": 2, "scalars": None}.items():
+        for name, stored in file.get(group, {}).items():
+            varies = {x: stored.attrs.get(f"{x}_varying", True) for x in ("sample", "time", "dim")}
+            dims = ["trajectory"] * bool(varies["sample"]) + ["time"] * bool(varies["time"])
+            if order is not None:  # an axis that it does not vary along has length one, or lacks
+                is_full = stored.ndim >= len(dims) + len(space) + order
+                dims += itertools.compress(space, varies["dim"] | np.full(len(space), is_full))
+            variable = opened(stored, [*dims, *components][: stored.ndim])
+            use = "aside" if order is None else "variables" if varies["time"] else "constants"
+            variable.encoding |= {"use": use, "periodic": periodic, "roles": _roles(space)}
+            yield name, variable
+
+
+def _pdebench(stored: Any, group: str, file: Any, opened: _Opener) -> _Variables:
+    """Yields a field that has PDEBench's coordinates beside it. Their lengths place its axes."""
+    before, after = ("", "-coordinate") if f"{group}t-coordinate" in file else ("grid/", "")
+    places = {x: group + before + x + after for x in "txyz"}
+    if places["t"] not in file or not 0 < len(space := [x for x in "xyz" if places[x] in file]) < 3:
+        return
+    points = {x: file[places[x]][()] for x in ("t", *space)}
+    for end in (stored.ndim, stored.ndim - 1):  # channels may follow
+        runs, sizes = end - len(points), stored.shape[end - len(space) : end]
+        has_time = runs > 0 or (runs == 0 and len(points["t"]) - len(stored) in (0, 1))
+        if has_time and sizes == tuple(len(points[x]) for x in space):
+            dims = [*(f"trajectory{i or ''}" for i in range(runs)[::-1]), *points, "channel"]
+            points["t"] = points["t"][: stored.shape[runs]]  # there is often one time to spare
+            variable = opened(stored, dims[: stored.ndim])
+            variable.encoding["roles"] = _roles(space)
+            yield stored.name.rpartition("/")[2], variable
+            yield from ((name, xr.Variable(name, x)) for name, x in points.items() if x.ndim == 1)
+            return
+
+
+def _roles(space: Sequence[str]) -> dict[str, str]:
+    """Space keeps its stored order, whatever its axes are called."""
+    return dict(zip(space, SPACE[-len(space) :], strict=True))
+
+
+def _texts(values: Any) -> list[str]:
+    return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(values)]
 
 
 def _netcdf(path: str) -> _Groups:

@@ -1,6 +1,7 @@
-"""The times of frames. They are numbers in a file's own units, so any calendar will do."""
+"""The times of states, which stay numbers so that any calendar will do, and series of them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +12,11 @@ import xarray as xr
 from shiftjax.errors import UsageError
 from shiftjax.tasks.regression.data.files.arrays import FROM_PYTHON, Array
 
-# A missing frame doubles a step.
-LONGEST_STEP = 1.5
+# Arrays of one variable that follow each other in time. Each holds the same trajectories.
+Series = list[Array]
+
+# A missing state doubles a step.
+_LONGEST_STEP = 1.5
 _SECONDS = {"nanosecond": 1e-9, "second": 1, "minute": 60, "hour": 3600, "day": 86400}
 _EPOCH = "days since 1970-01-01"
 _MONTHS = {"month": 1, "year": 12}
@@ -34,7 +38,7 @@ def as_numbers(name: Any, x: xr.Variable) -> xr.Variable:
 
 
 def clock_of(array: Array) -> Any:
-    """The name of the coordinate that has the frames' times. GRIB's `time` is the run's start."""
+    """The name of the coordinate that has the states' times. GRIB's `time` is the run's start."""
     dims, own = array.dims("time"), array.along("time")
     stated = [name for name, x in own.items() if x.attrs.get("standard_name") == "time"]
     dated = [name for name, x in own.items() if dims and " since " in str(x.attrs.get("units"))]
@@ -48,7 +52,7 @@ def unit_of(coordinate: xr.Variable) -> tuple[float, str]:
 
 
 def times(series: Sequence[Array]) -> np.ndarray | None:
-    """The time of each frame, in the units of the first file."""
+    """The time of each state, in the units of the first file."""
     clocks = [x.coords[name] for x in series if x.coords and (name := clock_of(x)) is not None]
     if len(clocks) < len(series):
         return None
@@ -70,7 +74,7 @@ def times(series: Sequence[Array]) -> np.ndarray | None:
 
 
 def step_of(series: Sequence[Array]) -> tuple[float, str] | None:
-    """The mean time from one frame to the next, and its unit."""
+    """The mean time from one state to the next, and its unit."""
     if (moments := times(series)) is None or len(moments) < 2:
         return None
     size, unit = unit_of(series[0].coords[clock_of(series[0])])
@@ -78,11 +82,11 @@ def step_of(series: Sequence[Array]) -> tuple[float, str] | None:
 
 
 def check_steps(series: Sequence[Array]) -> None:
-    """Raises unless each frame follows the one before it by about the same time."""
+    """Raises unless each state follows the one before it by about the same time."""
     if (moments := times(series)) is None or len(moments) < 2:
         return
     usual = np.median(steps := np.diff(moments))
-    odd = (steps <= 0) | (steps > LONGEST_STEP * usual) | (steps * LONGEST_STEP < usual)
+    odd = (steps <= 0) | (steps > _LONGEST_STEP * usual) | (steps * _LONGEST_STEP < usual)
     if odd.any():
         i = int(np.argmax(odd))
         raise UsageError(
@@ -91,6 +95,29 @@ def check_steps(series: Sequence[Array]) -> None:
             f"{usual:g}. Sort the frames, or save each even stretch in a file of its own, or drop "
             "a time coordinate that only labels them."
         )
+
+
+def joined(arrays: Sequence[Array]) -> list[Series]:
+    """Joins arrays whose times go on from one to the next. Any others are series of their own."""
+    members = {
+        tuple(tuple(x.labels(dim)) for dim in x.dims("trajectory") if x.data.sizes[dim] > 1)
+        for x in arrays
+    }
+    is_apart = len(members) > 1 or any("roles" in x.data.encoding for x in arrays)
+    is_apart |= any(x.as_before and x.length("trajectory") > 1 for x in arrays)
+    if len(arrays) == 1 or is_apart or (every := times(arrays)) is None:
+        return [[x] for x in arrays]
+    each = np.split(every, np.cumsum([x.length("time") for x in arrays[:-1]]))
+    spans = sorted(zip(each, arrays, strict=True), key=lambda span: span[0][0])
+    steps = np.diff(np.concatenate([moments for moments, _ in spans]))
+    if (steps <= 0).any():  # such as simulations that all start at zero
+        return [[x] for x in arrays]
+    series = [[spans[0][1]]]
+    for (before, _), (after, array) in itertools.pairwise(spans):
+        if after[0] - before[-1] > _LONGEST_STEP * np.median(steps):
+            series.append([])
+        series[-1].append(array)
+    return series
 
 
 def _word(units: Any) -> str:

@@ -1,6 +1,8 @@
-"""From stored numbers to measurements. xarray decodes them, and this adds what it omits."""
+"""From stored numbers to measurements with units. xarray decodes, and this adds what it omits."""
 
+import collections
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +18,18 @@ NUMBERS = ("scale_factor", "add_offset", "_FillValue", "missing_value", *_RANGE)
 _CODES = {"missing_value", "scale_factor", "_Unsigned"}  # all that is left for xarray to act on
 # What netCDF has in a packed variable where nothing was written, without declaring it.
 _UNWRITTEN = {"int16": -32767, "int32": -2147483647, "uint16": 65535}
+# The spellings of each unit, in lower case. A pure number has no symbol.
+_SPELLINGS = {
+    "k": "(deg)?(k|kelvins?)",
+    "c": "(deg)?(c|celsius|centigrade)",
+    "m": "met(er|re)s?|gpm",
+    "s": "sec(ond)?s?",
+    "d": "days?",
+    "pa": "pascals?",
+    "hpa": "mb|m(illi)?bars?",
+    "%": "percent",
+    "": "1|~|(dimension|unit)less|fraction|none",
+}
 
 
 def decoded(stored: Mapping[Any, xr.Variable], path: str, fill: float | None) -> dict[Any, Any]:
@@ -83,3 +97,21 @@ def _mark(x: xr.Variable, fill: float | None, *, is_axis: bool) -> None:
     if {"scale_factor", "add_offset"} & attrs.keys():
         for key, neutral in {"scale_factor": 1, "add_offset": 0}.items():
             attrs[key] = np.float64(attrs.get(key, [neutral])[0])
+
+
+def is_same_unit(first: str, second: str) -> bool:
+    """Tells whether two units agree as far as they are stated, as m/s and m s**-1 do."""
+
+    def powers(units: str) -> dict[str, int]:
+        plain = unicodedata.normalize("NFKC", units).lower().replace("(0 - 1)", "1")
+        plain = re.sub(
+            r"°|\bdeg(rees?)?[ _]?", "deg", plain.replace(" per ", "/").replace("−", "-")
+        )
+        found: collections.Counter[str] = collections.Counter()
+        for i, part in enumerate(re.sub(r"\*\*|[\^_()\[\]{}]", "", plain).split("/")):
+            for word, power in re.findall(r"([^\s\d.·*-]+|[\d.]*\d)(-?\d+)?", part):
+                symbol = next((x for x, y in _SPELLINGS.items() if re.fullmatch(y, word)), word)
+                found[symbol] += int(power or 1) * (-1 if i else 1)
+        return {symbol: power for symbol, power in found.items() if symbol and power}
+
+    return first == second or not (first and second) or powers(first) == powers(second)
