@@ -110,10 +110,11 @@ class FieldExperiment(Experiment):
     def training_batches(self, steps: range) -> loader.Batches:
         config = self.config
         negated = names_in(config.augment.negated) if config.augment.flip else None
-        options = {"spec": self.preprocessing, "roll": config.augment.roll, "negated": negated}
         return loader.training_batches(
             self.train_source.records,
-            functools.partial(clips.augment, **options),
+            functools.partial(
+                clips.augment, spec=self.preprocessing, roll=config.augment.roll, negated=negated
+            ),
             batch_size=config.batch_size,
             seed=config.seed,
             steps=steps,

@@ -184,6 +184,19 @@ def test_level_of_one_file_is_not_given_to_the_fields_of_another(predict, tmp_pa
     assert set(predict(folder).variables) == {"u", "v", "time", "lat", "lon"}
 
 
+def test_field_that_comes_with_an_axis_of_one_level_keeps_it(predict):
+    forecast = predict(GLOBE, GLOBE.expand_dims(level=[500], axis=1))
+    assert (forecast.u.dims, forecast.level.item()) == (("time", "level", "lat", "lon"), 500)
+    np.testing.assert_array_equal(forecast.u[0, 0], drift(FIELDS[0, -1])[..., 0])
+
+
+def test_examples_along_an_axis_called_time_are_each_mapped(predict):
+    data = xr.Dataset({x: (("time", "j", "i"), GLOBE[x].values) for x in "uv"})
+    settings = {"data.axes": "sample,y,x", "data.targets": "v"}
+    prediction = predict(data, settings=settings, steps=None)
+    np.testing.assert_array_equal(prediction.v, drift(FIELDS[0])[..., 0])
+
+
 def test_mark_of_one_input_can_be_named(predict):
     forecast = predict(*DIFFERENCES["values"][:2], function=lambda x: x, fill_value=-9999)
     np.testing.assert_array_equal(forecast.u[0], GLOBE.u[-1].where(GLOBE.lat < 70))

@@ -96,12 +96,15 @@ def _differences(dataset: Dataset, trained: FieldSpec) -> Iterator[tuple[str, st
         axis = f"The {role} of {array.path}"
         if trained.boundary[i] == "circular" and spec.wraps[i] is False is not trained.wraps[i]:
             yield f"{axis} does not wrap, and the model takes it to.", "boundary"
-        if line and like and not is_same_unit(line[2], like[2]):
-            yield f"{axis} is a grid in {line[2]}, and one in {like[2]} in training.", "grid"
-        elif line and like and bool(line[2]) == bool(like[2]):
-            moved = math.remainder(line[0] - like[0], 360 if line[2] == "longitude" else math.inf)
-            if not math.isclose(line[1], like[1], rel_tol=0.02):
-                text = f"has a grid spacing of {abs(line[1]):g}, and {abs(like[1]):g} in training."
-                yield f"{axis} {text}", "grid" if line[2] else ""  # a simulation's has no units
-            elif abs(moved) > abs(like[1]) / 100:
-                yield f"{axis} starts at {line[0]:g}, and the training grid at {like[0]:g}.", ""
+        if not (line and like):
+            continue
+        (first, spacing, unit), (their_first, their_spacing, their_unit) = line, like
+        if not is_same_unit(unit, their_unit):
+            yield f"{axis} is a grid in {unit}, and one in {their_unit} in training.", "grid"
+        elif bool(unit) == bool(their_unit):
+            moved = math.remainder(first - their_first, 360 if unit == "longitude" else math.inf)
+            if not math.isclose(spacing, their_spacing, rel_tol=0.02):
+                text = f"a grid spacing of {abs(spacing):g}, and {abs(their_spacing):g} in training"
+                yield f"{axis} has {text}.", "grid" if unit else ""  # a simulation's has no units
+            elif abs(moved) > abs(their_spacing) / 100:
+                yield f"{axis} starts at {first:g}, and the training grid at {their_first:g}.", ""

@@ -40,14 +40,14 @@ class Variable:
         return self.first.channels[self.chosen]
 
     @functools.cached_property
-    def extents(self) -> list[tuple[int, int]]:
-        """The trajectories and the states of each series."""
-        return [(x[0].length("trajectory"), sum(y.length("time") for y in x)) for x in self.series]
-
-    @functools.cached_property
     def starts(self) -> list[list[int]]:
         """For each series, the first state of each array, and then the number of all."""
         return [[0, *itertools.accumulate(y.length("time") for y in x)] for x in self.series]
+
+    @functools.cached_property
+    def extents(self) -> list[tuple[int, int]]:
+        """The trajectories and the states of each series."""
+        return [(x[0].length("trajectory"), self.starts[i][-1]) for i, x in enumerate(self.series)]
 
     def read(self, number: int, trajectory: int, states: range) -> np.ndarray:
         """Returns `(time, height, width, channel)`, with length one where it has no such axis."""

@@ -48,6 +48,7 @@ def open_dataset(
     if count > 1:
         raise UsageError(f"{name} is named twice. Check `variables`, `constants` and `targets`.")
 
+    # Every variable follows the grid and the series of the one with the most states.
     changing = [*groups["variables"], *groups["targets"]]
     main = max(changing, key=lambda x: (sum(a * b for a, b in x.extents), x.first.data.size))
     # A model that has a size and no grid was saved when every axis was read rising.

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -158,11 +158,12 @@ def open_sources(
         )
         unrolled = dataclasses.replace(training, steps=unroll).checked()
         others = [dataclasses.replace(x, looks_back=True).checked() for x in others]
-        source = functools.partial(source_of, name, found=survey(training, accept), accept=accept)
-        sources = [source(unrolled)]
-        for x in others:
-            goes_on = bool(x.frames) and x.dataset is training.dataset
-            sources.append(source(x, is_searched=_overlap(training, x), may_repeat=goes_on))
+        found = survey(training, accept)
+        sources = [source_of(name, unrolled, found, accept)]
+        for clips in others:
+            source, overlaps = source_of(name, clips, found, accept), _overlap(training, clips)
+            goes_on = bool(clips.frames) and clips.dataset is training.dataset
+            sources.append(dataclasses.replace(source, is_searched=overlaps, may_repeat=goes_on))
         return sources, remarks
 
     for as_before in (False, True) if fingerprint else ():
@@ -172,11 +173,11 @@ def open_sources(
     return attempt(False)
 
 
-def source_of(
-    name: str, clips: Clips, found: Survey, accept: Collection[str], **more: Any
-) -> FieldSource:
+def source_of(name: str, clips: Clips, found: Survey, accept: Collection[str]) -> FieldSource:
     system = name if name in SYSTEMS else ""
     start = (clips.frames or clips.trajectories).start
     fingerprint = f"{len(clips)} examples from {start}, {system or found.digest}"
-    more |= {"survey": found, "system": system, "accept": accept}
-    return FieldSource(clips, (), clips.dataset.spec.shape[2], clips.split, fingerprint, **more)
+    channels = clips.dataset.spec.shape[2]
+    return FieldSource(
+        clips, (), channels, clips.split, fingerprint, survey=found, system=system, accept=accept
+    )

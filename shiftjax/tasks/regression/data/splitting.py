@@ -104,6 +104,7 @@ def open_splits(
             files["train"] = loose
     if not files or (len(files) == 1 and "train" in map(splits.kind_of, asked)):
         files = {splits.WHOLE: next(iter(files.values()), [])}  # a word that all have is no split
+
     opened: list[Dataset] = []
 
     @functools.cache

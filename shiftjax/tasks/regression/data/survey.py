@@ -122,7 +122,8 @@ def survey(clips: Clips, accept: Collection[str] = ()) -> Survey:
     inputs, outputs, changes = map(Moments, (count + len(spec.constants), *[len(spec.outputs)] * 2))
     total, seen = np.zeros((2, *spec.size, len(spec.outputs)))
     roughness = [np.zeros((2, length, count)) for length in spec.size]
-    digest, sampled = hashlib.sha256(), {}
+    digest = hashlib.sha256()
+    sampled: dict[int, str | None] = {}
     sample = np.random.RandomState(0).permutation(len(clips))[: sample_size(clips)]
     for batch in batches(clips, sorted(sample.tolist())):
         sampled |= batch.digests()

@@ -72,9 +72,9 @@ def predict(
         raise UsageError(f"Expected an xarray.Dataset, got {type(data).__name__}.")
     check_integer("batch_size", batch_size, maximum=limits.BATCH)
     saved = adapt(open_saved(source), options)
-    if not isinstance(saved.description.metadata.preprocessing, FieldSpec):
+    if not isinstance(spec := saved.description.metadata.preprocessing, FieldSpec):
         raise UsageError(f"{source} is for {saved.description.task}, and no model of fields.")
-    (job,) = _jobs(saved, [InMemory.of(data)], steps, start, axes, fill_value, accept)
+    (job,) = _jobs(spec.for_files(axes, fill_value), [InMemory.of(data)], steps, start, accept)
     outputs = np.empty(job.shape, np.float32)
     _run(_function_of(saved), job, outputs, batch_size)
     result = lay_out(job, outputs).assign_attrs(source=writing.SIGNATURE)
@@ -96,13 +96,15 @@ def write_forecasts(
 
     The keywords are flags of `shiftjax predict`.
     """
+    trained: FieldSpec = saved.description.metadata.preprocessing
+    spec = trained.for_files(flags.pop("axes"), flags.pop("fill_value"))
     folder, planned, read = writing.on_disk(output), [], []
     for name in inputs:
         root: Any = splitting.locate(name, None)
         files: list[Any] = [*itertools.chain(*splitting.files_by_split(root).values())]
         read += files
         base = root.parent if [root] == files else root
-        planned += [(x, _paths(x, base, folder)) for x in _jobs(saved, files, **flags)]
+        planned += [(x, _paths(x, base, folder)) for x in _jobs(spec, files, **flags)]
     writing.check(_distinct(planned), overwrite=overwrite, inputs=read)
 
     function = _function_of(saved)
@@ -138,22 +140,15 @@ def _write(
 
 
 def _jobs(
-    saved: Saved,
-    files: Sequence[Place],
-    steps: int | None,
-    start: int | None,
-    axes: Any,
-    fill_value: float | None,
-    accept: Any,
+    spec: FieldSpec, files: Sequence[Place], steps: int | None, start: int | None, accept: Any
 ) -> Iterator[Job]:
-    spec: FieldSpec = saved.description.metadata.preprocessing
     if not spec.is_forecast and (steps, start) != (None, None):
         raise UsageError(
             "`steps` and `start` are for a forecast, and this model has other targets."
         )
     steps, start = ROLLOUT_STEPS if steps is None else steps, -1 if start is None else start
     check_integer("`steps`", steps, maximum=limits.ROLLOUT)
-    dataset = open_dataset(files, spec.for_files(axes, fill_value), inputs_only=True)
+    dataset = open_dataset(files, spec, inputs_only=True)
     # One state is a start at any spacing.
     accepted = [*(names_in(accept) or ()), *["step"] * (spec.history == 1)]
     for text in contract.check(dataset, spec, accepted, start):

@@ -119,13 +119,8 @@ def _variables(
         is_whole = variable.names == array.channels and tuple(map(array.length, SPACE)) == spec.size
         if is_whole and sorted(x for x in own if x != "channel") == sorted(flat):
             places = [alone.pop(name) for name in variable.names]
-            yield (
-                array.name,
-                array,
-                own,
-                outputs[..., places[0] : places[-1] + 1],
-                _kept(array.data),
-            )
+            values = outputs[..., places[0] : places[-1] + 1]
+            yield array.name, array, own, values, _kept(array.data)
     mapping = {key: x for key, x in _kept(source.data).items() if key == "grid_mapping"}
     attrs = {name: {"units": x} for name, x in (*job.trained.units, *spec.units)}
     for name, i in alone.items():
@@ -133,7 +128,7 @@ def _variables(
 
 
 def _elapsed(job: Job, start: int) -> tuple[np.ndarray, str] | None:
-    """The time from the start to each output, and its unit: the file's own, or else by steps."""
+    """The time from the start to each output, and its unit. Beyond the file it goes by steps."""
     if (known := times.times(job.stored)) is None:
         return None
     size, unit = times.unit_of(job.stored[0].coords[times.clock_of(job.stored[0])])
