@@ -18,7 +18,7 @@ from shiftjax.preprocessing import FieldSpec
 from shiftjax.tasks import TASKS
 from shiftjax.tasks.regression import training as regression
 from shiftjax.tasks.regression.data import contract
-from shiftjax.tasks.regression.data.variables import is_same_unit
+from shiftjax.tasks.regression.data.files.values import is_same_unit
 from shiftjax.tasks.regression.predict import films, forecasts, layout
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.config_files import load_config
@@ -184,6 +184,19 @@ def test_level_of_one_file_is_not_given_to_the_fields_of_another(predict, tmp_pa
     assert set(predict(folder).variables) == {"u", "v", "time", "lat", "lon"}
 
 
+def test_field_that_comes_with_an_axis_of_one_level_keeps_it(predict):
+    forecast = predict(GLOBE, GLOBE.expand_dims(level=[500], axis=1))
+    assert (forecast.u.dims, forecast.level.item()) == (("time", "level", "lat", "lon"), 500)
+    np.testing.assert_array_equal(forecast.u[0, 0], drift(FIELDS[0, -1])[..., 0])
+
+
+def test_examples_along_an_axis_called_time_are_each_mapped(predict):
+    data = xr.Dataset({x: (("time", "j", "i"), GLOBE[x].values) for x in "uv"})
+    settings = {"data.axes": "sample,y,x", "data.targets": "v"}
+    prediction = predict(data, settings=settings, steps=None)
+    np.testing.assert_array_equal(prediction.v, drift(FIELDS[0])[..., 0])
+
+
 def test_mark_of_one_input_can_be_named(predict):
     forecast = predict(*DIFFERENCES["values"][:2], function=lambda x: x, fill_value=-9999)
     np.testing.assert_array_equal(forecast.u[0], GLOBE.u[-1].where(GLOBE.lat < 70))
@@ -328,7 +341,7 @@ def test_run_resumes_with_what_it_settled_under_earlier_defaults(tmp_path, monke
         "latitude_weights": False,
     }
     with monkeypatch.context() as patch:
-        patch.setattr(regression, "_request", lambda *_: FieldSpec(**earlier))
+        patch.setattr(regression, "_asked", lambda *_: FieldSpec(**earlier))
         patch.setattr(contract, "USUAL_FILLS", [])
         train(config, tmp_path)
     expected = read_results(tmp_path)
