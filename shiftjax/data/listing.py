@@ -1,4 +1,4 @@
-"""Listing folders, on a disk or in a bucket, without litter or what shiftjax has written."""
+"""Files on a disk or in a bucket, listed without litter or what shiftjax has written."""
 
 import collections
 import functools
@@ -28,6 +28,7 @@ _LITTER = frozenset(("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"))
 _FORECASTS = tuple(f"_{x}.{y}" for x in ("forecast", "prediction") for y in ("nc", "npy", "npz"))
 # A run that has no mark is known by a checkpoint.
 _RUN = re.compile(r"(.+)/steps/\d+/description")
+_ENCODE = "Save it as UTF-8, or name its `encoding`, such as cp1252, gbk or utf-16."
 
 
 def is_litter(name: str) -> bool:
@@ -73,6 +74,19 @@ def is_folder(path: str) -> bool:
         return bool(filesystem(path).ls(path, refresh=True)) and not filesystem(path).isfile(path)
     except FileNotFoundError:
         return False
+
+
+def read_text(path: str, encoding: str | None) -> str:
+    """Decodes a file as UTF-8, with or without its mark, unless an `encoding` is named."""
+    try:
+        text: str = filesystem(path).cat_file(path).decode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"Python knows no `encoding` named {encoding!r}.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:  # UTF-16 without its mark passes for UTF-8, but is full of zeros
+        raise UsageError(f"{path} is not text in {encoding or 'UTF-8'}. {_ENCODE}")
+    return text.removeprefix("\ufeff")
 
 
 def list_tree(

@@ -4,14 +4,17 @@ import dataclasses
 import hashlib
 import os
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from shiftjax.data import listing
+
+T = TypeVar("T")
 
 BUNDLED = "fashion_mnist_small"
 
@@ -34,25 +37,25 @@ class Source:
             a `label` and an `image`, which is a path or a file's bytes.
         class_names: The name of each label.
         channels: 1 for grey images and 3 for colour.
-        may_repeat: Whether it goes on from the training split in time, and so may be periodic.
         split: The name that it was found by, such as `val` where there is no `test`.
         fingerprint: A short text that changes with the examples, and not with where they lie.
         paths: Each record's file, where the records do not know it themselves.
         root: The folder that the names of its files start from.
         is_beside_training: Whether those of the training split start from there too.
         numbers: What `numbered` gives for examples that are records in larger files.
+        may_repeat: Whether it goes on from the training split in time, and so may be periodic.
     """
 
     records: Sequence[Any]
     class_names: tuple[str, ...]
     channels: int
-    may_repeat: bool = dataclasses.field(default=False, kw_only=True)
     split: str = ""
     fingerprint: str = ""
     paths: Sequence[str] = ()
     root: str = ""
     is_beside_training: bool = False
     numbers: Any = dataclasses.field(default=(), compare=False)
+    may_repeat: bool = False
 
     # What messages call its examples.
     unit: ClassVar[str] = "images"
@@ -89,7 +92,7 @@ class Source:
         names, mark = list(self.file_names), [self.fingerprint, *map(str, indices)]
         return dataclasses.replace(
             self,
-            records=_Subset(self.records, kept),
+            records=Subset(self.records, kept),
             fingerprint=fingerprint(len(kept), mark),
             paths=[names[i] for i in kept if names],
             numbers=self.numbers[kept] if len(self.numbers) else (),
@@ -97,7 +100,9 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Subset(Sequence[Any]):
+class Subset(Sequence[Any]):
+    """The `records` at some `indices`, each read only when it is asked for."""
+
     records: Sequence[Any]
     indices: Sequence[int]
 
@@ -149,6 +154,15 @@ def spaced(count: int, limit: int | None) -> list[int]:
     """At most `limit` indices below `count`. The first ones alone might all be of one class."""
     taken = min(limit or count, count)
     return (np.arange(taken) * count // taken).tolist()
+
+
+def in_threads(
+    function: Callable[[Any], T], items: Sequence[Any], title: str, threads: int | None = 4
+) -> list[T]:
+    """Maps a function that reads files, with a progress bar if that takes long."""
+    with ThreadPoolExecutor(threads) as pool:
+        results = pool.map(function, items)
+        return list(tqdm(results, title, len(items), leave=False, delay=3, disable=None))
 
 
 def _digest(path: str) -> str | None:

@@ -12,7 +12,6 @@ from PIL import ExifTags, Image
 from shiftjax import limits
 from shiftjax.errors import UsageError
 from shiftjax.images.files import check_pixels, first_bytes, upright, with_pillow
-from shiftjax.images.lerc import decode_lerc
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Palettes, inks and the like stand for colours, which Pillow works out.
@@ -130,8 +129,7 @@ class Tiff:
 
     def read(self) -> np.ndarray:
         """The stored pixels, `(height, width, bands)`."""
-        arrays = [_bands_last(x) for x in self._series]
-        return np.concatenate(arrays, axis=-1)
+        return np.concatenate([_bands_last(x) for x in self._series], axis=-1)
 
     def hidden(self) -> np.ndarray | bool:
         """Marks what its internal mask hides of the upright image, `(height, width, 1)`."""
@@ -144,10 +142,8 @@ class Tiff:
         """Pillow reads the page that the header points to, which may be a scan's thumbnail."""
         if self._page.offset == self._file.pages.first.offset:
             return file
-        data, pointer = (
-            first_bytes(file, -1),
-            struct.pack(self._file.tiff.offsetformat, self._page.offset),
-        )
+        data = first_bytes(file, -1)
+        pointer = struct.pack(self._file.tiff.offsetformat, self._page.offset)
         return io.BytesIO(data[: len(pointer)] + pointer + data[2 * len(pointer) :])
 
     def picture(self) -> Image.Image:
@@ -170,11 +166,40 @@ def _compression(page: Any) -> str:
 
 def _bands_last(series: Any) -> np.ndarray:
     if _compression(series.keyframe) == "LERC":
-        array = np.stack([decode_lerc(page) for page in series.pages])
+        array = np.stack([_decode_lerc(page) for page in series.pages])
     else:
         array = series.asarray(maxworkers=1)
     moved = np.moveaxis(array.reshape(series.shape), _image_axes(series), (0, 1))
     return moved.reshape(*moved.shape[:2], -1)
+
+
+def _decode_lerc(page: Any) -> np.ndarray:
+    """A page in the shape that tifffile calls `shaped`, by the tiles' masks, which it drops."""
+    key = page.keyframe
+    pixels = np.full(key.shaped, key.nodata, key.dtype)  # a sparse file leaves tiles out
+    for data, index in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+        if data is not None:
+            _, (plane, depth, top, left, _), (_, rows, columns, _) = key.decode(None, index)
+            place = pixels[plane, depth, top : top + rows, left : left + columns]
+            place[:] = _lerc_tile(data, key)[: place.shape[0], : place.shape[1]]
+    return pixels
+
+
+def _lerc_tile(data: bytes, key: Any) -> np.ndarray:
+    """libtiff uses the mask for NaN in floats, and for an alpha that is all or nothing in bytes."""
+    import imagecodecs
+
+    values, valid = imagecodecs.lerc_decode(data, masks=True)
+    if valid is None:
+        valid = np.ones(values.shape[:2], bool)
+    elif valid.ndim == 3:  # bands with masks of their own lie one after another
+        values, valid = np.moveaxis(values, 0, -1), np.moveaxis(valid, 0, -1)
+    values, valid = np.atleast_3d(values, valid)
+    if values.dtype.kind == "f":
+        return np.where(valid, values, np.nan)
+    if values.shape[2] == key.shaped[-1] - 1:
+        return np.concatenate([values, valid * np.uint8(255)], axis=-1)
+    return np.where(valid, values, key.nodata)
 
 
 def _image_axes(series: Any) -> tuple[int, int]:

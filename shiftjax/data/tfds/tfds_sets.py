@@ -52,7 +52,6 @@ def feature_keys(info: tfds.core.DatasetInfo) -> tuple[str, str]:
 def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], list[str]]:
     """Opens splits of a prepared set. Also returns remarks on the names that were replaced."""
     info, keys = builder.info, feature_keys(builder.info)
-    check_files(builder)
     index = read_index(builder)
 
     def records(split: str) -> ExampleRecords:
@@ -93,44 +92,35 @@ def open_set(builder: Builder, wanted: Sequence[str]) -> tuple[list[Source], lis
 
 
 def read_index(builder: Builder, *, build: bool = False) -> dict[str, tfrecord_index.Shard] | None:
-    """The index of a set that exists only as TFRecord files. ArrayRecord needs none."""
+    """Checks that a set is whole, and returns its TFRecords' index. ArrayRecord needs none."""
+    names = [name for split in builder.info.splits.values() for name in split.filenames]
+    if missing := set(names) - set(listing.list_tree(_folder(builder))[""]):
+        raise UsageError(
+            f"{builder.data_dir} lacks {len(missing)} file(s), such as {min(missing)}. Copy them, "
+            "or remove the folder and prepare the set again."
+        )
     formats = {x.value for x in builder.info.available_file_formats()} or {"tfrecord"}
     if "array_record" in formats:
+        # ArrayRecord keeps every shard open, and one in a bucket takes several descriptors.
+        # ImageNet has 1,024 shards, which is also the usual limit.
+        machine.allow_open_files(8 * len(names) + 256)
         return None
     if "tfrecord" not in formats:  # TFDS also reads Parquet, but then ignores slices
         raise UsageError(
             f"{builder.data_dir} is stored as {min(formats)}, which is not read. Run `shiftjax "
             f"prepare {builder.name}` with another `data_dir`."
         )
-    return tfrecord_index.read_index(
-        _folder(builder), _file_names(builder), labelled=False, build=build
-    )
+    return tfrecord_index.read_index(_folder(builder), names, labelled=False, build=build)
 
 
 def _folder(builder: Builder) -> str:
     return listing.absolute(str(builder.data_dir))
 
 
-def _file_names(builder: Builder) -> list[str]:
-    return [name for split in builder.info.splits.values() for name in split.filenames]
-
-
-def check_files(builder: Builder) -> None:
-    present = listing.list_tree(_folder(builder))[""]
-    if missing := set(_file_names(builder)) - set(present):
-        raise UsageError(
-            f"{builder.data_dir} lacks {len(missing)} file(s), such as {min(missing)}. Copy them, "
-            "or remove the folder and prepare the set again."
-        )
-
-
 def _examples(builder: Builder, split: str, index: dict[str, tfrecord_index.Shard] | None) -> Any:
     """The serialised examples. TFDS's own decoder is slow, and returns four channels for CMYK."""
     parts = builder.info.splits[split].file_instructions
     if index is None:
-        # ArrayRecord keeps every shard open, and one in a bucket takes several descriptors.
-        # ImageNet has 1,024 shards, which is also the usual limit.
-        machine.allow_open_files(8 * len(_file_names(builder)) + 256)
         return builder.as_data_source(split, file_format="array_record").data_source
     shards = {x.basename(): index[x.basename()] for x in parts}
     counts = {name: len(shard.starts) - 1 for name, shard in shards.items()}

@@ -8,14 +8,13 @@ import shlex
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from shiftjax.data import listing
+from shiftjax.data.source import in_threads
 from shiftjax.data.tfds.tf_example import parse_example
 from shiftjax.errors import UsageError
 
@@ -70,10 +69,8 @@ def read_index(
             f"The TFRecord files in {folder} need an index. Run `shiftjax prepare "
             f"{shlex.quote(folder)}`, which adds one small file and changes none."
         )
-    with ThreadPoolExecutor(8) as pool:
-        shards = pool.map(lambda name: _scan(f"{folder}/{name}", sizes[name], labelled), names)
-        progress = tqdm(shards, "Indexing", len(names), leave=False, delay=3, disable=None)
-        index = dict(zip(names, progress, strict=True))
+    shards = in_threads(lambda x: _scan(f"{folder}/{x}", sizes[x], labelled), names, "Indexing", 8)
+    index = dict(zip(names, shards, strict=True))
     if build:
         _save(folder, index)
     return index

@@ -13,7 +13,6 @@ import numpy as np
 
 from shiftjax.data import listing, splits
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
-from shiftjax.data.text import read_text
 from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError, unknown
 
@@ -97,7 +96,7 @@ def open_table(
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    table, file = _read(path, read_text(path, given.encoding), images)
+    table, file = _read(path, listing.read_text(path, given.encoding), images)
     heads, rows = _under_header(path, table, file, images, given.literal)
     label, split = _columns(path, heads, rows, given, may_ask=bool(wanted))
     # Someone who writes both Train and train means one split.

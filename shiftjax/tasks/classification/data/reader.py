@@ -3,14 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from shiftjax.data.augment.random_crop import RandomCrop
 from shiftjax.data.pipeline.cache import bytes_of
-from shiftjax.data.source import Row, Source, spaced
+from shiftjax.data.source import Row, Source, in_threads, spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage
 from shiftjax.images.files import opened
@@ -92,12 +91,11 @@ class Reader:
 
         if not len(self) or "image" not in self._records[0]:  # a dry run has no images
             return Stored(None, 0)
-        with ThreadPoolExecutor(4) as pool:
-            for count in (_FEW, _MANY):
-                found = list(filter(None, pool.map(look, spaced(len(self), count))))
-                sizes = {x.size for x in found}
-                if (size := sizes.pop() if len(sizes) == 1 else None) is None:
-                    break
+        for count in (_FEW, _MANY):
+            found = list(filter(None, in_threads(look, spaced(len(self), count), "Measuring")))
+            sizes = {x.size for x in found}
+            if (size := sizes.pop() if len(sizes) == 1 else None) is None:
+                break
         mean = float(np.mean([x.bytes for x in found] or 0))
         return Stored(size, mean, size is not None and any(x.is_quick for x in found))
 

@@ -1,12 +1,9 @@
 """A quick look at a folder's images, so that a bad file stops a run before it starts."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-from tqdm.auto import tqdm
 
 from shiftjax.data import listing
-from shiftjax.data.source import Source
+from shiftjax.data.source import Source, in_threads
 from shiftjax.images import UnreadableImage, read_bands, read_image
 from shiftjax.images.files import opened
 from shiftjax.images.inspection import is_scientific, read_header
@@ -25,11 +22,8 @@ def check_images(source: Source, can_skip: bool = True) -> None:
         return
     most = _MOST_REMOTE if listing.is_remote(source.root) else _MOST_LOCAL
     indices = np.linspace(0, len(records) - 1, min(most, len(records))).round().astype(int)
-    with ThreadPoolExecutor(4) as pool:
-        results = pool.map(_fault, [records[i]["image"] for i in indices])
-        progress = tqdm(results, "Checking", len(indices), leave=False, delay=3, disable=None)
-        faults = sorted(filter(None, progress))
-    if faults:
+    paths = [records[i]["image"] for i in indices]
+    if faults := sorted(filter(None, in_threads(_fault, paths, "Checking"))):
         others = f" {len(faults) - 1} more cannot be read." if len(faults) > 1 else ""
         raise UnreadableImage(f"{faults[0]}{others} {advice(can_skip)}")
 

@@ -47,6 +47,7 @@ class Labelling:
     nodata_is_label: bool | None = None
     index_is_label: bool = False
     encoding: str | None = None
+    _: dataclasses.KW_ONLY  # the rest are no keys of the data
     num_classes: int | None = None
     given: Collection[str] = ()
     is_stored: bool = False
@@ -72,7 +73,7 @@ class Labelling:
 
 
 # The settings that are keys of a run, and those of them that say what a label means.
-SETTINGS = tuple(x.name for x in dataclasses.fields(Labelling))[:-3]
+SETTINGS = tuple(x.name for x in dataclasses.fields(Labelling) if not x.kw_only)
 MEANINGS = ("ignore_label", "colours", "first_label")
 
 

@@ -19,9 +19,6 @@ Palette = Mapping[int, Colour]
 
 # An editor takes 8 bits to 16 by this factor.
 _WIDENING = 257
-# Nobody shows classes in grey levels below this, so those are labels.
-_TOO_DARK = 64
-_MOST_LISTED = 32
 
 
 class Mask(NamedTuple):
@@ -105,28 +102,6 @@ def are_blank(paths: Iterable[Path], ignored: Sequence[int]) -> bool:
     return True
 
 
-def shared_manner(masks: Mapping[Path, Mask], known: Labels) -> dict[str, Any]:
-    """Answers for a whole set, given each mask's distinct labels when read alone, and a model's."""
-    stencils = [path for path, x in masks.items() if x.answers.get("by_alpha")]
-    # A stencil whose object fills it has no transparent pixel.
-    others = [path for path, x in masks.items() if "by_alpha" in x.answers and not x.is_one_colour]
-    if others and (odd := [path for path in stencils if len(masks[path].labels) > 1]):
-        raise UsageError(
-            f"The mask {odd[0]} is drawn by its transparency, and {others[0]} by its values. Save "
-            "all masks in one way."
-        )
-    # An optimiser gives some grey masks a palette, and numbers its levels from 0.
-    plain = {label for x in masks.values() if not x.palette for label in x.labels.tolist()}
-    greys = {(x,) * 3 for x in plain.union(range(_TOO_DARK), known.values, known.ignored)}
-    used = {colour for x in masks.values() for colour in x.palette.values()}
-    widened = [known.is_widened, *(x.answers.get("is_widened") for x in masks.values())]
-    return {
-        "by_alpha": bool(stencils or known.by_alpha) and not others,
-        "by_index": known.by_index or not used <= greys,
-        "is_widened": False not in widened,
-    }
-
-
 def _decoded(
     path: Path, as_indices: bool
 ) -> tuple[np.ndarray, np.ndarray | None, list[list[int]], bool, Gaps | None]:
@@ -155,25 +130,6 @@ def _decoded(
     if (count := pixels.shape[2] - has_alpha) not in (1, 3):
         raise UsageError(f"The mask {path} has {count} bands. Save one, with each pixel's label.")
     return pixels[..., :count], pixels[..., -1] if has_alpha else None, palette, is_turned, gaps
-
-
-def shared_palette(palettes: Mapping[str, Palette]) -> tuple[tuple[int, Colour], ...]:
-    """Joins the colours that each mask uses. Raises if an optimiser may have renumbered them."""
-    owners: dict[tuple[int, Colour], str] = {}
-    for name, palette in palettes.items():
-        if len(set(palette.values())) < len(palette):  # its colours do not tell labels apart
-            continue
-        for index, colour in (x for x in palette.items() if x not in owners):
-            if other := next((x for x in owners if index == x[0] or colour == x[1]), None):
-                colours = tuple(dict.fromkeys(x for xs in palettes.values() for x in xs.values()))
-                listed = f", as in {colours}" * (len(colours) <= _MOST_LISTED)
-                raise UsageError(
-                    f"The colour {colour} has the index {index} in {name}, but {other[1]} has "
-                    f"{other[0]} in {owners[other]}. If colours mean classes, list them in "
-                    f"`colours`{listed}. If indices do, set `index_is_label`."
-                )
-            owners[index, colour] = name
-    return tuple(sorted(owners))
 
 
 def _labels_of(colours: Palette, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

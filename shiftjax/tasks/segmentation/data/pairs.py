@@ -12,7 +12,6 @@ import numpy as np
 from shiftjax.data import listing, splits
 from shiftjax.data.source import composed
 from shiftjax.data.splits import ALL, HELD_OUT_EVERY, WHOLE
-from shiftjax.data.text import read_text
 from shiftjax.errors import UsageError
 from shiftjax.tasks.images import layouts
 from shiftjax.tasks.images.layouts import MASK_ENDINGS, Layout
@@ -172,7 +171,7 @@ def _matches(pattern: str, files: Sequence[str], root: Path) -> Iterator[tuple[s
 
 def _listed(path: Path, named: dict[_Pair, str], encoding: str | None, split: str) -> list[_Pair]:
     pairs = {name: pair for pair, name in named.items()}
-    lines = (composed(line).strip() for line in read_text(str(path), encoding).splitlines())
+    lines = map(str.strip, composed(listing.read_text(str(path), encoding)).splitlines())
     # The pets' lists go on with numbers.
     names = [x if x in pairs else x.split()[0] for x in lines if x and not x.startswith("#")]
     if split == "test" and pairs.keys().isdisjoint(names):  # a competition keeps its masks

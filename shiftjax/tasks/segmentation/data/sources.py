@@ -14,7 +14,6 @@ from shiftjax.data import fashion_mnist, listing
 from shiftjax.data.segmentation import scenes
 from shiftjax.data.source import BUNDLED, Source, fingerprint
 from shiftjax.data.splits import name_of, slice_of
-from shiftjax.data.text import read_text
 from shiftjax.errors import UsageError, unknown
 from shiftjax.images import read_image
 from shiftjax.log import say
@@ -183,7 +182,7 @@ def _ade20k(path: Path, labelling: Labelling) -> benchmarks.Benchmark:
     known = benchmarks.ADE20K._replace(is_certain=True)
     if not path.is_file():
         return known
-    lines = read_text(str(path), labelling.encoding).splitlines()
+    lines = listing.read_text(str(path), labelling.encoding).splitlines()
     rows = [row for line in lines if (row := line.split(maxsplit=4)) and row[0].isdecimal()]
     if [(int(row[0]), len(row)) for row in rows] != [(label, 5) for label in range(1, 151)]:
         raise UsageError(

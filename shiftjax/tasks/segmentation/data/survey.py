@@ -3,23 +3,27 @@
 import contextlib
 import functools
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from tqdm.auto import tqdm
 
+from shiftjax.data.source import in_threads
 from shiftjax.errors import UsageError
 from shiftjax.images.files import upright
 from shiftjax.images.inspection import read_either
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Labels
+from shiftjax.preprocessing.labels import Colour
 from shiftjax.tasks.segmentation.data import masks
 from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling, to_classes
 from shiftjax.tasks.segmentation.data.pairs import Pairs
+
+# Nobody shows classes in grey levels below this, so those are labels.
+_TOO_DARK = 64
+_MOST_LISTED = 32
 
 
 class Findings(NamedTuple):
@@ -29,19 +33,21 @@ class Findings(NamedTuple):
         size: The height and width of the upright image.
         is_grey: Whether the image is a grey photo.
         orientation: The EXIF orientation by which the mask is still to be turned.
-        mask: The mask with one pixel of each label, and only the colours that it uses.
-        mask_size: Its height and width.
+        mask_size: The height and width of the mask.
         labels: The number of its pixels with each label, but for those that are missing.
         mark: Changes with its labels, and not with the other masks of its set.
+        palette: The colours that it uses. `masks.Mask` explains this and the next two.
     """
 
     size: Pair
     is_grey: bool
     orientation: int
-    mask: masks.Mask
     mask_size: Pair
     labels: dict[int, int]
     mark: str
+    palette: masks.Palette
+    answers: Mapping[str, bool]
+    is_one_colour: bool
 
     def read_classes(self, path: Path, labels: Labels) -> np.ndarray:
         classes = to_classes(labels, (mask := masks.read_mask(path, labels)).labels)
@@ -74,29 +80,70 @@ def survey(pairs: Pairs, labelling: Labelling, known: Labels) -> tuple[Survey, L
 def _survey(
     pairs: Pairs, labelling: Labelling, known: Labels, how: Labels
 ) -> tuple[Survey, Labels]:
-    with ThreadPoolExecutor() as pool:
-        results = pool.map(functools.partial(_examine, how=how), pairs)
-        progress = tqdm(results, "Checking files", len(pairs), leave=False, delay=3, disable=None)
-        found = dict(zip(pairs, progress, strict=True))
-    shared = masks.shared_manner({mask: x.mask for (_, mask), x in found.items()}, known)
-    shared["by_index"] |= labelling.index_is_label
-    settled = (x for x in (how.nodata_is_label, known.keeps_zero) if x is not None)
-    shared["keeps_zero"] = next(settled, _keeps_zero(found, labelling))
+    each = in_threads(functools.partial(_examine, how=how), pairs, "Checking files", threads=None)
+    found = dict(zip(pairs, each, strict=True))
+    shared = _shared_answers(found, labelling, known, how)
     how = replace(how, **shared)
     for pair, alone in found.items():
-        if not alone.mask.answers.items() <= shared.items():
+        if not alone.answers.items() <= shared.items():
             found[pair] = _examine(pair, how)._replace(mark=alone.mark)
     if not any(x.labels for x in found.values()):
         raise UsageError(f"{pairs[0][1]} and the other masks call all their pixels missing.")
-    palettes = {f"the mask {mask}": x.mask.palette for (_, mask), x in found.items()}
+    palettes = {f"the mask {mask}": x.palette for (_, mask), x in found.items()}
     try:
-        colours = masks.shared_palette({"the model's masks": dict(how.colours), **palettes})
+        colours = _shared_palette({"the model's masks": dict(how.colours), **palettes})
         how = how if how.by_colour else replace(how, colours=colours)
     except UsageError:
         if not (labelling.index_is_label or labelling.is_stored):
             raise
     oriented, drawn = _oriented(found, labelling.mask_orientation)
     return oriented, replace(how, mask_orientation=drawn)
+
+
+def _shared_answers(
+    found: Survey, labelling: Labelling, known: Labels, how: Labels
+) -> dict[str, Any]:
+    """Answers for a whole set, given what each mask says when it is read alone, and a model's."""
+    each = {mask: x for (_, mask), x in found.items()}
+    stencils = [path for path, x in each.items() if x.answers.get("by_alpha")]
+    # A stencil whose object fills it has no transparent pixel.
+    others = [path for path, x in each.items() if "by_alpha" in x.answers and not x.is_one_colour]
+    if others and (odd := [path for path in stencils if len(each[path].labels) > 1]):
+        raise UsageError(
+            f"The mask {odd[0]} is drawn by its transparency, and {others[0]} by its values. Save "
+            "all masks in one way."
+        )
+    # An optimiser gives some grey masks a palette, and numbers its levels from 0.
+    plain = {label for x in each.values() if not x.palette for label in x.labels}
+    greys = {(x,) * 3 for x in plain.union(range(_TOO_DARK), known.values, known.ignored)}
+    used = {colour for x in each.values() for colour in x.palette.values()}
+    widened = [known.is_widened, *(x.answers.get("is_widened") for x in each.values())]
+    settled = (x for x in (how.nodata_is_label, known.keeps_zero) if x is not None)
+    return {
+        "by_alpha": bool(stencils or known.by_alpha) and not others,
+        "by_index": labelling.index_is_label or known.by_index or not used <= greys,
+        "is_widened": False not in widened,
+        "keeps_zero": next(settled, _keeps_zero(found, labelling)),
+    }
+
+
+def _shared_palette(palettes: Mapping[str, masks.Palette]) -> tuple[tuple[int, Colour], ...]:
+    """Joins the colours that each mask uses. Raises if an optimiser may have renumbered them."""
+    owners: dict[tuple[int, Colour], str] = {}
+    for name, palette in palettes.items():
+        if len(set(palette.values())) < len(palette):  # its colours do not tell labels apart
+            continue
+        for index, colour in (x for x in palette.items() if x not in owners):
+            if other := next((x for x in owners if index == x[0] or colour == x[1]), None):
+                colours = tuple(dict.fromkeys(x for xs in palettes.values() for x in xs.values()))
+                listed = f", as in {colours}" * (len(colours) <= _MOST_LISTED)
+                raise UsageError(
+                    f"The colour {colour} has the index {index} in {name}, but {other[1]} has "
+                    f"{other[0]} in {owners[other]}. If colours mean classes, list them in "
+                    f"`colours`{listed}. If indices do, set `index_is_label`."
+                )
+            owners[index, colour] = name
+    return tuple(sorted(owners))
 
 
 def _keeps_zero(found: Survey, labelling: Labelling) -> bool:
@@ -110,15 +157,16 @@ def _examine(pair: tuple[Path, Path], how: Labels) -> Findings:
     (image, orientation), mask = read_either(pair[0]), masks.read_mask(pair[1], how)
     stored = _count(mask.labels)
     labels = stored if mask.missing is None else _count(mask.labels[~mask.missing])
-    used = {index: mask.palette[index] for index in labels if index in mask.palette}
     return Findings(
         size=(image.height, image.width),
         is_grey=isinstance(image, Image.Image) and image.mode == "L",
         orientation=1 if mask.has_orientation else orientation,
-        mask=mask._replace(labels=np.array(list(labels)), palette=used, missing=None),
         mask_size=(mask.labels.shape[0], mask.labels.shape[1]),
         labels=labels,
         mark=str(sorted(stored.items())),
+        palette={index: mask.palette[index] for index in labels if index in mask.palette},
+        answers=mask.answers,
+        is_one_colour=mask.is_one_colour,
     )
 
 
