@@ -1,9 +1,10 @@
 """What a set's images hold: whether they are photos, and otherwise their bands and statistics."""
 
-import collections
-from collections.abc import Callable
+import functools
+import statistics
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -16,6 +17,7 @@ from shiftjax.images.bands import bands_in
 from shiftjax.images.contract import Contract
 from shiftjax.images.files import OtherPixels, opened
 from shiftjax.images.inspection import fill_16_bits, is_scientific, peak_in
+from shiftjax.log import say
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 
 T = TypeVar("T")
@@ -24,31 +26,10 @@ T = TypeVar("T")
 _LOOKED_AT, _MEASURED, _MEASURED_IN_A_BUCKET = 32, 1000, 100
 
 
-class Format(NamedTuple):
-    """The number of `bands`, the `kind` of their values, and a `remark` on their alpha."""
-
-    bands: int
-    kind: str
-    remark: str
-
-
 def are_scientific(source: Source) -> bool:
     """Whether most of a split's images would lose something as photos."""
     found = _each(is_scientific, source, _LOOKED_AT, skip_unreadable=True)
     return 2 * sum(found) > len(found)
-
-
-def format_of(source: Source, stated_bands: int) -> Format:
-    """The format that most of a split's images have, for a model of `stated_bands`."""
-
-    def look(image: Encoded) -> Format:
-        bands = read_bands(image).for_model(stated_bands)
-        remark = " The last is tagged as alpha, and is kept as a band." * bands.has_alpha
-        return Format(bands.pixels.shape[2], bands.kind, remark)
-
-    if not (found := collections.Counter(_each(look, source, _LOOKED_AT, skip_unreadable=True))):
-        raise UsageError("`pixels`=raw needs image files, and none could be read.")
-    return found.most_common(1)[0][0]
 
 
 def bits_of(source: Source) -> int | None:
@@ -56,19 +37,25 @@ def bits_of(source: Source) -> int | None:
     return 16 if fill_16_bits(_each(peak_in, source, _most(source) // 10, True)) else None
 
 
-def statistics(
-    source: Source, bands: int, contract: Contract, skip_unreadable: bool
-) -> list[tuple[float, ...]]:
-    """The mean and the standard deviation of each band, and the range of all values."""
-    found = _each(lambda x: _moments(x, bands, contract), source, _most(source), skip_unreadable)
-    counts, means, squares, least, peak = np.stack(found, axis=1)
-    if not (total := counts.sum(axis=0)).all():
-        raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
-    mean = (counts * means).sum(axis=0) / total
-    std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
-    # A constant band normalises to zero. Rounding hides how a machine sums.
-    std = np.where(std > 1e-7 * np.abs(mean), std, 1)
-    return [tuple(float(f"{x:.7g}") for x in y) for y in (mean, std, (least.min(), peak.max()))]
+def measured(source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of a preprocessing for raw images, in the format that most of a split's have.
+
+    `settings` are the data's: the `Contract`'s, `skip_unreadable`, and any `mean` and `std`.
+    """
+    stated_bands = max(np.size(settings["mean"]), np.size(settings["std"]))
+
+    def format_of(image: Encoded) -> tuple[int, str, bool]:
+        bands = read_bands(image).for_model(stated_bands)
+        return bands.pixels.shape[2], bands.kind, bands.has_alpha
+
+    if not (formats := _each(format_of, source, _LOOKED_AT, skip_unreadable=True)):
+        raise UsageError("`pixels`=raw needs image files, and none could be read.")
+    count, kind, has_alpha = statistics.mode(formats)
+    look = functools.partial(_moments, count, Contract(raw=kind).with_settings(settings))
+    mean, std, ends = _pooled(_each(look, source, _most(source), settings["skip_unreadable"]))
+    remark = " The last is tagged as alpha, and is kept as a band." * has_alpha
+    say(f"Reading {count} band(s) of {kind} values at their full range.{remark}")
+    return {"mean": mean, "std": std, "raw": kind, "value_range": ends}
 
 
 def sent_type(source: Source, preprocessing: Preprocessing | DensePreprocessing) -> np.dtype:
@@ -105,7 +92,7 @@ def _most(source: Source) -> int:
     return _MEASURED_IN_A_BUCKET if listing.is_remote(source.root) else _MEASURED
 
 
-def _moments(image: Encoded, bands: int, contract: Contract) -> np.ndarray:
+def _moments(bands: int, contract: Contract, image: Encoded) -> np.ndarray:
     """Each band's count of values, their mean, squared distances from that, least and greatest."""
     with opened(image) as file:
         values, moments = contract.values(bands_in(file), (0,) * bands), []
@@ -115,6 +102,18 @@ def _moments(image: Encoded, bands: int, contract: Contract) -> np.ndarray:
         ends = known.min(initial=np.inf), known.max(initial=-np.inf)
         moments.append((known.size, mean, np.square(known - mean).sum(), *ends))
     return np.transpose(moments)
+
+
+def _pooled(moments: list[np.ndarray]) -> list[tuple[float, ...]]:
+    """The mean and the standard deviation of each band, and the range of all values."""
+    counts, means, squares, least, peak = np.stack(moments, axis=1)
+    if not (total := counts.sum(axis=0)).all():
+        raise UsageError(f"Band {total.argmin() + 1} of the training images has no values.")
+    mean = (counts * means).sum(axis=0) / total
+    std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
+    # A constant band normalises to zero. Rounding hides how a machine sums.
+    std = np.where(std > 1e-7 * np.abs(mean), std, 1)
+    return [tuple(float(f"{x:.7g}") for x in y) for y in (mean, std, (least.min(), peak.max()))]
 
 
 def _each(

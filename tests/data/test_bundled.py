@@ -11,8 +11,8 @@ from shiftjax.data.fashion_mnist import read_split
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.tasks.classification.data.batches import Augmentation
 from shiftjax.training.experiment import create_experiment
+from tests.support.augment import augment_section
 from tests.support.sources import evaluation_batches, open_source, source_of, trained_on
 
 GREY = Preprocessing(image_size=32, enlarge=False, mean=(0.0,), std=(1.0,))
@@ -40,7 +40,7 @@ def test_builder_stores_every_image_with_its_label(data_dir):
 def test_training_batches_depend_only_on_seed_and_step(source):
     def images(seed, steps):
         return trained_on(
-            source, GREY, Augmentation(3, True), batch_size=4, seed=seed, steps=steps
+            source, GREY, augment_section(3, True), batch_size=4, seed=seed, steps=steps
         )[0]
 
     whole = images(0, range(10))
@@ -62,7 +62,7 @@ def test_augmentation_reaches_every_shift_and_does_not_wrap():
     image[4, 4], image[0, 0] = 192, 64
     centred = Preprocessing(image_size=9, enlarge=False, mean=(128 / 255,), std=(64 / 255,))
     options = {"batch_size": 300, "seed": 0, "steps": range(1)}
-    moved = trained_on(source_of(image), centred, Augmentation(2), **options)[0][0].round(4)
+    moved = trained_on(source_of(image), centred, augment_section(2), **options)[0][0].round(4)
     assert np.argwhere(moved.max(axis=0) == 1)[:, :2].tolist() == [
         [row, column] for row in range(2, 7) for column in range(2, 7)
     ]

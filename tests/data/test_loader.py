@@ -21,11 +21,12 @@ from shiftjax.data.pipeline.prefetch import prefetched
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.tasks.classification.data.batches import Augmentation, TrainingImages
+from shiftjax.tasks.classification.data.batches import TrainingImages
+from tests.support.augment import augment_section
 from tests.support.sources import decode, evaluation_batches, trained_on
 
 COLOUR = Preprocessing(image_size=16, enlarge=True, mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))
-FULL = Augmentation(max_shift=1, flip=True, crop_area=(0.1, 1.0), rand_augment=9)
+FULL = augment_section(max_shift=1, flip=True, crop_area=(0.1, 1.0), rand_augment=9)
 
 
 def photos(count, damaged=()):
@@ -66,13 +67,13 @@ def test_stream_is_grains_shuffle_of_the_examples():
 
     stream = grain.MapDataset.source(examples).seed(3).shuffle().repeat().random_map(augment)
     options = {"batch_size": 20, "seed": 3, "steps": range(1, 3)}
-    images, labels = trained_on(source, COLOUR, Augmentation(2, True), **options)
+    images, labels = trained_on(source, COLOUR, augment_section(2, True), **options)
     np.testing.assert_equal({"image": images, "label": labels}, whole(stream[20:60].batch(20)))
 
 
 @pytest.mark.parametrize("crop_area", [None, (0.1, 1.0)])
 def test_global_batch_is_the_same_for_any_hosts_and_first_step(crop_area):
-    augmentation = Augmentation(1, True, crop_area, 9)
+    augmentation = augment_section(1, True, crop_area, 9)
     batches_of = functools.partial(training, photos(5), augmentation, batch_size=36)
     expected = whole(batches_of(steps=range(3)))
     assert expected["image"].shape == (3, 36, 16, 16, 3)

@@ -1,19 +1,17 @@
 """Decoded images, kept so that a set which fits in memory is decoded once."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from shiftjax.data.pipeline import machine
 
-T = TypeVar("T")
-
 _OVERHEAD = 2**10  # of the Python objects round an entry's pixels
 
 
-class Cache(Generic[T]):
+class Cache:
     """Keeps every entry or, if they would not fit, none: a shuffled set seldom meets a part again.
 
     Args:
@@ -25,9 +23,9 @@ class Cache(Generic[T]):
     def __init__(self, count: int, expected: float, copies: int = 1) -> None:
         self._room = machine.memory() // copies
         self.keeps = count * (expected + _OVERHEAD) <= self._room
-        self._entries: dict[int, T] = {}
+        self._entries: dict[int, Any] = {}
 
-    def get(self, index: int, load: Callable[[int], T]) -> T:
+    def get(self, index: int, load: Callable[[int], Any]) -> Any:
         if index in self._entries:
             return self._entries[index]
         entry = load(index)

@@ -14,7 +14,21 @@ _DARKEST = 16  # fainter pixels are the halo that compression left round a garme
 
 
 def compose(garments: np.ndarray, labels: np.ndarray, index: int) -> tuple[Image.Image, np.ndarray]:
-    """Drops a few garments on a black ground. Each hides what is under it."""
+    """Makes a scene of three garments on a black ground. Each hides what is under it.
+
+    Args:
+        garments: Square uint8 images `(count, side, side)`, as `fashion_mnist.read_split` gives.
+        labels: Their labels, `(count,)`.
+        index: The scene's number, which decides the garments and their places.
+
+    Returns:
+        A grey image of 64×64, and its mask `(64, 64)`: 0 for the ground, or a garment's label + 1.
+
+    Example:
+        >>> scene, mask = compose(np.full((1, 28, 28), 255, np.uint8), np.array([4]), index=0)
+        >>> scene.size, np.unique(mask).tolist()
+        ((64, 64), [0, 5])
+    """
     rng = np.random.default_rng(index)
     scene, mask = np.zeros((SIDE, SIDE), np.uint8), np.zeros((SIDE, SIDE), np.int32)
     for chosen in rng.integers(len(garments), size=_GARMENTS):

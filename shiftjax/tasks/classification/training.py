@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import einops
 import flax.linen as nn
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +18,7 @@ from jax.experimental import multihost_utils
 from shiftjax.data.augment import geometry, mixing
 from shiftjax.data.pipeline import loader
 from shiftjax.data.pipeline.prefetch import prefetched
-from shiftjax.data.source import FileRecords, Source, spaced
+from shiftjax.data.source import FileRecords, Source, Subset, spaced
 from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
@@ -27,11 +26,7 @@ from shiftjax.evaluation.measures import Example, Outcomes
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification.data import datasets
-from shiftjax.tasks.classification.data.batches import (
-    Augmentation,
-    EvaluationImages,
-    TrainingImages,
-)
+from shiftjax.tasks.classification.data.batches import EvaluationImages, TrainingImages
 from shiftjax.tasks.classification.data.label_tables import LabelOptions
 from shiftjax.tasks.classification.data.survey import check_images
 from shiftjax.tasks.classification.measure import ClassifierMeasure
@@ -85,16 +80,9 @@ class ClassifierExperiment(ImageExperiment):
 
     @functools.cached_property
     def examples(self) -> TrainingImages:
-        augment, margin = self.config.augment, self.pairs.margin
-        augmentation = Augmentation(
-            augment.max_shift - margin,
-            augment.flip,
-            augment.crop_area,
-            augment.rand_augment,
-            margin,
-        )
-        skips = self.config.data.skip_unreadable
-        return TrainingImages(self.train_source, self.preprocessing, augmentation, skips)
+        augment, skips = self.config.augment, self.config.data.skip_unreadable
+        margin = self.pairs.margin
+        return TrainingImages(self.train_source, self.preprocessing, augment, skips, margin)
 
     def evaluation_batches(self, source: Source | None = None, margin: int = 0) -> loader.Batches:
         """Returns this process's rows of a split's batches, with the images on its devices."""
@@ -229,10 +217,8 @@ class ClassifierExperiment(ImageExperiment):
         turns = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
         count = max(_FITTED, len(self.train_source.class_names))
         chosen = np.sort(indices[order[np.argsort(turns, kind="stable")[:count]]])
-        records = grain.MapDataset.source(chosen.tolist()).map(
-            self.train_source.records.__getitem__
-        )
-        return dataclasses.replace(self.train_source, records=cast(Sequence[Any], records))
+        records = Subset(self.train_source.records, chosen.tolist())
+        return dataclasses.replace(self.train_source, records=records)
 
 
 @functools.partial(jax.jit, static_argnames="model")

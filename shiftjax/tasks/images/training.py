@@ -4,19 +4,18 @@ import abc
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
+from ml_collections import FrozenConfigDict
 
 from shiftjax.data import pixels
 from shiftjax.data.pipeline.loader import Batches
 from shiftjax.data.source import BUNDLED, Source
 from shiftjax.errors import UsageError
 from shiftjax.images.contract import SETTINGS, Contract
-from shiftjax.log import say
 from shiftjax.models.registry import is_source, option_names
 from shiftjax.ops.arrays import Pair
 from shiftjax.tasks.experiment import Experiment, Request
@@ -79,32 +78,30 @@ class ImageExperiment(Experiment):
         return class_weights(self.config.class_weights, names, self.class_counts)
 
 
-def starting_point(request: Request, source: Source, new: Any) -> tuple[Saved | None, Any, Any]:
+def starting_point(
+    request: Request, source: Source, new: Callable[..., Any]
+) -> tuple[Saved | None, Any, dict[str, Any]]:
     """Returns the saved model that the config names, the preprocessing, and the keys it settles.
 
     The model is fitted to the task and the data. The preprocessing is the saved one or a `new` one,
     with whatever the config sets.
     """
-    config = request.config
-    options = {"num_classes": (count := len(source.class_names)), **config.model}
-    if (stated := options["num_classes"]) != count:
+    config, count = request.config, len(source.class_names)
+    if (stated := config.model.get("num_classes", count)) != count:
         raise UsageError(
             f"model.num_classes is {stated}, but {config.data.name} has {count} classes. Leave it "
             "out to take the data's count."
         )
-    for key in options.keys() & SETTINGS:
+    for key in set(config.model).intersection(SETTINGS):
         raise UsageError(f"In training, model.{key} is called data.{key}. Set that instead.")
-    saved = open_saved(name) if is_source(name := options.pop("name")) else None
+    saved = open_saved(config.model.name) if is_source(config.model.name) else None
     before: Any = saved and saved.description.metadata.preprocessing
-    is_raw = _is_raw(config, source, was_raw=bool(getattr(before, "raw", None)))
-    reading = _reading(request, source, before, is_raw)
-    settled: dict[str, Any] = {"data.pixels": "raw" if is_raw else "photo"}
-    for x in ("mean", "std"):
-        if is_raw and config.data[x] is None:
-            settled[f"data.{x}"] = request.stored.get(f"data.{x}", reading[x])
+    reading = _reading(request, source, before)
+    settled = _settled(request, reading)
     if saved is None:
         return None, _configured(config, new(**reading)), settled
 
+    options = _options(config, count)
     if (size := config.data.image_size) and options.setdefault("image_size", size) != size:
         raise UsageError("model.image_size and data.image_size differ. Set only one of them.")
     if "mean" in reading:
@@ -116,16 +113,30 @@ def starting_point(request: Request, source: Source, new: Any) -> tuple[Saved | 
     return saved, _configured(config, dataclasses.replace(usual, **reading)), settled
 
 
-def _reading(request: Request, source: Source, before: Any, is_raw: bool) -> dict[str, Any]:
+def _options(config: FrozenConfigDict, classes: int) -> dict[str, Any]:
+    return {"num_classes": classes} | {key: x for key, x in config.model.items() if key != "name"}
+
+
+def _settled(request: Request, reading: dict[str, Any]) -> dict[str, Any]:
+    """The keys that the data has decided, which the run stores."""
+    if not reading.get("raw"):
+        return {"data.pixels": "photo"}
+    unset = [x for x in ("mean", "std") if request.config.data[x] is None]
+    measured = {f"data.{x}": request.stored.get(f"data.{x}", reading[x]) for x in unset}
+    return {"data.pixels": "raw", **measured}
+
+
+def _reading(request: Request, source: Source, before: Any) -> dict[str, Any]:
     """The attributes of the preprocessing that follow from the data, and not from a source.
 
     Nothing is `assumed` any longer, since the model learns whatever it is given now.
     """
     was_raw, blank = bool(getattr(before, "raw", None)), dataclasses.asdict(Contract())
+    is_raw = _is_raw(request.config, source, was_raw)
     if (run := request.resumed) and is_raw == bool(run.metadata.preprocessing.raw):
         return dataclasses.asdict(run.metadata.preprocessing)
     if is_raw:
-        return blank | _measured(request.config, source)
+        return blank | pixels.measured(source, request.config.data)
     blank["bits"] = pixels.bits_of(source)
     if before and not was_raw:
         del blank["raw"]  # another count of channels may set it
@@ -136,7 +147,7 @@ def _reading(request: Request, source: Source, before: Any, is_raw: bool) -> dic
     return {**blank, "mean": (mean,) * source.channels, "std": (std,) * source.channels}
 
 
-def _is_raw(config: ConfigDict, source: Source, was_raw: bool) -> bool:
+def _is_raw(config: FrozenConfigDict, source: Source, was_raw: bool) -> bool:
     if (data := config.data).pixels is not None:
         return bool(data.pixels == "raw")
     given = {"data.mean": data.mean, "data.std": data.std}
@@ -154,16 +165,7 @@ def _is_raw(config: ConfigDict, source: Source, was_raw: bool) -> bool:
     return is_raw
 
 
-def _measured(config: ConfigDict, source: Source) -> dict[str, Any]:
-    data = config.data
-    form = pixels.format_of(source, max(np.size(data.mean), np.size(data.std)))
-    contract = Contract(raw=form.kind).with_settings(data)
-    mean, std, ends = pixels.statistics(source, form.bands, contract, data.skip_unreadable)
-    say(f"Reading {form.bands} band(s) of {form.kind} values at their full range.{form.remark}")
-    return {"mean": mean, "std": std, "raw": form.kind, "value_range": ends}
-
-
-def _configured(config: ConfigDict, usual: Any) -> Any:
+def _configured(config: FrozenConfigDict, usual: Any) -> Any:
     data, channels = config.data, len(usual.mean)
     keys = ("image_size", "enlarge", "crop_fraction", "mean", "std")
     settings = {key: data[key] for key in keys if data[key] is not None}
@@ -175,23 +177,23 @@ def _configured(config: ConfigDict, usual: Any) -> Any:
 
 
 def described(
-    config: ConfigDict, pretrained: Saved | None, metadata: Metadata, size: int | Pair
+    config: FrozenConfigDict, pretrained: Saved | None, metadata: Metadata, size: int | Pair
 ) -> Description:
     """Returns the model to train. `size` is what new position tables are made for."""
     if pretrained is not None:
         return dataclasses.replace(pretrained.description, metadata=metadata, task=config.task)
-    options = {"num_classes": len(metadata.class_names), **config.model}
-    if "image_size" in option_names(name := options.pop("name")):
+    name, options = config.model.name, _options(config, len(metadata.class_names))
+    if "image_size" in option_names(name):
         options.setdefault("image_size", size)
     return Description.of(name, options, metadata, config.task)
 
 
-def check_size(config: ConfigDict, stride: int, key: str, size: int | Sequence[int]) -> None:
+def check_size(config: FrozenConfigDict, stride: int, key: str, size: int | Sequence[int]) -> None:
     if np.min(size) < stride:
         raise UsageError(f"{config.model.name} needs a {key} of at least {stride}, got {size}.")
 
 
-def check_shifts(config: ConfigDict, size: Pair) -> None:
+def check_shifts(config: FrozenConfigDict, size: Pair) -> None:
     """Raises if a shift in training could move an input out of view altogether."""
     if (shift := config.augment.max_shift) >= min(size):
         raise UsageError(

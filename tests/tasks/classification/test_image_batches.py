@@ -14,14 +14,11 @@ from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.images import read_image
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.tasks.classification.data.batches import (
-    Augmentation,
-    EvaluationImages,
-    TrainingImages,
-)
+from shiftjax.tasks.classification.data.batches import EvaluationImages, TrainingImages
 from shiftjax.tasks.classification.data.reader import Reader
 from shiftjax.training.config import complete
 from tests.support.arrays import first_quick
+from tests.support.augment import augment_section
 from tests.support.sources import evaluation_batches, source_of, trained_on
 
 GREY = Preprocessing(image_size=16, enlarge=True, mean=(0.2,), std=(0.5,))
@@ -34,11 +31,12 @@ def noise(*shape):
 
 def augmented(pixels, count, preprocessing=GREY, **settings):
     options = {"batch_size": count, "seed": 0, "steps": range(1)}
-    return trained_on(source_of(pixels), preprocessing, Augmentation(**settings), **options)[0][0]
+    images, _ = trained_on(source_of(pixels), preprocessing, augment_section(**settings), **options)
+    return images[0]
 
 
 def sent(source, preprocessing, steps=1, **settings):
-    images = TrainingImages(source, preprocessing, Augmentation(**settings))
+    images = TrainingImages(source, preprocessing, augment_section(**settings))
     batches = list(images.batches(batch_size=len(source.records), seed=0, steps=range(steps)))
     assert {k: (x.shape[1:], x.dtype) for k, x in batches[0].items()} == images.shapes()
     return batches
@@ -102,7 +100,7 @@ def test_devices_give_the_pixels_of_the_saved_preprocessing(changes):
     np.testing.assert_array_equal(batch["image"], [preprocess(x, margin=3) for x in images])
     # In training they work out the filter's weights themselves, and may be a level off.
     options = {"batch_size": 6, "seed": 0, "steps": range(1)}
-    (actual,), (labels,) = trained_on(source, preprocess, Augmentation(), **options)
+    (actual,), (labels,) = trained_on(source, preprocess, augment_section(), **options)
     expected = [preprocess(images[label]) for label in labels]
     np.testing.assert_allclose(actual, expected, atol=1.01 / 255 / 0.5)
 
@@ -140,7 +138,7 @@ def test_raw_images_keep_their_type(dtype, kind, expected):
     pixels = 16 * noise(8, 8, 5).astype(dtype)
     (batch,) = sent(source := source_of(pixels, kind="TIFF"), bands)
     np.testing.assert_array_equal(batch["image"][0], pixels.astype(expected), strict=True)
-    images, _ = trained_on(source, bands, Augmentation(), batch_size=1, seed=0, steps=range(1))
+    images, _ = trained_on(source, bands, augment_section(), batch_size=1, seed=0, steps=range(1))
     np.testing.assert_allclose(images[0, 0], bands(pixels), atol=1e-4)
 
 
@@ -160,7 +158,7 @@ def test_set_that_fits_is_decoded_once_and_gives_the_same_bits(
     counts, batches = [], []
     for room in (10**6, 0):
         monkeypatch.setattr(machine, "memory", lambda room=room: room)
-        images = TrainingImages(source, GREY, Augmentation(crop_area=crop_area))
+        images = TrainingImages(source, GREY, augment_section(crop_area=crop_area))
         decoded.clear()
         batches.append(list(images.batches(batch_size=5, seed=0, steps=range(8))))
         counts.append(len(decoded))

@@ -7,14 +7,16 @@ import re
 import jax
 import numpy as np
 import pytest
+from ml_collections import FrozenConfigDict
 from PIL import ExifTags, Image, ImageEnhance
 
 from shiftjax.data.source import BUNDLED, Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.tasks import segmentation
 from shiftjax.tasks.segmentation.data import sources
-from shiftjax.tasks.segmentation.data.batches import Augmentation, TrainingScenes
-from shiftjax.tasks.segmentation.data.labels import IGNORED, Labelling
+from shiftjax.tasks.segmentation.data.batches import TrainingScenes
+from shiftjax.tasks.segmentation.data.labels import IGNORED, SETTINGS, Labelling
 from tests.support.arrays import first_rows_quick
 from tests.support.folders import COLOURS, blocks, save, write_folder
 
@@ -63,6 +65,13 @@ def test_mask_is_read_right(tmp_path, encode, labelling):
     for source in opened(tmp_path, **labelling):
         np.testing.assert_array_equal(classes(source), expected)
         assert source.class_names == ("0", "1", "2")
+
+
+def test_labelling_has_the_declared_defaults():
+    declared = {x.key: x.default for x in segmentation.SETTINGS}
+    own = {f"data.{name}": getattr(Labelling(), name) for name in SETTINGS}
+    assert own["data.ignore_label"] == 255
+    assert own.items() <= declared.items()
 
 
 def test_16_bit_mask_keeps_labels_above_255(tmp_path):
@@ -272,7 +281,7 @@ def augmented(count, interpolation="bilinear", **changes):
     )
     settings = {"crop_size": (40, 56), "scale": (1, 1), "colour": 0, "max_shift": 0, "flip": False}
     scenes = TrainingScenes(
-        Source([record], ("a", "b", "c"), 3), plain, Augmentation(**settings | changes)
+        Source([record], ("a", "b", "c"), 3), plain, FrozenConfigDict(settings | changes)
     )
     (batch,) = scenes.batches(batch_size=count, seed=0, steps=range(1))
     assert {key: (x.shape[1:], x.dtype) for key, x in batch.items()} == scenes.shapes()

@@ -1,15 +1,14 @@
 """A classifier's batches: the host decodes, crops and draws, and the devices do the rest."""
 
-import contextlib
-import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import FrozenConfigDict
 
 from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry, rand_augment, random_crop
@@ -23,51 +22,34 @@ from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.preprocessing.images import Part
-from shiftjax.tasks.classification.data.reader import SKIPPED, Reader
+from shiftjax.tasks.classification.data.reader import SKIPPED, Reader, warning_of_skipped
 
 # In a set that no machine keeps, each crop decides how far its JPEG is reduced while it is decoded.
 # In any other the smallest crop decides for all, so that keeping the set changes no pixel.
 _VAST_BYTES = 64 * 2**30
 
 
-@dataclasses.dataclass(frozen=True)
-class Augmentation:
-    """The random changes that are drawn for each training image.
-
-    Attributes:
-        max_shift: How many pixels the image may move over its background, each way.
-        flip: Whether half of the images are mirrored.
-        crop_area: The least and the greatest share of the area that a random resized crop keeps.
-            None fits the image as evaluation does.
-        rand_augment: RandAugment's magnitude, from 0 to 10. None turns it off.
-        margin: The pixels round the image that are left for later shifts.
-    """
-
-    max_shift: int = 0
-    flip: bool = False
-    crop_area: tuple[float, float] | None = None
-    rand_augment: float | None = None
-    margin: int = 0
-
-
 class TrainingImages:
     """A source's images for training: `batches` on the host, and `finish` on the devices.
 
-    With `skip_unreadable`, another example stands in for one that cannot be decoded.
+    `augment` is that section of a config. `margin` pixels round each image are left for later
+    shifts. With `skip_unreadable`, another example stands in for one that cannot be decoded.
     """
 
     def __init__(
         self,
         source: Source,
         preprocessing: Preprocessing,
-        augmentation: Augmentation,
+        augment: FrozenConfigDict,
         skip_unreadable: bool = False,
+        margin: int = 0,
     ) -> None:
-        self._preprocessing, self._augmentation = preprocessing, augmentation
+        self._preprocessing, self._margin = preprocessing, margin
+        self._augment = SimpleNamespace(**augment)  # a config is slow to read for every example
         self._reader = Reader(source, preprocessing, skip_unreadable)
-        self._size = _with_margin(preprocessing.size, augmentation.margin)
+        self._size = _with_margin(preprocessing.size, margin)
         self._decode_side = preprocessing.decode_side
-        if area := augmentation.crop_area:
+        if area := augment.crop_area:
             self._decode_side = random_crop.decode_side(area, max(self._size))
         self._stored = self._reader.stored(self._decode_side, self._size)
         self._is_vast = bool(area) and self._stored.bytes * len(self._reader) > _VAST_BYTES
@@ -75,38 +57,27 @@ class TrainingImages:
         enlarges = bool(area or preprocessing.enlarge)
         self._canvas = Canvas.of(self._stored.size, self._size, dtype, preprocessing, enlarges)
 
-    def batches(
-        self,
-        *,
-        batch_size: int,
-        seed: int,
-        steps: range,
-        host: Host = ONLY_HOST,
-        workers: int | None = None,
-    ) -> Batches:
+    def batches(self, *, workers: int | None = None, **options: Any) -> Batches:
         """Returns `loader.training_batches` of the images with their draws."""
         expected = math.inf if self._is_vast else self._stored.bytes
-        if not self._augmentation.crop_area:  # only what is sent is kept
+        if not self._augment.crop_area:  # only what is sent is kept
             expected = min(expected, _bytes_of(self._canvas))
-        cache: Cache[Any] = Cache(len(self._reader), expected, max(workers or 1, 1))
+        cache = Cache(len(self._reader), expected, max(workers or 1, 1))
         example_at = functools.partial(self._example_at, cache)
         batches = loader.training_batches(
             range(len(self._reader)),
             functools.partial(self._reader.first_readable, example_at),
-            batch_size=batch_size,
-            seed=seed,
-            steps=steps,
-            host=host,
             workers=workers,
             is_kept=cache.keeps,
             is_quick=self._stored.is_quick,
+            **options,
         )
-        return _warning_of_skipped(batches)
+        return warning_of_skipped(batches)
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and the type of each array of an example."""
         shapes = {"place": ((2, 2), np.int32), "flip": ((), np.bool), "label": ((), np.int32)}
-        if self._augmentation.rand_augment is not None:
+        if self._augment.rand_augment is not None:
             shapes |= {"operations": ((2,), np.int8), "levels": ((2,), np.float32)}
         return self._canvas.shapes() | shapes
 
@@ -114,37 +85,32 @@ class TrainingImages:
         """Enlarges a batch's images, distorts, normalises, shifts and flips them."""
         preprocessing, (corners, extents) = self._preprocessing, batch["place"].swapaxes(0, 1)
         images = self._canvas.enlarged(batch["image"], self._canvas.taps(batch, self._size))
-        if self._augmentation.rand_augment is not None:
+        if self._augment.rand_augment is not None:
             fill, method = preprocessing.background, preprocessing.interpolation
             images = rand_augment.apply(images, batch, extents, fill=fill, interpolation=method)
         images = colours.normalise(images, preprocessing)
         return geometry.cut(images, corners, self._size, extents=extents, flips=batch["flip"])
 
-    def _example_at(self, cache: Cache[Any], index: int, rng: np.random.Generator) -> Row:
-        augmentation, canvas = self._augmentation, self._canvas
-        if augmentation.crop_area:
-            crop = random_crop.RandomCrop.draw(rng, augmentation.crop_area)
+    def _example_at(self, cache: Cache, index: int, rng: np.random.Generator) -> Row:
+        augment = self._augment
+        if augment.crop_area:
+            crop = random_crop.RandomCrop.draw(rng, augment.crop_area)
             sent, label = self._cropped(cache, index, crop)
             top, left, size = 0, 0, self._size
         else:
             sent, part, label = cache.get(index, self._fitted)
-            (top, left), size = (n - augmentation.margin for n in part.corner), part.size
-        row = canvas.row(sent)
-        if augmentation.rand_augment is not None:
-            row |= rand_augment.draw(rng, augmentation.rand_augment)
-        if reach := augmentation.max_shift:
+            (top, left), size = (n - self._margin for n in part.corner), part.size
+        row: Row = self._canvas.row(sent)
+        if augment.rand_augment is not None:
+            row |= rand_augment.draw(rng, augment.rand_augment)
+        if reach := augment.max_shift - self._margin:
             down, across = rng.integers(2 * reach + 1, size=2).tolist()
             top, left = top + down - reach, left + across - reach
-        flip = augmentation.flip and rng.random() < 0.5
-        return {
-            **row,
-            "place": np.array([(top, left), size], np.int32),
-            "flip": flip,
-            "label": label,
-        }
+        row["flip"] = augment.flip and rng.random() < 0.5
+        return row | {"place": np.array([(top, left), size], np.int32), "label": label}
 
     def _cropped(
-        self, cache: Cache[Any], index: int, crop: random_crop.RandomCrop
+        self, cache: Cache, index: int, crop: random_crop.RandomCrop
     ) -> tuple[Sent, np.int32]:
         if not (cache.keeps or self._preprocessing.raw or self._stored.size):
             side = crop.decode_side(max(self._size)) if self._is_vast else self._decode_side
@@ -200,7 +166,7 @@ class EvaluationImages:
         enlarges &= preprocessing.enlarge
         self._canvas = Canvas.of(None, self._size, dtype, preprocessing, enlarges)
         expected = _bytes_of(self._canvas) if is_repeated else math.inf
-        self._cache: Cache[Any] = Cache(len(self._reader), expected)
+        self._cache = Cache(len(self._reader), expected)
 
     def batches(
         self, *, batch_size: int, host: Host = ONLY_HOST, workers: int | None = None
@@ -214,7 +180,7 @@ class EvaluationImages:
         check_integer("batch_size", batch_size)
         rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
         threads = machine.usual_threads() if workers is None else max(workers, 1)
-        return _warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))
+        return warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))
 
     def finished(self, batch: Mapping[str, np.ndarray], sharding: Any = None) -> dict[str, Any]:
         """Sends a batch's images to the devices, which enlarge and normalise them."""
@@ -263,14 +229,3 @@ def _with_margin(size: Pair, margin: int) -> Pair:
 def _bytes_of(canvas: Canvas) -> int:
     """What a full one takes in a cache, where raw images are floats."""
     return math.prod(canvas.shapes()["image"][0]) * (4 if canvas.preprocessing.raw else 1)
-
-
-def _warning_of_skipped(batches: Batches) -> Batches:
-    """Takes `SKIPPED` out of each batch, and warns once of each image."""
-    known = {""}
-    with contextlib.closing(batches):
-        for batch in batches:
-            for reason in sorted(set(batch.pop(SKIPPED).tolist()) - known):
-                known.add(reason)
-                warnings.warn(f"{reason} It is skipped.", stacklevel=1)
-            yield batch

@@ -32,14 +32,10 @@ Rows = dict[int, list[str]]
 
 
 class LabelOptions(NamedTuple):
-    """How labelled images are read, where that is given.
+    """How labelled images are read, where that is given. The manual explains each setting's key.
 
-    Attributes:
-        label_column: The heading of a table's labels.
-        split_column: That of its splits, or `NO_SPLITS`.
-        encoding: Its encoding.
-        literal: Whether every image of a class is an example and every label a class, and splits
-            are only where they are plainly named.
+    If `literal`, every image of a class is an example and every label a class, and splits are only
+    where they are plainly named.
     """
 
     label_column: str | None = None

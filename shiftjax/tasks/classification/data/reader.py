@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from shiftjax.data.augment.random_crop import RandomCrop
 from shiftjax.data.pipeline.cache import bytes_of
+from shiftjax.data.pipeline.loader import Batches
 from shiftjax.data.source import Row, Source, in_threads, spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage
@@ -118,3 +120,14 @@ class Reader:
             with contextlib.suppress(UnreadableImage):
                 return {**example_at(other % size, rng), SKIPPED: reason}
         raise UsageError(f"None of the {size} images can be read. {reason}")
+
+
+def warning_of_skipped(batches: Batches) -> Batches:
+    """Takes `SKIPPED` out of each batch, and warns once of each image."""
+    known = {""}
+    with contextlib.closing(batches):
+        for batch in batches:
+            for reason in sorted(set(batch.pop(SKIPPED).tolist()) - known):
+                known.add(reason)
+                warnings.warn(f"{reason} It is skipped.", stacklevel=1)
+            yield batch

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import FrozenConfigDict
 
 from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry
@@ -27,15 +28,7 @@ _ENHANCEMENTS = (colours.black, colours.mean_grey, colours.grey)
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The random changes that an image and its mask undergo together.
-
-    Attributes:
-        crop_size: The height and width of the result. Beyond an image's edge pixels are ignored.
-        scale: The least and the greatest factor on the size that the preprocessing gives.
-        colour: How far a photo's brightness, contrast and saturation may change, as a share.
-        max_shift: How far a crop may reach over the edge when it need not.
-        flip: Whether half of the examples are mirrored.
-    """
+    """The keys of the section `augment` that `TrainingScenes` reads."""
 
     crop_size: Pair
     scale: tuple[float, float]
@@ -45,14 +38,26 @@ class Augmentation:
 
 
 class TrainingScenes:
-    """A source's examples for training: `batches` on the host, and `finish` on the devices."""
+    """A source's examples for training: `batches` on the host, and `finish` on the devices.
+
+    `augment` is that section of a config, whose crop may have been left to be settled as
+    `crop_size`. `margin` pixels round each crop are left for later shifts. Beyond an image's edge
+    pixels are ignored.
+    """
 
     def __init__(
-        self, source: Source, preprocessing: DensePreprocessing, augmentation: Augmentation
+        self,
+        source: Source,
+        preprocessing: DensePreprocessing,
+        augment: FrozenConfigDict,
+        crop_size: Pair | None = None,
+        margin: int = 0,
     ) -> None:
-        self._records, self._preprocessing = source.records, preprocessing
-        self._augmentation, self._size = augmentation, augmentation.crop_size
-        self._recolours = bool(augmentation.colour and not preprocessing.raw)
+        self._records, self._preprocessing, self._augment = source.records, preprocessing, augment
+        height, width = crop_size or augment.crop_size
+        self._size = height + 2 * margin, width + 2 * margin
+        self._reach = augment.max_shift - margin  # how far a crop may go over an edge needlessly
+        self._recolours = bool(augment.colour and not preprocessing.raw)
         sizes = np.array([record.size for record in source.records])
         self._label_type = np.min_scalar_type(-len(source.class_names))
         # Pillow keeps up to four bytes a pixel, and a raw image four a value.
@@ -63,7 +68,7 @@ class TrainingScenes:
 
     def batches(self, *, workers: int | None = None, **options: Any) -> loader.Batches:
         """Returns `loader.training_batches` of the examples with their draws."""
-        cache: Cache[Any] = Cache(len(self._records), self._bytes, max(workers or 1, 1))
+        cache = Cache(len(self._records), self._bytes, max(workers or 1, 1))
         indices, example_at = range(len(self._records)), functools.partial(self._example_at, cache)
         return loader.training_batches(
             indices, example_at, workers=workers, is_kept=cache.keeps, **options
@@ -91,12 +96,11 @@ class TrainingScenes:
             "label": cut(labels, corners, size, fill=IGNORED)[..., 0].astype(np.int32),
         }
 
-    def _example_at(self, cache: Cache[Any], index: int, rng: np.random.Generator) -> Row:
-        augmentation, (image, classes) = self._augmentation, cache.get(index, self._decoded)
-        factor, usual = rng.uniform(*augmentation.scale), classes.shape
-        usual = self._preprocessing.scaled_size(usual)
+    def _example_at(self, cache: Cache, index: int, rng: np.random.Generator) -> Row:
+        augment, (image, classes) = self._augment, cache.get(index, self._decoded)
+        factor, usual = rng.uniform(*augment.scale), self._preprocessing.scaled_size(classes.shape)
         scaled = np.maximum(np.round(factor * np.array(usual)), 1).astype(int)
-        slack, reach = scaled - self._size, augmentation.max_shift
+        slack, reach = scaled - self._size, self._reach
         for _ in range(_DRAWS):
             corner = rng.integers(np.minimum(slack, 0) - reach, np.maximum(slack, 0) + reach + 1)
             start = np.clip(corner, 0, scaled - 1)
@@ -107,12 +111,12 @@ class TrainingScenes:
                 break
 
         sent, labels = self._sent(image, classes, start, stop, scaled)
-        count, colour = len(_ENHANCEMENTS) * self._recolours, augmentation.colour
+        count, colour = len(_ENHANCEMENTS) * self._recolours, augment.colour
         return self._canvas.row(sent) | {
             "label": self._canvas.padded(labels),
             "place": np.array([corner - start, stop - start], np.int32),
             "factors": (1 + rng.uniform(-colour, colour, count)).astype(np.float32),
-            "flip": augmentation.flip and rng.random() < 0.5,
+            "flip": augment.flip and rng.random() < 0.5,
         }
 
     def _sent(
