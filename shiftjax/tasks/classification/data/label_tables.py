@@ -13,7 +13,6 @@ import numpy as np
 
 from shiftjax.data import listing, splits
 from shiftjax.data.source import FileRecords, Source, composed, fingerprint
-from shiftjax.data.text import read_text
 from shiftjax.data.training_files import left_out
 from shiftjax.errors import UsageError, unknown
 
@@ -33,14 +32,10 @@ Rows = dict[int, list[str]]
 
 
 class LabelOptions(NamedTuple):
-    """How labelled images are read, where that is given.
+    """How labelled images are read, where that is given. The manual explains each setting's key.
 
-    Attributes:
-        label_column: The heading of a table's labels.
-        split_column: That of its splits, or `NO_SPLITS`.
-        encoding: Its encoding.
-        literal: Whether every image of a class is an example and every label a class, and splits
-            are only where they are plainly named.
+    If `literal`, every image of a class is an example and every label a class, and splits are only
+    where they are plainly named.
     """
 
     label_column: str | None = None
@@ -97,7 +92,7 @@ def open_table(
     """Opens splits of a table, with remarks. None is its test split, or all if it has no splits."""
     root, stem = posixpath.split(posixpath.splitext(path)[0])
     images = _Images(root)
-    table, file = _read(path, read_text(path, given.encoding), images)
+    table, file = _read(path, listing.read_text(path, given.encoding), images)
     heads, rows = _under_header(path, table, file, images, given.literal)
     label, split = _columns(path, heads, rows, given, may_ask=bool(wanted))
     # Someone who writes both Train and train means one split.

@@ -2,15 +2,16 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from shiftjax.data.augment.random_crop import RandomCrop
 from shiftjax.data.pipeline.cache import bytes_of
-from shiftjax.data.source import Row, Source, spaced
+from shiftjax.data.pipeline.loader import Batches
+from shiftjax.data.source import Row, Source, in_threads, spaced
 from shiftjax.errors import UsageError
 from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage
 from shiftjax.images.files import opened
@@ -92,12 +93,11 @@ class Reader:
 
         if not len(self) or "image" not in self._records[0]:  # a dry run has no images
             return Stored(None, 0)
-        with ThreadPoolExecutor(4) as pool:
-            for count in (_FEW, _MANY):
-                found = list(filter(None, pool.map(look, spaced(len(self), count))))
-                sizes = {x.size for x in found}
-                if (size := sizes.pop() if len(sizes) == 1 else None) is None:
-                    break
+        for count in (_FEW, _MANY):
+            found = list(filter(None, in_threads(look, spaced(len(self), count), "Measuring")))
+            sizes = {x.size for x in found}
+            if (size := sizes.pop() if len(sizes) == 1 else None) is None:
+                break
         mean = float(np.mean([x.bytes for x in found] or 0))
         return Stored(size, mean, size is not None and any(x.is_quick for x in found))
 
@@ -120,3 +120,14 @@ class Reader:
             with contextlib.suppress(UnreadableImage):
                 return {**example_at(other % size, rng), SKIPPED: reason}
         raise UsageError(f"None of the {size} images can be read. {reason}")
+
+
+def warning_of_skipped(batches: Batches) -> Batches:
+    """Takes `SKIPPED` out of each batch, and warns once of each image."""
+    known = {""}
+    with contextlib.closing(batches):
+        for batch in batches:
+            for reason in sorted(set(batch.pop(SKIPPED).tolist()) - known):
+                known.add(reason)
+                warnings.warn(f"{reason} It is skipped.", stacklevel=1)
+            yield batch
