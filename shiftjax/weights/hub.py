@@ -1,9 +1,7 @@
 """The files of a checkpoint, in a folder or on the Hugging Face Hub. None is ever executed."""
 
-import contextlib
 import dataclasses
 import json
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 
 from shiftjax.errors import UsageError, one_line
 
@@ -75,8 +73,7 @@ class Files:
         tensors: dict[str, np.ndarray] = {}
         for path in self._weight_files():
             try:
-                with safetensors.safe_open(path, "numpy") as file:
-                    tensors |= {name: file.get_tensor(name) for name in file.offset_keys()}
+                tensors |= safetensors.numpy.load_file(path)
             except safetensors.SafetensorError as error:
                 raise UsageError(
                     f"{path} is truncated or damaged, so copy or download it again. "
@@ -117,9 +114,10 @@ def _download(location: str, name: str) -> Path | None:
 
     repository, _, revision = location.partition("@")
     pinned: dict[str, Any] = {"revision": revision} if revision else {}
+    verbosity = hub.logging.get_verbosity()
+    hub.logging.set_verbosity_error()  # it would warn of each retry, ahead of the one line below
     try:
-        with _without_retry_warnings():
-            return Path(hub.hf_hub_download(repository, name, library_name="shiftjax", **pinned))
+        return Path(hub.hf_hub_download(repository, name, library_name="shiftjax", **pinned))
     except errors.RemoteEntryNotFoundError:
         return None
     except errors.RevisionNotFoundError:
@@ -137,20 +135,5 @@ def _download(location: str, name: str) -> Path | None:
             f"{repository} is no folder, and its {name} is not cached and cannot be fetched from "
             f"the Hugging Face Hub. Cause: {one_line(error.__cause__ or error)}"
         ) from None
-
-
-@contextlib.contextmanager
-def _without_retry_warnings() -> Iterator[None]:
-    """The client would warn twice for each retry, ahead of the one line that names the cause."""
-
-    def is_no_retry(record: logging.LogRecord) -> bool:
-        return not re.search("while (requesting|downloading)|^Retrying", record.getMessage())
-
-    loggers = [logging.getLogger(f"huggingface_hub.{x}") for x in ("utils._http", "file_download")]
-    for logger in loggers:
-        logger.addFilter(is_no_retry)
-    try:
-        yield
     finally:
-        for logger in loggers:
-            logger.removeFilter(is_no_retry)
+        hub.logging.set_verbosity(verbosity)

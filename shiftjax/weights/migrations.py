@@ -54,6 +54,7 @@ def _format_1(stored: Stored) -> None:
     if not config:
         return
     config |= {"optimizer.own_stages": False} | _BEFORE_THE_KEY.get(task, {}) | config
+    config["task"] = config.get("task") or task
     if task in _BEFORE_THE_KEY:  # a run that began before images were checked goes on unchecked
         description["metadata"]["preprocessing"].setdefault("accept", ["bands", "values"])
     known = {"fit_head": False, "optimizer.layer_decay": 1.0} | config

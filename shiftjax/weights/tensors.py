@@ -1,6 +1,6 @@
 """From named tensors to a model's variables, with every tensor accounted for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,11 +52,9 @@ def assemble(
         path: np.concatenate([convert(tensors[name]).astype(np.float32) for name in names], axis=-1)
         for path, (names, _, convert) in origins.items()
     }
-    nested: Variables = traverse_util.unflatten_dict(variables, sep="/")
-    return nested
+    return dict(traverse_util.unflatten_dict(variables, sep="/"))
 
 
-def _some(names: Iterable[str], shown: int = 3) -> str:
-    names = list(names)
+def _some(names: Sequence[str], shown: int = 3) -> str:
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

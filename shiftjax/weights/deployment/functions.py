@@ -1,7 +1,7 @@
 """A model with its weights as one serialised function, which runs without shiftjax."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,15 +19,12 @@ def as_function(saved: Saved) -> Callable[[Any], Any]:
     return lambda inputs: jnp.asarray(model.apply(variables, inputs), jnp.float32)
 
 
-def write_function(
-    folder: str | os.PathLike[str], saved: Saved, extras: Mapping[str, bytes] | None = None
-) -> None:
+def write_function(folder: str | os.PathLike[str], saved: Saved) -> None:
     """Writes a `jax.export` function of float32 inputs, for any batch size and any backend."""
-    description = saved.description
-    shape = (*jax.export.symbolic_shape("batch"), *description.metadata.preprocessing.shape)
+    shape = (*jax.export.symbolic_shape("batch"), *saved.description.metadata.preprocessing.shape)
 
     def serialised() -> bytes:
         export = jax.export.export(jax.jit(as_function(saved)), platforms=("cpu", "cuda", "tpu"))
         return bytes(export(jax.ShapeDtypeStruct(shape, jnp.float32)).serialize())
 
-    write_files(folder, description, (FUNCTION, METADATA), serialised, extras)
+    write_files(folder, saved.description, (FUNCTION, METADATA), serialised)

@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -20,9 +19,7 @@ _OPSET = 26  # the first with BitCast, by which the anchor and the frames read p
 _TOLERANCE = 1e-3  # of the largest output
 
 
-def write_onnx(
-    folder: str | os.PathLike[str], saved: Saved, extras: Mapping[str, bytes] | None = None
-) -> None:
+def write_onnx(folder: str | os.PathLike[str], saved: Saved) -> None:
     """Writes a graph for one float32 input, once onnxruntime has given JAX's result with it."""
     if not importlib.util.find_spec("jax2onnx"):
         raise UsageError(
@@ -53,7 +50,7 @@ def write_onnx(
             )
         return graph
 
-    write_files(folder, saved.description, (GRAPH, METADATA), serialised, extras)
+    write_files(folder, saved.description, (GRAPH, METADATA), serialised)
 
 
 def _converted(function: Any, shape: tuple[int, ...]) -> bytes:

@@ -2,16 +2,16 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Pair, as_pair, as_side
-from shiftjax.weights.description import Description
+from shiftjax.weights.description import Description, Variables
 from shiftjax.weights.hub import Files
-from shiftjax.weights.tensors import Origin
+from shiftjax.weights.tensors import Origin, assemble
 
 Config = Mapping[str, Any]
 
@@ -61,8 +61,10 @@ _SINGLETONS = {
 }
 
 
-def read_weights(files: Files, origins: Mapping[str, Origin]) -> dict[str, np.ndarray]:
-    """Returns a checkpoint's tensors, less its buffers and what wrappers added to their names."""
+def read_variables(
+    files: Files, origins: Mapping[str, Origin], unapplied: Collection[str] = ()
+) -> Variables:
+    """Reads a checkpoint, less its buffers, its wrappers' names and any `unapplied` tensors."""
     tensors = {
         _WRAPPERS.sub("", name): x
         for name, x in files.read_tensors().items()
@@ -87,7 +89,8 @@ def read_weights(files: Files, origins: Mapping[str, Origin]) -> dict[str, np.nd
     for pattern, layout in _OTHER_LAYOUTS.items():
         if any(re.search(pattern, name) for name in tensors.keys() - expected):
             raise UsageError(f"The tensors of {files.location} are {layout}.")
-    return tensors
+    applied = {name: x for name, x in tensors.items() if name not in unapplied}
+    return assemble(applied, origins, files.location)
 
 
 def origins(description: Description, keys: KeyMap) -> dict[str, Origin]:

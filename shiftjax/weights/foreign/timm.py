@@ -14,11 +14,9 @@ from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Description, Metadata, Saved, Variables, numbered_classes
 from shiftjax.weights.foreign import pytorch, transformers
-from shiftjax.weights.foreign.pytorch import KeyMap, require, side_of, size_of, under
+from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, side_of, size_of, under
 from shiftjax.weights.hub import Files
-from shiftjax.weights.tensors import Origin, assemble
-
-Config = Mapping[str, Any]
+from shiftjax.weights.tensors import Origin
 
 _BLOCK: KeyMap = {
     "attention_norm": "norm1",
@@ -99,9 +97,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     for key in arguments.keys() - {"global_pool", *_HARMLESS_ARGUMENTS}:
         raise UsageError(f"Its model_args set {key}, which is not supported.")
 
-    class_names = (
-        () if config.get("architectures") == ["TimmWrapperModel"] else _class_names(config)
-    )
+    class_names = _class_names(config)
     options["num_classes"] = len(class_names) or None
     preprocessing = _preprocessing(settings, side, arguments.get("in_chans", channels))
     problem = (config.get("problem_type") or "single_label").removesuffix("_classification")
@@ -112,7 +108,7 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
         origins = pytorch.origins(description, keys)
         if isinstance(model := description.model, Swin):
             origins |= _shrunken_tables(origins, model, side)
-        return assemble(pytorch.read_weights(files, origins), origins, files.location)
+        return pytorch.read_variables(files, origins)
 
     return Saved(description, read)
 
@@ -163,6 +159,8 @@ def _shrunken_tables(
 
 def _class_names(config: Config) -> tuple[str, ...]:
     """timm's own ImageNet checkpoints have no names in their files, and get numbers."""
+    if config.get("architectures") == ["TimmWrapperModel"]:  # it has no head
+        return ()
     if "id2label" in config and "label_names" not in config:
         return transformers.class_names(config)
     check_integer("Its num_classes", config["num_classes"] or 0, 0, limits.CLASSES)

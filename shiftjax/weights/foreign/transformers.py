@@ -9,7 +9,6 @@ from shiftjax.weights.foreign.pytorch import Config, under
 from shiftjax.weights.foreign.transformers_families import FAMILIES
 from shiftjax.weights.foreign.transformers_processors import preprocessing, usual_processor
 from shiftjax.weights.hub import Files
-from shiftjax.weights.tensors import assemble
 
 
 def open_checkpoint(files: Files, config: Config) -> Saved:
@@ -31,22 +30,16 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
     options = {**family.options(config), "num_classes": len(names) or None}
     # transformers itself takes one label for a regression.
     problem = config.get("problem_type") or ("regression" if len(names) == 1 else "single_label")
-    metadata = Metadata(
-        names,
-        preprocessing(files, config, usual_processor(config)),
-        problem.removesuffix("_classification"),
-    )
-    if family.name.startswith("swin") and len(set(size := metadata.preprocessing.trained_size)) > 1:
+    prepared = preprocessing(files, config, usual_processor(config))
+    metadata = Metadata(names, prepared, problem.removesuffix("_classification"))
+    if family.name.startswith("swin") and len(set(size := prepared.trained_size)) > 1:
         _check_windows(config, size)
         options["square_windows"] = True
     description = Description.of(nearest_name(family.name, options), options, metadata)
 
     def read() -> Variables:
-        origins = pytorch.origins(description, keys)
-        tensors = pytorch.read_weights(files, origins)
-        for name in family.unapplied:
-            tensors.pop(prefix + name, None)
-        return assemble(tensors, origins, files.location)
+        unapplied = [prefix + name for name in family.unapplied]
+        return pytorch.read_variables(files, pytorch.origins(description, keys), unapplied)
 
     return Saved(description, read)
 

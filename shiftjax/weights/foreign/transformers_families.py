@@ -169,16 +169,12 @@ def _dinov2_options(config: Config) -> dict[str, Any]:
     if config.get("use_swiglu_ffn"):
         raise UsageError("Its MLPs are SwiGLU, as in DINOv2 giant. Only S, B and L are supported.")
     require(config, mlp_ratio=4)
-    own = {
-        "epsilon": config.get("layer_norm_eps", 1e-6),
-        "drop_path": config.get("drop_path_rate", 0.0),
-    }
-    return _vit_options(config) | own
-
-
-def _dinov2_with_registers_options(config: Config) -> dict[str, Any]:
-    own = {"registers": config.get("num_register_tokens", 4), "antialias": True}
-    return _dinov2_options(config) | own
+    options = _vit_options(config)
+    options["epsilon"] = config.get("layer_norm_eps", 1e-6)
+    options["drop_path"] = config.get("drop_path_rate", 0.0)
+    if config["model_type"] == "dinov2_with_registers":
+        options |= {"registers": config.get("num_register_tokens", 4), "antialias": True}
+    return options
 
 
 FAMILIES = {
@@ -187,7 +183,5 @@ FAMILIES = {
     "cvt": Family("cvt", _cvt_options, _CVT),
     "vit": Family("vit", _vit_options, _VIT, (_MASK_TOKEN, *_POOLER)),
     "dinov2": Family("dinov2", _dinov2_options, _DINOV2, (_MASK_TOKEN,)),
-    "dinov2_with_registers": Family(
-        "dinov2", _dinov2_with_registers_options, _DINOV2, (_MASK_TOKEN,)
-    ),
+    "dinov2_with_registers": Family("dinov2", _dinov2_options, _DINOV2, (_MASK_TOKEN,)),
 }

@@ -1,7 +1,5 @@
 """UperNet on Swin, as transformers saves it."""
 
-import numpy as np
-
 from shiftjax.errors import UsageError
 from shiftjax.models.registry import SEGMENTER_SUFFIX, nearest_name
 from shiftjax.preprocessing import DensePreprocessing
@@ -10,7 +8,7 @@ from shiftjax.weights.foreign import pytorch, transformers, transformers_process
 from shiftjax.weights.foreign.pytorch import Config, KeyMap, require, under
 from shiftjax.weights.foreign.transformers_families import SWIN_KEYS, swin_options
 from shiftjax.weights.hub import Files
-from shiftjax.weights.tensors import assemble
+from shiftjax.weights.tensors import Origin
 
 _BLOCKS = {
     "pooling/bins": "decode_head.psp_modules.{n}.1",
@@ -30,10 +28,7 @@ _KEYS: KeyMap = {
 }
 # The classifier's last norm, which newer releases save with the backbone and never apply.
 _UNAPPLIED = ("backbone.swin.layernorm.weight", "backbone.swin.layernorm.bias")
-_USUAL_PROCESSOR = {
-    "image_processor_type": "SegformerImageProcessor",
-    "size": 512,
-}
+_USUAL_PROCESSOR = {"image_processor_type": "SegformerImageProcessor", "size": 512}
 
 
 def open_checkpoint(files: Files, config: Config) -> Saved:
@@ -70,14 +65,10 @@ def open_checkpoint(files: Files, config: Config) -> Saved:
 
     def read() -> Variables:
         origins = pytorch.origins(description, _KEYS)
-        tensors = pytorch.read_weights(files, origins)
-        tensors = {key: _as_ours(key, x) for key, x in tensors.items() if key not in _UNAPPLIED}
-        return assemble(tensors, origins, files.location)
+        # Our heads are dense layers, and theirs 1×1 convolutions.
+        for path in origins.keys() & {f"params/{head}/kernel" for head in _HEADS}:
+            names, shape, _ = origins[path]
+            origins[path] = Origin(names, (*shape, 1, 1), lambda x: x[:, :, 0, 0].T)
+        return pytorch.read_variables(files, origins, _UNAPPLIED)
 
     return Saved(description, read)
-
-
-def _as_ours(name: str, tensor: np.ndarray) -> np.ndarray:
-    """Our heads are dense layers, and theirs 1×1 convolutions."""
-    is_head = name.removesuffix(".weight") in _HEADS.values() and tensor.shape[2:] == (1, 1)
-    return tensor[:, :, 0, 0] if is_head else tensor
