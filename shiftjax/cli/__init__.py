@@ -20,7 +20,19 @@ _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|std::bad_alloc")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command and returns its exit status."""
+    """Runs one command, and prints a mistake or a failure as one line.
+
+    Args:
+        argv: The command and its arguments. None takes the process's own.
+
+    Returns:
+        The exit status: 0, or 1 for a failure such as a full disk, 2 for a mistake, 75 after
+        SIGTERM and 130 after Ctrl-C.
+
+    Example:
+        >>> main(["train", "--config=demo", "--workdir=runs/demo"])  # doctest: +SKIP
+        0
+    """
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
         print("usage: shiftjax COMMAND [--help]\n")
@@ -33,24 +45,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
         importlib.import_module(f"shiftjax.cli.{command}").run(arguments)
+        return 0
     except UsageError as error:
-        print(f"shiftjax: {error}", file=sys.stderr)
-        return 2
+        status, message = 2, str(error)
     except OSError as error:
         if argv is None:
             process.drop_unprinted()
-        print(f"shiftjax: {error}", file=sys.stderr)
-        return 1
+        status, message = 1, str(error)
     except Preempted as notice:
-        print(f"shiftjax: {notice}", file=sys.stderr)
-        return notice.exit_status
+        status, message = notice.exit_status, str(notice)
     except KeyboardInterrupt as notice:
-        print(f"shiftjax: {str(notice) or 'Interrupted.'}", file=sys.stderr)
-        return 130
+        status, message = 130, str(notice) or "Interrupted."
     except (MemoryError, RuntimeError, ValueError) as error:
         if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
             raise
         advice = "Lower the batch size, the image size or the model's."
-        print(f"shiftjax: Out of memory. {advice} {one_line(error)}", file=sys.stderr)
-        return 1
-    return 0
+        status, message = 1, f"Out of memory. {advice} {one_line(error)}"
+    print(f"shiftjax: {message}", file=sys.stderr)
+    return status

@@ -10,7 +10,7 @@ from shiftjax.weights.deployment.functions import write_function
 from shiftjax.weights.deployment.onnx import write_onnx
 from shiftjax.weights.exports import write_export
 
-_FORMATS = {"shiftjax": write_export, "jax": write_function, "onnx": write_onnx}
+_DEPLOYED = {"jax": write_function, "onnx": write_onnx}
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -18,18 +18,19 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
     parser.add_argument(
         "--format",
-        choices=list(_FORMATS),
+        choices=["shiftjax", *_DEPLOYED],
         default="shiftjax",
-        help="shiftjax (the default) is what `load` opens. The others run without shiftjax",
+        help="shiftjax (the default) is what shiftjax.load opens. The others run without shiftjax",
     )
     flags, options = parser.parse_with_options(arguments)
 
     source, saved = open_with_options(flags.source, options)
-    # The files' names are the user's own business, and an export may be published.
-    record = TrainingFiles(digests=record_of(flags.source).digests)
-    with parser.spelled(task_named(saved.description.task)):
-        files = record.files() if flags.format == "shiftjax" else {}
-        _FORMATS[flags.format](flags.folder, saved, files)
+    if flags.format in _DEPLOYED:
+        with parser.spelled(task_named(saved.description.task)):
+            _DEPLOYED[flags.format](flags.folder, saved)
+    else:  # the files' names are the user's own business, and an export may be published
+        record = TrainingFiles(digests=record_of(flags.source).digests)
+        write_export(flags.folder, saved, record.files())
     classes = saved.description.options.get("num_classes")
     is_new = classes not in (None, source.description.options.get("num_classes"))
     is_new |= saved.description.task != source.description.task

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -21,19 +22,23 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
-    def add_setting(self, setting: Setting, group: Any) -> None:
-        """Adds a flag that is absent from the result unless it is given."""
+    def add_setting(self, setting: Setting, group: Any, flags: Mapping[str, str]) -> None:
+        """Adds a flag that is absent from the result unless it is given.
+
+        Its help names other settings by their `flags`, and leaving it out stands for None.
+        """
 
         def value(text: str) -> Any:
             found = text if kind is kinds.TEXT else _value_of_kind(text, kind)
             if found is None or not kind.accepts(found):
-                message = f"{setting.option} must be {kind.expected}, got {text}"
-                raise argparse.ArgumentError(None, message)
+                message = f"{setting.option} must be {kind.expected.removesuffix(', or None')}"
+                raise argparse.ArgumentError(None, f"{message}, got {text}")
             return found
 
-        kind, default = setting.kind, setting.flag_default
-        text = setting.help.replace("%", "%%") + f" Default: {default}." * bool(default)
-        form = {"action": "store_true"} if kind is kinds.FLAG else {"type": value, "metavar": "X"}
+        kind, default, words = setting.kind, setting.flag_default, {**flags, "None": "The default"}
+        text = re.sub("`(.*?)`", lambda x: words.get(x[1], x[1]), setting.help).replace("%", "%%")
+        text += f" Default: {default}." if default else ""
+        form = {"action": "store_true"} if kind is kinds.FLAG else {"type": value}
         group.add_argument(setting.option, help=text, default=argparse.SUPPRESS, **form)
 
     def spellings(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The arguments of the commands that open a saved model."""
 
 import argparse
-import itertools
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -52,42 +52,40 @@ class SourceParser(Parser):
             action=argparse.BooleanOptionalAction,
             help="switch the adaptive modules on or off (default: as saved)",
         )
-        groups: dict[str, Any] = {}
-        for setting in {x.keyword: x for x in settings_of(command).values()}.values():
-            owners = self._owners(setting.keyword)
-            title = (
-                "for every model" if len(owners) == len(TASKS) else f"for {' and '.join(owners)}"
-            )
-            groups[title] = groups.get(title) or self.add_argument_group(title)
-            self.add_setting(setting, groups[title])
+        self._owners: dict[str, list[str]] = {}  # the tasks that take each flag
+        for name, task in TASKS.items():
+            for setting in settings_of(command, task).values():
+                self._owners.setdefault(setting.keyword, []).append(name)
+        settings, group = settings_of(command).values(), functools.cache(self.add_argument_group)
+        flags = {name: x.option for x in settings for name in (x.key, x.keyword)}
+        for keyword, setting in {x.keyword: x for x in settings}.items():
+            owners = self._owners[keyword]
+            models = "every model" if len(owners) == len(TASKS) else " and ".join(owners)
+            self.add_setting(setting, group(f"for {models}"), flags)
         if "INPUT" in usage:
             self.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, or a folder")
 
-    def _owners(self, keyword: str) -> list[str]:
-        taken = {name: settings_of(self._command, x).values() for name, x in TASKS.items()}
-        return [name for name, own in taken.items() if keyword in (x.keyword for x in own)]
-
     def settings(self, flags: argparse.Namespace, *tasks: Task) -> dict[str, Any]:
         """Returns what the command takes for a task, and raises if another task's flag is given."""
-        for task, keyword in itertools.product(tasks, vars(flags)):
-            if (owners := self._owners(keyword)) and task.name not in owners:
-                raise UsageError(
-                    f"{self.spellings()[keyword]} is for {' and '.join(owners)}, and this model is "
-                    f"for {task.name}."
-                )
         own = settings_of(self._command, *tasks).values()
-        return {x.keyword: vars(flags).get(x.keyword, x.flag_default) for x in own}
+        values = {x.keyword: vars(flags).get(x.keyword, x.flag_default) for x in own}
+        for keyword in vars(flags):
+            if keyword in self._owners and keyword not in values:
+                raise UsageError(
+                    f"{self.spellings()[keyword]} is for {' and '.join(self._owners[keyword])}, "
+                    f"and this model is for {tasks[0].name}."
+                )
+        return values
 
     def spelled(self, task: Task) -> AbstractContextManager[None]:
         """Words the messages inside for a model of this task."""
         keys = spellings(settings_of("train", task).values(), lambda x: f"the model's {x.key}")
         keys |= {x: f"the model's {x}" for x in ("num_classes", "history")}
         keys |= {x: f"--model.{x}" for x in (*SETTINGS, "dtype")}
-        own = {x.name: x.option for x in settings_of(self._command, task).values()}
-        flags = {
-            x: y for x, y in self.spellings().items() if task.name in (self._owners(x) or TASKS)
-        }
-        return settings_spelled(keys | flags | own | {"splits": "--split"})
+        flags = {x: flag for x, flag in self.spellings().items() if x not in self._owners}
+        for x in settings_of(self._command, task).values():
+            flags[x.name] = flags[x.keyword] = x.option
+        return settings_spelled(keys | flags | {"splits": "--split"})
 
     def parse_with_options(
         self, arguments: Sequence[str]
@@ -113,12 +111,8 @@ def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, S
     before, after = (backbone_of(x.description.model) for x in (original, saved))
     was_fixed = not any(getattr(before.policy, name) for name in (*CHOOSERS, "landmark"))
     chooses = after.policy.adaptive_windows or after.policy.adaptive_merging
-    if (
-        was_fixed
-        and chooses
-        and len(after.depths) > 1
-        and "num_classes" in saved.description.options
-    ):
+    has_classes = "num_classes" in saved.description.options
+    if was_fixed and chooses and has_classes and len(after.depths) > 1:
         warn(
             "These weights were trained with fixed grids, so adaptive ones are a start "
             "for fine-tuning, and until then less steady under real shifts. To steady the model "

@@ -24,5 +24,5 @@ def run(arguments: Sequence[str]) -> None:
     # It is slow to import, so mistakes are reported first.
     from shiftjax.tasks.classification.data.prepare import prepare
 
-    with settings_spelled({"manual_dir": "--manual_dir"}):
+    with settings_spelled(parser.spellings()):
         print(f"{flags.name} is ready in {prepare(flags.name, flags.data_dir, flags.manual_dir)}")

@@ -4,16 +4,19 @@ import contextlib
 import ctypes
 import importlib.util
 import io
+import logging
 import os
 import platform
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import filelock
 import jax
 
 from shiftjax.data.listing import cache_folder
+from shiftjax.errors import spelled
 
 _CACHE_BYTES = 4 * 2**30
 # By its number in malloc.h: one arena, no mapping of large blocks, and no trimming.
@@ -32,7 +35,7 @@ def set_up() -> None:
 
 def take_over() -> None:
     """What is right only for a process that does nothing else."""
-    warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"shiftjax: {spelled(str(message))}\n"
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         _drop_unfinished(_programs())
         jax.config.update("jax_compilation_cache_dir", str(_programs()))
@@ -46,6 +49,18 @@ def drop_unprinted() -> None:
         print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def hide_echoes_of_failed_saves() -> None:
+    """Beside the error that it raises, Orbax logs a traceback for each array, up to the exit."""
+
+    def hook(failure: Any, previous: Any = sys.unraisablehook) -> None:
+        if str(failure.exc_value) != "Event loop is closed":  # of a write that ends after the save
+            previous(failure)
+
+    sys.unraisablehook = hook
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def leave_own_cache() -> None:

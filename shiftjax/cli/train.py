@@ -35,10 +35,9 @@ def run(arguments: Sequence[str]) -> None:
         raise UsageError("Give a folder for the run with --workdir=DIR.")
     with settings_spelled(parser.spellings()):
         _join(flags)
-    from shiftjax.training.checkpoints.series import hide_echoes_of_failed_saves
     from shiftjax.training.loop import train
 
-    hide_echoes_of_failed_saves()
+    process.hide_echoes_of_failed_saves()
     try:
         with settings_spelled(_REMEDIES):
             outcome = train(config, flags.workdir)

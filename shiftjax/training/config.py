@@ -1,7 +1,7 @@
 """A training config: which of its keys are given, and their checks."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 
 from shiftjax.errors import UsageError, unknown
 from shiftjax.models.registry import create_model, is_source, option_names
-from shiftjax.settings import Setting, kinds
+from shiftjax.settings import Needs, kinds
 from shiftjax.settings.in_memory import InMemory
-from shiftjax.tasks import TASKS, settings_of, task_named
+from shiftjax.tasks import TASKS, settings_of
 from shiftjax.weights.heads import head_of
 
 
@@ -64,6 +64,10 @@ def _unset(config: Any) -> dict[str, Any]:
 def default_config() -> ConfigDict:
     """Returns a config with every key at its default, for a config file to change.
 
+    Returns:
+        A `ConfigDict`, whose `model` takes any model option too. A key that is assigned counts as
+        given, even at its default, and is refused if the run has no use for it.
+
     Example:
         >>> config = default_config()
         >>> config.model.name = "a_swin_t"
@@ -92,11 +96,10 @@ def given(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def idle_settings(values: Mapping[str, Any]) -> Iterator[Setting]:
-    """Yields the settings that have no effect beside these values."""
-    for x in settings_of("train").values():
-        if x.needs and x.needs.key in values and not x.needs.test(values[x.needs.key]):
-            yield x
+def idle_keys(values: Mapping[str, Any]) -> dict[str, Needs]:
+    """Returns the keys that have no effect beside these values, with what each needs."""
+    needs = {key: x.needs for key, x in settings_of("train").items() if x.needs}
+    return {key: x for key, x in needs.items() if x.key in values and not x.test(values[x.key])}
 
 
 def complete(
@@ -126,20 +129,48 @@ def complete(
     completed = _Config.of(values, values.keys() - chosen.keys()).lock()
     if not is_source(name):
         create_model(**completed.model)
-    # None asks for nothing, where it is the default.
-    asked = [x for x in keys if x in chosen and (chosen[x], keys[x].default) != (None, None)]
-    _check_task(values, asked)
-    _check_together(completed, asked)
+    if task := _task_of(name, values["task"]):
+        check_keys_suit(task, chosen)
+    _check_together(completed, _asked(chosen))
     return completed
+
+
+def check_keys_suit(task: str, chosen: Mapping[str, Any]) -> None:
+    """Raises if a key that has been set belongs to another task."""
+    keys = {name: settings_of("train", x) for name, x in TASKS.items()}
+    for key in _asked(chosen):
+        if key not in keys[task]:
+            owner = next(name for name in keys if key in keys[name])
+            raise UsageError(
+                f"config.{key} is for {owner}, and this run is for {task}. Leave it out."
+            )
+
+
+def _asked(chosen: Mapping[str, Any]) -> list[str]:
+    """None asks for nothing, where it is the default."""
+    return [k for k, x in defaults().items() if k in chosen and (chosen[k], x) != (None, None)]
+
+
+def _task_of(name: str, task: str | None) -> str | None:
+    """Checks a task against the model's name. Only opening a source would tell its own."""
+    if task is not None and task not in TASKS:
+        raise UsageError(f"config.task must be {kinds.one_of(*TASKS).expected}, got {task!r}.")
+    if is_source(name):
+        return task
+    head = head_of(name)
+    if task and (suffix := TASKS[task].suffix) != head.suffix:
+        other = name.removesuffix(head.suffix) + suffix
+        raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
+    return task or head.task
 
 
 def _check_together(config: ConfigDict, asked: Collection[str]) -> None:
     """Raises if two keys contradict each other, or one leaves another without effect."""
-    for x in idle_settings(flatten(config)):
-        if x.key in asked and x.needs:
+    for key, needs in idle_keys(flatten(config)).items():
+        if key in asked:
             raise UsageError(
-                f"config.{x.key} would have no effect. Leave it out, or set config.{x.needs.key} "
-                f"{x.needs.remedy}."
+                f"config.{key} would have no effect. Leave it out, or set config.{needs.key} "
+                f"{needs.remedy}."
             )
     if config.fit_head and not is_source(config.model.name):
         raise UsageError("config.fit_head needs trained features. Give a saved model.name.")
@@ -169,24 +200,6 @@ def _check_together(config: ConfigDict, asked: Collection[str]) -> None:
         raise UsageError("config.steadiness.weight needs shifts. Set config.augment.max_shift.")
     if config.data.validation_split and not config.eval_every:
         raise UsageError("config.data.validation_split needs an interval. Set config.eval_every.")
-
-
-def _check_task(values: Mapping[str, Any], asked: Collection[str]) -> None:
-    """Raises if the model, or a key that has been set, belongs to another task."""
-    name, task = values["model.name"], values["task"]
-    if task is not None and task not in TASKS:
-        raise UsageError(f"config.task must be {kinds.one_of(*TASKS).expected}, got {task!r}.")
-    if not is_source(name):
-        head = head_of(name)
-        if (suffix := task_named(task := task or head.task).suffix) != head.suffix:
-            other = name.removesuffix(head.suffix) + suffix
-            raise UsageError(f"{name} is not for {task}. Did you mean {other!r}?")
-    for key in asked if task else ():
-        owners = [x.name for x in TASKS.values() if key in settings_of("train", x)]
-        if task not in owners:
-            raise UsageError(
-                f"config.{key} is for {owners[0]}, and this run is for {task}. Leave it out."
-            )
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """Finding and running config files."""
 
-import functools
 import inspect
 import itertools
-import operator
 import runpy
 import traceback
 from collections.abc import Mapping
@@ -28,8 +26,17 @@ def named_configs() -> dict[str, Path]:
 def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Returns the checked config of a file or a name, with some dotted keys overridden.
 
-    A `get_config` with a parameter such as `model_name` is given the override of `model.name`, so
-    that one file can choose the recipe that goes with it.
+    Args:
+        spec: The path of a file with a `get_config()`, or the name of a bundled config.
+        overrides: Values by their dotted keys. A `get_config` with a parameter such as
+            `model_name` is given that of `model.name`, so that it can choose a recipe to suit.
+
+    Returns:
+        A `ConfigDict` with every key. Its values can be changed, but no key can be added.
+
+    Example:
+        >>> load_config("fashion_mnist", {"model.name": "swin_micro"}).model.name
+        'swin_micro'
     """
     path, overrides = _find(spec), dict(overrides or {})
     for length, other in itertools.permutations(("total_steps", "total_epochs")):
@@ -54,9 +61,8 @@ def load_config(spec: str = DEFAULT, overrides: Mapping[str, Any] | None = None)
     for key, value in overrides.items():
         if isinstance(config, ConfigDict) and key in values:
             # Set in place, so that values which the file derived from this one follow it.
-            *sections, name = key.split(".")
-            section = functools.reduce(operator.getitem, sections, config)
-            with section.ignore_type():
+            prefix, _, name = key.rpartition(".")
+            with (section := config[prefix] if prefix else config).ignore_type():
                 section[name] = value
     return complete(config, overrides)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-from ml_collections import ConfigDict
+from ml_collections import FrozenConfigDict
 
 from shiftjax.errors import UsageError
 from shiftjax.models.cvt import CvT
@@ -38,7 +38,7 @@ class Depths:
         families = isinstance(backbone, CvT), isinstance(network, UNet)
         return cls(backbone.depths, network is not backbone, *families)
 
-    def under(self, config: ConfigDict) -> Self:
+    def under(self, config: FrozenConfigDict) -> Self:
         """Returns these depths, or those of a run that reads every model as it does Swin."""
         if config.optimizer.own_stages:
             return self

@@ -18,7 +18,7 @@ from shiftjax.models.registry import is_source
 from shiftjax.settings import spellings
 from shiftjax.tasks import settings_of, task_named
 from shiftjax.tasks.experiment import Experiment, Request
-from shiftjax.training.config import complete, flatten, given
+from shiftjax.training.config import check_keys_suit, complete, flatten, given
 from shiftjax.training.depths import Depths
 from shiftjax.training.optimizer import create_optimizer
 from shiftjax.weights.description import Description
@@ -32,7 +32,7 @@ def keys_spelled() -> Iterator[None]:
     """Words the errors inside for someone who has written a config."""
     keys = spellings(settings_of("train").values(), lambda x: "config." * (x.key == x.name) + x.key)
     others = {
-        **{x: f"model.{x}" for x in ("history", "num_classes")},
+        **{x: f"model.{x}" for x in ("frame", "history", "num_classes")},
         "source": "config.model.name",
         "skip_unreadable": "config.data.skip_unreadable=True",
         "splits": "config.data.train_split and config.data.eval_split",
@@ -89,18 +89,17 @@ def create_experiment(
 def request_of(config: ConfigDict, stored: Stored | None = None) -> Request:
     """Checks a config, and fills in its task and what a stored run has settled for itself."""
     config = complete(config)
+    values, chosen, name = flatten(config), given(config), config.model.name
     if config.task is None:
-        name = config.model.name
-        task = open_saved(name).description.task if is_source(name) else head_of(name).task
-        config = complete(config, {"task": task})
-    values, chosen = flatten(config), given(config)
-    head = head_of(task_named(config.task).suffix).task
-    if stored is None or stored.description["task"] != config.task:
+        values["task"] = (open_saved(name).description if is_source(name) else head_of(name)).task
+    task = task_named(values["task"])
+    check_keys_suit(task.name, chosen)
+    head = head_of(task.suffix).task
+    if stored is None or stored.description["task"] != task.name:
         return Request(_frozen(values), chosen, head)
-    keys = settings_of("train", task_named(config.task))
-    kept = {
-        key: stored.config.get(key, x.default) for key, x in keys.items() if x.on_resume == "kept"
-    }
+
+    own = settings_of("train", task).values()
+    kept = {x.key: stored.config.get(x.key, x.default) for x in own if x.on_resume == "kept"}
     if config.fit_head and "fit_head" not in chosen:  # its default in no recipe but finetune
         kept |= stored.recipe
     values |= {key: x for key, x in kept.items() if chosen.get(key) is None}

@@ -22,9 +22,9 @@ from shiftjax.errors import UsageError
 from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.checkpoints import identity
 from shiftjax.training.checkpoints.best import Best
-from shiftjax.training.checkpoints.latest import Checkpoints, restore
+from shiftjax.training.checkpoints.latest import restore, texts_of
 from shiftjax.training.checkpoints.lock import WorkdirLock
-from shiftjax.training.checkpoints.series import not_finite
+from shiftjax.training.checkpoints.series import Series, not_finite
 from shiftjax.training.experiment import create_experiment, keys_spelled
 from shiftjax.training.optimizer import learning_rate_schedule
 from shiftjax.training.pace import Lap, Pace
@@ -41,12 +41,20 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
 
     After `jax.distributed.initialize`, every process must call it alike.
 
+    Args:
+        config: From `load_config` or `default_config`. It is checked, and left as it is.
+        workdir: The run's folder or `gs://` path.
+
     Returns:
         The final evaluation and the run's speed, which are also written to `results.json`.
 
     Raises:
         Preempted: After SIGTERM, once the run is saved.
         KeyboardInterrupt: After Ctrl-C, once the run is saved.
+
+    Example:
+        >>> results = train(load_config("demo"), "runs/demo")  # doctest: +SKIP
+        >>> model, variables = shiftjax.load("runs/demo")  # doctest: +SKIP
     """
     folder = runs.absolute(workdir)
     with Preemption() as preemption, contextlib.ExitStack() as stack:
@@ -104,33 +112,32 @@ class _Run:
             return stack.enter_context(contextlib.closing(x))
 
         self.experiment, self.config, self.lock = experiment, experiment.config, lock
-        config, logs, reports = self.config, str(folder / "logs"), hosts.is_primary()
+        config, logs = self.config, str(folder / "logs")
         self.program = Program(experiment)
         restored = restore(folder, experiment, self.program.state_shapes)
         start, self.state = restored or (0, self.program.initial_state())
         self.steps = range(start, config.total_steps)
         lock.check()
         self.best: Best = opened(Best(folder, experiment, self.program.state_shapes.variables))
-        self.checkpoints: Checkpoints = opened(Checkpoints(folder, experiment))
-        if reports:
-            writing.mark_folder(folder)
-        if reports and not (restored and (folder / DIGESTS).exists()):
-            for name, data in experiment.training_files.files().items():
-                (folder / name).write_bytes(data)
+        self.latest: Series = opened(Series(folder, config.keep_checkpoints, "latest"))
         self.reporter: Reporter | None = None
-        if reports:
+        if hosts.is_primary():
+            writing.mark_folder(folder)
+            if not (restored and (folder / DIGESTS).exists()):
+                for name, data in experiment.training_files.files().items():
+                    (folder / name).write_bytes(data)
             self.reporter = opened(
                 Reporter(logs, config.model.name, self.steps, config.batch_size, experiment.unit)
             )
         self.pace: Pace = opened(Pace())
-        self.profile: Profile = opened(Profile(logs, config.profile_steps if reports else None))
+        self.profile = opened(Profile(logs, config.profile_steps if self.reporter else None))
 
     def take_steps(self, preemption: Preemption) -> None:
         experiment, config, steps = self.experiment, self.config, self.steps
         take_step, key = self.program.step_function(), self.program.step_key()
         self._validate_if_due(steps.start)  # the run may have stopped between saving and this
 
-        unreported = []
+        unreported, texts = [], texts_of(experiment)
         batches = prefetched(experiment.training_batches(steps), experiment.layout.place)
         with contextlib.closing(batches):
             for step, batch in enumerate(self.pace.timed(batches), steps.start + 1):
@@ -148,13 +155,13 @@ class _Run:
                 if saves:
                     self.best.wait()  # or a kill could lose weights that the run has moved past
                     self.lock.check()
-                    self.checkpoints.save_state(step, self.state)
+                    self.latest.save(step, self.state.parts, texts | {"progress": {"step": step}})
                 if stops:
-                    self.checkpoints.wait()
+                    self.latest.wait()
                     raise preemption.notice(step)
                 self._validate_if_due(step)
         self.profile.close()
-        self.checkpoints.wait()
+        self.latest.wait()
         # The host that waited longest held up the others.
         steps_taken, seconds, waited = hosts.gather(np.array(self.pace.total, float)).max(axis=0)
         self.total = Lap(int(steps_taken), float(seconds), float(waited))
@@ -190,7 +197,7 @@ class _Run:
         averages = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(history))
         if not np.isfinite(list(averages.values())).all():
             raise not_finite("The loss or its gradient", step)
-        self.checkpoints.check()
+        self.latest.check()
         lap = self.pace.lap()
         if self.reporter:
             rate = float(learning_rate_schedule(self.config)(step - 1))

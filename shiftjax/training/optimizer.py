@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import optax
-from ml_collections import ConfigDict
+from ml_collections import FrozenConfigDict
 
 from shiftjax.training.depths import Depths
 
@@ -12,7 +12,7 @@ from shiftjax.training.depths import Depths
 _MUON_RMS = 0.2
 
 
-def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
+def learning_rate_schedule(config: FrozenConfigDict) -> optax.Schedule:
     """Rises linearly from zero to the learning rate, then falls to the final one."""
     settings, peak = config.optimizer, config.optimizer.learning_rate
     warmup, end = int(settings.warmup_fraction * config.total_steps), settings.final_learning_rate
@@ -22,7 +22,7 @@ def learning_rate_schedule(config: ConfigDict) -> optax.Schedule:
     return optax.join_schedules([optax.linear_schedule(0.0, peak, warmup), decay], [warmup])
 
 
-def create_optimizer(config: ConfigDict, depths: Depths) -> optax.GradientTransformation:
+def create_optimizer(config: FrozenConfigDict, depths: Depths) -> optax.GradientTransformation:
     """Clips the gradient's norm, applies AdamW or Muon, and slows the layers near the input."""
     settings, schedule = config.optimizer, learning_rate_schedule(config)
     if settings.name == "muon":

@@ -1,7 +1,6 @@
 """An experiment's state and step, laid out on its mesh."""
 
 import functools
-from typing import Any
 
 import jax
 
@@ -23,9 +22,8 @@ class Program:
             ema=self._config.optimizer.ema_decay is not None,
             frozen=self._frozen,
         )
-        self._initialise = jax.jit(
-            lambda key: experiment.initialise(key)
-        )  # so that it is traced once
+        # Jitted so that it is traced once, for the shapes and for the values.
+        self._initialise = jax.jit(lambda key: experiment.initialise(key))
         shapes = jax.eval_shape(lambda: self._draw(jax.random.key(0)))
         self._shardings = experiment.layout.of_state(shapes)
         self.state_shapes: TrainState = jax.tree.map(_placed, shapes, self._shardings)
@@ -39,7 +37,7 @@ class Program:
     def step_key(self) -> jax.Array:
         return self._keys()[1]
 
-    def step_function(self) -> Any:
+    def step_function(self) -> jax.stages.Wrapped:
         """Returns `train_step` as a jitted function of the state, a batch, the key and the step."""
         experiment, config, layout = self._experiment, self._config, self._experiment.layout
         step = functools.partial(
@@ -59,12 +57,6 @@ class Program:
             out_shardings=(self._shardings, layout.replicated),
             donate_argnums=0,
         )
-
-    def trace(self) -> jax.stages.Traced:
-        """Traces the step on shapes alone."""
-        batch, key = self._experiment.batch_shapes(), jax.eval_shape(self.step_key)
-        traced: jax.stages.Traced = self.step_function().trace(self.state_shapes, batch, key, 1)
-        return traced
 
     def _draw(self, key: jax.Array) -> TrainState:
         return self._start(self._initialise(key))

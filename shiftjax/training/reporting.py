@@ -1,7 +1,6 @@
 """The progress bar or its lines, the TensorBoard log and the profiler's trace."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,6 +23,7 @@ _LINE_SECONDS = 10
 # A wait is worth a remark from this share on. A first epoch may be slower than the rest, so until
 # the end the wait must also have lasted the longer of these seconds.
 _LARGE_WAIT, _LEAST_WAIT, _LONG_WAIT = 0.1, 2, 30
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
 
 
 class Reporter:
@@ -41,16 +41,7 @@ class Reporter:
         if steps:
             resumed = f" to resume from step {steps.start}" if steps.start else ""
             say(f"Compiling {name}{resumed}")
-        # The bar starts after the first step, whose compilation would spoil the time left.
         self._bar: tqdm | None = None
-        self._new_bar = functools.partial(
-            tqdm,
-            desc=name,
-            total=steps.stop,
-            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]",
-            disable=None,
-            dynamic_ncols=True,
-        )
         self._name, self._steps, self._batch_size, self._unit = name, steps, batch_size, unit
         self._flushed = self._printed = time.perf_counter()
         self._has_advised = False
@@ -58,8 +49,9 @@ class Reporter:
     def progress(self, step: int, metrics: Mapping[str, float], lap: Lap, total: Lap) -> None:
         """Reports the training steps since the last call, which are `lap`."""
         self.scalars(step, "train", metrics)
-        if self._bar is None:
-            self._bar = self._new_bar(initial=step)
+        if self._bar is None:  # only now, since the compilation would spoil the time left
+            looks = {"bar_format": _BAR, "disable": None, "dynamic_ncols": True}
+            self._bar = tqdm(desc=self._name, initial=step, total=self._steps.stop, **looks)
         if not lap.steps:
             return
         self.scalars(step, "train", lap.figures(self._batch_size, self._unit))
@@ -70,23 +62,22 @@ class Reporter:
         elif time.perf_counter() - self._printed > _LINE_SECONDS:
             left = tqdm.format_interval((self._steps.stop - step) * total.seconds / total.steps)
             self._say(f"{self._name}: step {step}/{self._steps.stop}, {left} left, {status}")
-        if total.waited > _LONG_WAIT:
-            self._advise(total)
+        self._advise(total, _LONG_WAIT)
 
     def end(self, total: Lap) -> None:
         """Reports the pace of the whole run."""
         self._end_bar()
         if total.steps:
             self._say(f"{self._name}: trained to step {self._steps.stop} at {self._pace(total)}")
-        if total.waited > _LEAST_WAIT:
-            self._advise(total)
+        self._advise(total, _LEAST_WAIT)
 
     def _pace(self, lap: Lap) -> str:
         rate, share = lap.figures(self._batch_size, self._unit).values()
         return f"{rate:.{int(rate < 100)}f} {self._unit}/s, {share:.0%} waiting for data"
 
-    def _advise(self, total: Lap) -> None:
-        if (share := total.waited / total.seconds) > _LARGE_WAIT and not self._has_advised:
+    def _advise(self, total: Lap, least: float) -> None:
+        share = total.waited / total.seconds if total.waited > least else 0
+        if share > _LARGE_WAIT and not self._has_advised:
             self._has_advised = True
             self._say(
                 f"The devices have waited for data {share:.0%} of the time. If the run's cores are "

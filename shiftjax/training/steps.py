@@ -39,6 +39,11 @@ class TrainState(NamedTuple):
         """The variables that are measured and loaded."""
         return self.variables if self.ema is None else self.ema
 
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The items of arrays in a checkpoint."""
+        return {name: tree for name, tree in self._asdict().items() if tree is not None}
+
 
 def train_step(
     state: TrainState,

@@ -40,18 +40,16 @@ class Best:
 
     def offer(self, step: int, variables: Any, metrics: dict[str, Any]) -> None:
         """Saves the weights if they beat the record. A step that is taken again never does."""
-        experiment, record = self._experiment, self.record
-        task, source = task_named(experiment.description.task), experiment.validation_source
-        name, sign = task.score, 1 if task.higher_is_better else -1
-        if not self._series or (
-            record and (step <= record["step"] or not sign * metrics[name] > sign * record[name])
-        ):
-            return
-        self.record = {"step": step, "split": source.split, name: metrics[name]}
-        texts = texts_of(experiment) | {
-            "progress": {"best": self.record, "data": source.fingerprint}
-        }
-        self._series.save(step, {"variables": variables}, texts)
+        experiment, source = self._experiment, self._experiment.validation_source
+        task = task_named(experiment.description.task)
+        score, sign = metrics[task.score], 1 if task.higher_is_better else -1
+        is_best = not self.record or (
+            step > self.record["step"] and sign * score > sign * self.record[task.score]
+        )
+        if self._series and is_best:
+            self.record = {"step": step, "split": source.split, task.score: score}
+            texts = {"progress": {"best": self.record, "data": source.fingerprint}}
+            self._series.save(step, {"variables": variables}, texts_of(experiment) | texts)
 
     def wait(self) -> None:
         if self._series:

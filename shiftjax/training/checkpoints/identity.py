@@ -9,7 +9,7 @@ from etils import epath
 from shiftjax.models.registry import is_source
 from shiftjax.tasks import settings_of
 from shiftjax.tasks.experiment import FILE_LIST, Experiment
-from shiftjax.training.config import defaults, flatten, idle_settings
+from shiftjax.training.config import defaults, flatten, idle_keys
 from shiftjax.weights.description import Description
 from shiftjax.weights.migrations import Stored
 
@@ -29,7 +29,7 @@ def differences(stored: Stored, experiment: Experiment) -> list[str]:
     # With a fingerprint the data's name is only its place. Without one, it is all there is.
     ignored = {"model.remat", "data.name" if old.get(FILE_LIST) == new[FILE_LIST] else ""}
     ignored.update(key for key, x in settings_of("train").items() if x.on_resume == "any")
-    ignored.update(x.key for x in idle_settings(old))
+    ignored.update(idle_keys(old))
     if FILE_LIST not in old:
         ignored.add(FILE_LIST)
     if saved.name == experiment.description.name and _moved(old["model.name"], new["model.name"]):
@@ -47,8 +47,7 @@ def differences(stored: Stored, experiment: Experiment) -> list[str]:
 def _completed(values: Mapping[str, Any], description: Description) -> dict[str, Any]:
     """A key or an option that was added since a save gets its default."""
     options = {f"model.{name}": value for name, value in description.options.items()}
-    merged = {**defaults(), **values, **options, "task": description.task}
-    return dict(json.loads(json.dumps(merged)))
+    return dict(json.loads(json.dumps({**defaults(), **values, **options})))
 
 
 def _moved(old: str, new: str) -> bool:

@@ -1,4 +1,4 @@
-"""Saving a run, and taking it up again."""
+"""Taking a run up again from its newest sound checkpoint."""
 
 import itertools
 import shlex
@@ -13,20 +13,8 @@ from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
 from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.checkpoints import identity
-from shiftjax.training.checkpoints.series import Series
 from shiftjax.training.steps import TrainState
 from shiftjax.weights import runs
-
-
-class Checkpoints(Series):
-    """The latest few states of a run."""
-
-    def __init__(self, workdir: epath.Path, experiment: Experiment) -> None:
-        super().__init__(workdir, experiment.config.keep_checkpoints, "latest")
-        self._texts = texts_of(experiment)
-
-    def save_state(self, step: int, state: TrainState) -> None:
-        self.save(step, _items(state), {**self._texts, "progress": {"step": step}})
 
 
 def texts_of(experiment: Experiment) -> dict[str, Any]:
@@ -45,7 +33,7 @@ def restore(
     damaged: dict[epath.Path, runs.DamagedCheckpoint] = {}
     for checkpoint in runs.all_checkpoints(workdir):
         try:
-            state = TrainState(**read_checked(checkpoint, experiment, _items(target)))
+            state = TrainState(**read_checked(checkpoint, experiment, target.parts))
         except runs.DamagedCheckpoint as error:
             damaged[checkpoint] = error
             continue
@@ -111,7 +99,3 @@ def _check_same_run(checkpoint: epath.Path, experiment: Experiment) -> None:
         )
     found += TrainingFiles.read(workdir).changes(experiment.train_source.file_names)
     raise UsageError(f"{workdir} holds a different run: {'; '.join(found)}. {remedy}")
-
-
-def _items(state: TrainState) -> dict[str, Any]:
-    return {name: tree for name, tree in state._asdict().items() if tree is not None}

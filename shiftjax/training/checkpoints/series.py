@@ -1,9 +1,7 @@
 """Writing a series of checkpoints in the background."""
 
 import contextlib
-import logging
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -123,22 +121,3 @@ def not_finite(what: str, step: int) -> UsageError:
         f"{what} stopped being finite by step {step}. Earlier checkpoints are untouched. "
         "Try a lower optimizer.learning_rate in a new workdir."
     )
-
-
-def hide_echoes_of_failed_saves() -> None:
-    """Keeps Orbax from printing a traceback for each array, beside the one error that it raises.
-
-    They come as late as the exit, so this lasts as long as the process.
-    """
-
-    def is_news(record: logging.LogRecord) -> bool:
-        error = str(record.exc_info[1]) if record.exc_info else ""
-        return not (_NO_ROOM.search(error) or "orbax-checkpoint-tmp" in error)
-
-    def hook(failure: Any, previous: Any = sys.unraisablehook) -> None:
-        if str(failure.exc_value) != "Event loop is closed":  # of a write that ends after the save
-            previous(failure)
-
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).addFilter(is_news)
-    sys.unraisablehook = hook
