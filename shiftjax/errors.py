@@ -11,11 +11,23 @@ from types import MappingProxyType
 
 
 class UsageError(ValueError):
-    """Bad input, described in one line. The commands print it without a traceback."""
+    """Bad input, with what was expected, in one line. The commands print it without a traceback.
+
+    Example:
+        >>> from shiftjax.layers import GridPolicy
+        >>> GridPolicy(boundary="opne")
+        Traceback (most recent call last):
+        shiftjax.errors.UsageError: Unknown boundary 'opne'. Did you mean 'open'?
+    """
 
 
 class Preempted(BaseException):
-    """A run was told to stop, and has saved. Like KeyboardInterrupt, it is not an Exception."""
+    """What `train` raises after SIGTERM, once it has saved. The same call resumes the run.
+
+    Example:
+        >>> issubclass(Preempted, Exception)  # like KeyboardInterrupt
+        False
+    """
 
     exit_status = 75  # EX_TEMPFAIL: try again
 

@@ -52,9 +52,13 @@ class _Wrapper(nnx.Module):
 class Model(_Wrapper):
     """A model that follows `.train()` and `.eval()`. `create_model` and `load` make one.
 
-    Attributes:
-        linen: The linen module, with attributes such as `stride` and `stage_widths`.
-        params: Its parameters as `nnx.Param`, by the same paths.
+    Args:
+        linen: The linen module. It stays as `linen`, with its `stride` and `stage_widths`.
+        variables: Its variables. They become `params` and `batch_stats`, by the same paths.
+        rngs: Its `dropout` stream drives drop-path. Without it the model cannot train.
+
+    Example:
+        >>> model = Model(*shiftjax.load("runs/fashion"), rngs=nnx.Rngs(0))  # doctest: +SKIP
     """
 
     def __init__(
@@ -65,7 +69,7 @@ class Model(_Wrapper):
         self.deterministic = False  # the attribute that .train() and .eval() set
 
     def __call__(self, images: Any, **options: Any) -> Any:
-        """Returns what the linen model does. In training it updates BatchNorm's statistics."""
+        """Calls the linen model on `images`. In training it updates BatchNorm's statistics."""
         return self._apply("__call__", images, options)
 
     def features(self, images: Any, **options: Any) -> Any:
@@ -99,9 +103,13 @@ class Model(_Wrapper):
 
 
 def create_model(name: str, *, rngs: nnx.Rngs, channels: int = 3, **options: Any) -> Model:
-    """Returns a new model for inputs of this many channels, in training mode.
+    """Returns a new model, in training mode.
 
-    The name and the options are those of `shiftjax.create_model`.
+    Args:
+        name: One of `shiftjax.list_models()`.
+        rngs: Its `params` stream draws the parameters, and `dropout` drives drop-path.
+        channels: Those of the input, `(batch, height, width, channels)`.
+        **options: Those of `shiftjax.create_model`.
 
     Example:
         >>> model = create_model("a_swin_micro", num_classes=10, rngs=nnx.Rngs(0))
@@ -114,9 +122,15 @@ def create_model(name: str, *, rngs: nnx.Rngs, channels: int = 3, **options: Any
 
 
 def load(source: str | os.PathLike[str], *, rngs: nnx.Rngs | None = None, **options: Any) -> Model:
-    """Returns a saved model, in evaluation mode. Only training needs `rngs`.
+    """Returns a saved model, in evaluation mode.
 
-    The source and the options are those of `shiftjax.load`.
+    Args:
+        source: A run, an export or a published checkpoint, as for `shiftjax.load`.
+        rngs: Only training needs it, for its `dropout` stream.
+        **options: Those of `shiftjax.load`.
+
+    Example:
+        >>> model = load("microsoft/cvt-13", num_classes=4, rngs=nnx.Rngs(0))  # doctest: +SKIP
     """
     model = Model(*weights.load(source, **options), rngs=rngs)
     model.eval()
@@ -124,43 +138,92 @@ def load(source: str | os.PathLike[str], *, rngs: nnx.Rngs | None = None, **opti
 
 
 class _Layer(_Wrapper):
-    """It takes the channels of its input, and then the arguments of the linen layer."""
-
     kind: ClassVar[Any]
 
     def __init__(self, in_features: int, *arguments: Any, rngs: nnx.Rngs, **options: Any) -> None:
+        """It takes the channels of its input, and then the arguments of the linen layer.
+
+        Args:
+            in_features: The channels of the input.
+            *arguments: The linen layer's attributes, in its order.
+            rngs: Its `params` stream draws the parameters.
+            **options: The linen layer's attributes, by name.
+        """
         linen = self.kind(*arguments, **options)
         super().__init__(linen, _initial(linen, rngs, limits.WINDOW, in_features, offset=None))
 
     def __call__(self, x: Any, *arguments: Any, **options: Any) -> Any:
+        """Calls the linen layer on `x`, `(batch, height, width, in_features)`."""
         return self.linen.apply(self.variables, x, *arguments, **options)
 
 
 class Tokenizer(_Layer):
+    """`layers.Tokenizer` as an NNX module.
+
+    Example:
+        >>> layer = Tokenizer(3, 16, patch=4, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.Tokenizer
 
 
 class PatchMerging(_Layer):
+    """`layers.PatchMerging` as an NNX module.
+
+    Example:
+        >>> layer = PatchMerging(16, 32, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.PatchMerging
 
 
 class PatchExpanding(_Layer):
+    """`layers.PatchExpanding` as an NNX module.
+
+    Example:
+        >>> layer = PatchExpanding(32, 16, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.PatchExpanding
 
 
 class StridedConv(_Layer):
+    """`layers.StridedConv` as an NNX module.
+
+    Example:
+        >>> layer = StridedConv(16, 32, kernel_size=3, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.StridedConv
 
 
 class WindowAttention(_Layer):
+    """`layers.WindowAttention` as an NNX module.
+
+    Example:
+        >>> layer = WindowAttention(16, num_heads=2, window=4, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.WindowAttention
 
 
 class CosineWindowAttention(_Layer):
+    """`layers.CosineWindowAttention` as an NNX module.
+
+    Example:
+        >>> layer = CosineWindowAttention(16, num_heads=2, window=4, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.CosineWindowAttention
 
 
 class PooledAttention(_Layer):
+    """`layers.PooledAttention` as an NNX module.
+
+    Example:
+        >>> layer = PooledAttention(16, 32, num_heads=2, map_side=8, rngs=nnx.Rngs(0))
+    """
+
     kind = layers.PooledAttention
 
 

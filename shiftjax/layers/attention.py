@@ -24,11 +24,15 @@ from shiftjax.ops.windows import after_roll_ahead
 
 
 class WindowGrid(nn.Module):
-    """Chooses a window offset for several attention layers to share. It has no parameters.
+    """Runs `ops.select_window_offset` for several attention layers to share. It has no parameters.
 
     Attributes:
         window: The size of a window.
         policy: Its `adaptive_windows` switches the choice on.
+
+    Example:
+        >>> WindowGrid(window=2).apply({}, jnp.array([0.0, 1, 1, 0]).reshape(1, 1, 4, 1)).tolist()
+        [[0, 1]]
     """
 
     window: int | Pair = 7
@@ -36,7 +40,7 @@ class WindowGrid(nn.Module):
 
     @explicit_axes
     def __call__(self, x: Map) -> Offset | None:
-        """Returns the offset of `ops.select_window_offset`, or None if the grid is fixed."""
+        """Returns the offset `(batch, 2)` for the maps `x`, or None if the grid is fixed."""
         if not self.policy.adaptive_windows or all(ops.Windows(extent(x), self.window).spans):
             return None
         selection = ops.select_window_offset(
@@ -91,7 +95,7 @@ class WindowAttention(nn.Module):
     @explicit_axes
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None = None) -> Map:
-        """Returns the attention's output. A given offset, as from `WindowGrid`, is used as is."""
+        """Returns maps of the shape of `x`. A given `offset`, as from `WindowGrid`, is kept."""
         check_floating(x)
         check_heads(self.num_heads, x.shape[-1])
         if self.rolled_ahead and (
@@ -142,11 +146,17 @@ class WindowAttention(nn.Module):
 class CosineWindowAttention(WindowAttention):
     """SwinV2's window attention: `scale * cos(q, k)` plus a continuous position bias.
 
-    Each head learns its scale, up to 100. Keys have no bias, and `table_init` has nothing to draw.
+    Each head learns its scale, up to 100. Keys have no bias. It takes `WindowAttention`'s
+    attributes too, of which `table_init` has nothing to draw.
 
     Attributes:
         pretrained_window: The window that the position bias was learned for. None is the one in
             use.
+
+    Example:
+        >>> layer, x = CosineWindowAttention(num_heads=2, window=4), jnp.ones((2, 8, 8, 16))
+        >>> jax.eval_shape(layer.init_with_output, jax.random.key(0), x)[0].shape
+        (2, 8, 8, 16)
     """
 
     pretrained_window: int | Pair | None = None

@@ -29,6 +29,12 @@ def smallest_margin(state: Mapping[str, Any]) -> Float[Array, " batch"]:
 
     Args:
         state: What `apply(..., mutable="intermediates")` returns beside the output.
+
+    Example:
+        >>> from shiftjax.layers import WindowGrid
+        >>> x = jnp.array([0.0, 1, 1, 0]).reshape(1, 1, 4, 1)
+        >>> smallest_margin(WindowGrid(2).apply({}, x, mutable="intermediates")[1]).tolist()
+        [0.5]
     """
     sown = list(traverse_util.flatten_dict(dict(state)).values())
     leaves = jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, Selection))

@@ -48,7 +48,7 @@ class StridedConv(nn.Module):
     def __call__(
         self, x: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
-        """Returns the new tokens and their grid's offset. A given offset is used as it is."""
+        """Returns new tokens for the maps `x`, and their offset. A given `offset` is kept."""
         check_floating(x)
         check_integer("features", self.features)
         shape = (*as_pair("kernel_size", self.kernel_size), x.shape[-1], self.features)

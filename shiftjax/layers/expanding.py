@@ -56,8 +56,8 @@ class PatchExpanding(nn.Module):
         """Returns maps on the finer grid.
 
         Args:
-            x: The tokens.
-            offset: What the strided layer returned. None is the fixed grid.
+            x: The tokens, `(batch, height, width, channels)`.
+            offset: What the strided layer returned, `(batch, 2)`. None is the fixed grid.
             size: The height and width of that layer's input, if its stride did not divide them.
         """
         check_floating(x)

@@ -53,7 +53,7 @@ class PatchMerging(nn.Module):
     def __call__(
         self, x: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
-        """Returns the merged tokens and their grid's offset. A given offset is used as it is."""
+        """Returns merged tokens for the maps `x`, and their offset. A given `offset` is kept."""
         check_floating(x)
         check_integer("features", self.features)
         rows, columns = as_pair("stride", self.stride)

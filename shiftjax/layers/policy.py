@@ -33,6 +33,10 @@ class GridPolicy:
             it has a landmark.
         landmark: Whether a model rolls `ops.select_landmark`'s pixel to the centre, so that fixed
             grids all follow that one choice. `create_model` then turns the layers' own choices off.
+
+    Example:
+        >>> GridPolicy().boundary, GridPolicy.fixed().boundary
+        (('circular', 'circular'), ('open', 'open'))
     """
 
     boundary: Boundary = "circular"
@@ -61,7 +65,7 @@ class GridPolicy:
 
     @classmethod
     def fixed(cls, **changes: Any) -> "GridPolicy":
-        """The policy of the published baselines: fixed grids, open boundaries and no filter."""
+        """The baselines' policy, but for `changes`: fixed grids, open boundaries and no filter."""
         options: dict[str, Any] = {"boundary": "open", **dict.fromkeys(SWITCHES, False), **changes}
         return cls(**options)
 

@@ -59,7 +59,7 @@ class PooledAttention(nn.Module):
     def __call__(
         self, x: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
-        """Returns the output and the queries' offset. A given offset is used as it is."""
+        """Returns tokens for the maps `x`, and the queries' offset. A given `offset` is kept."""
         check_floating(x)
         for name in ("features", "map_side", "query_stride", "key_stride"):
             check_integer(name, getattr(self, name))

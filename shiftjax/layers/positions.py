@@ -30,6 +30,11 @@ class RelativePositionBias(nn.Module):
         window: The size of a window.
         policy: Its `circular_positions` switches the wrapping on.
         table_init: Draws B.
+
+    Example:
+        >>> layer = RelativePositionBias(num_heads=3, window=2)
+        >>> layer.init_with_output(jax.random.key(0), (8, 8))[0].shape
+        (3, 4, 4)
     """
 
     num_heads: int
@@ -39,7 +44,7 @@ class RelativePositionBias(nn.Module):
 
     @nn.compact
     def __call__(self, map_size: Pair) -> WindowBias:
-        """Returns the bias within one window of a token map of this height and width."""
+        """Returns the bias `(heads, tokens, tokens)` within one window of a map of `map_size`."""
         rows, columns = window = as_pair("window", self.window)
         shape = ((2 * rows - 1) * (2 * columns - 1), self.num_heads)
         table = self.param("table", self.table_init, shape, jnp.float32)

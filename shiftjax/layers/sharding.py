@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
 from flax.core import lift
 
-from shiftjax.ops.sharding import Crossing
-
-F = TypeVar("F", bound=Callable[..., Any])
+from shiftjax.ops.sharding import Crossing, F
 
 
 def explicit_axes(method: F) -> F:

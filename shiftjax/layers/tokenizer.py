@@ -53,7 +53,7 @@ class Tokenizer(nn.Module):
     def __call__(
         self, images: Map, offset: Offset | None = None
     ) -> tuple[Float[Array, "batch rows columns features"], Offset]:
-        """Returns the tokens and their grid's offset in pixels. A given offset is used as it is."""
+        """Returns the tokens of `images`, and their offset in pixels. A given `offset` is kept."""
         kernel, bias = self._weights(images)
         if offset is None and self.policy.adaptive_tokens:
             offset = choose_offset(self, images, kernel, self.policy, self.stride, self.padding)

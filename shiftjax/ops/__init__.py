@@ -1,7 +1,8 @@
-"""Pure functions on `(batch, height, width, channels)` arrays.
+"""Pure functions on *maps*: arrays `(batch, height, width, channels)`.
 
 An *offset* is an int32 array `(batch, 2)`, row then column: the position that becomes the first.
-A *boundary* is `"circular"` or `"open"`, for both axes or as a pair.
+A *boundary* is `"circular"` or `"open"`, for both axes or as a pair (rows, columns). A size, a
+stride or a padding is one number or such a pair.
 """
 
 from shiftjax.ops.anchoring import anchor, unanchor

@@ -34,18 +34,16 @@ def anchor(
     tie-breaker for networks that are equivariant without it.
 
     Args:
-        images: Maps of any dtype.
+        images: `(batch, height, width, channels)`, of any dtype.
         boundary: Only circular axes are rolled.
 
     Returns:
-        The rolled images, and the offset that `unanchor` takes.
+        The rolled images, and the offset `(batch, 2)` that `unanchor` takes.
 
     Example:
         >>> x = jnp.arange(12.0).reshape(1, 3, 4, 1)
         >>> anchored, offset = anchor(x)
         >>> bool((anchor(jnp.roll(x, (1, 2), axis=(1, 2)))[0] == anchored).all())
-        True
-        >>> bool((unanchor(anchored, offset) == x).all())
         True
     """
     extent(images)
@@ -58,7 +56,16 @@ def anchor(
 def unanchor(
     x: Shaped[Array, "batch height width channels"], offset: Offset
 ) -> Shaped[Array, "batch height width channels"]:
-    """Returns a dense output, of the anchored image's size, to the caller's position."""
+    """Rolls a dense output back from the anchor's position to the caller's.
+
+    Args:
+        x: `(batch, height, width, channels)`, with the anchored images' height and width.
+        offset: What `anchor` returned, `(batch, 2)`.
+
+    Example:
+        >>> unanchor(*anchor(jnp.arange(4).reshape(1, 1, 4, 1))).ravel().tolist()
+        [0, 1, 2, 3]
+    """
     return shift(x, -as_offset(offset, x.shape[0]))
 
 

@@ -40,18 +40,10 @@ def open_axes(boundary: Boundary) -> Axes:
     return not rows, not columns
 
 
-def pad_axis(x: Array, axis: int, widths: Pair, mode: str) -> Array:
-    """Pads the rows' axis (0) or the columns' (1) of a batch of maps."""
-    return jnp.pad(x, [widths if other == axis + 1 else (0, 0) for other in range(4)], mode=mode)
-
-
-def wrap_end(x: Array, kernel: Pair, boundary: Boundary) -> Array:
-    """Extends the circular axes so that a kernel fits at every position."""
-    rows, columns = (
-        (0, size - 1 if wraps else 0)
-        for size, wraps in zip(kernel, circular_axes(boundary), strict=True)
-    )
-    return jnp.pad(x, ((0, 0), rows, columns, (0, 0)), mode="wrap")
+def pad_axis(x: Array, axis: int, widths: Pair, mode: str = "constant") -> Array:
+    """Pads the rows' axis (0) or the columns' (1) of maps `(..., height, width, channels)`."""
+    along = x.ndim - 3 + axis
+    return jnp.pad(x, [widths if other == along else (0, 0) for other in range(x.ndim)], mode=mode)
 
 
 def pad_to_multiple(x: Array, multiple: Pair, axes: Axes = (True, True)) -> Array:

@@ -30,14 +30,15 @@ def convolve(
     """Returns a strided convolution whose window i starts at `offset + stride * i - padding`.
 
     At offset zero on an open axis this is PyTorch's convolution. A circular axis of length n
-    gives `ceil(n / stride)` windows, whatever the padding.
+    gives `ceil(n / stride)` windows, whatever the padding. The result is
+    `(batch, rows, columns, features)`, and a depthwise kernel keeps the channels.
 
     Args:
-        x: The maps. The result has their dtype.
+        x: `(batch, height, width, channels)`. The result has its dtype.
         kernel: `(rows, columns, channels, features)`, or `(rows, columns, channels)` to filter
             each channel alone.
         stride: The spacing of the windows.
-        offset: Where the grid starts. None is the fixed grid.
+        offset: Where the grid starts, `(batch, 2)`. None is the fixed grid.
         padding: How far a window reaches back.
         boundary: Whether each axis wraps.
         fill: What the offset moves in at an open border: `"zeros"` or `"reflect"`.

@@ -28,6 +28,10 @@ class Crop(NamedTuple):
         offset: The pixel where the crop starts, int32 `(batch, 2)`, row then column.
         radius: int32 `(batch,)`. Every real shift of up to this many pixels along each axis gives
             the very same crop, whatever enters at the border. Zero promises nothing.
+
+    Example:
+        >>> select_crop(np.zeros((2, 64, 64, 3))).offset.shape
+        (2, 2)
     """
 
     offset: Any

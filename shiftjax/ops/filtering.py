@@ -12,7 +12,9 @@ from shiftjax.ops.sharding import explicit_axes
 def low_pass(x: Map, *, boundary: Boundary = "circular") -> Map:
     """Returns the maps filtered with the 3×3 binomial kernel, [1, 2, 1] / 4 along each axis.
 
-    Zeros lie beyond an open border.
+    Args:
+        x: `(batch, height, width, channels)`, which is also the result's shape.
+        boundary: Whether each axis wraps. Zeros lie beyond an open border.
 
     Example:
         >>> low_pass(jnp.array([4.0, 0, 0, 0]).reshape(1, 1, 4, 1)).ravel().tolist()

@@ -22,7 +22,7 @@ def select_landmark(images: Map, *, boundary: Boundary = "circular") -> Selectio
     a photo wraps round. In a smooth or evenly textured image the seam can still win.
 
     Args:
-        images: The images.
+        images: `(batch, height, width, channels)`, as floats.
         boundary: Along an open axis the offset is zero.
 
     Example:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent
-from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.boundaries import Boundary, circular_axes, pad_axis
 from shiftjax.ops.convolution import check_kernel, check_whole_patch
 from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.responses import norms_by_taps, respond, suits_taps
@@ -30,9 +30,9 @@ def patchify(
     """Returns the patches on the grid that starts at `offset`, the last ones padded with zeros.
 
     Args:
-        x: The maps to cut.
+        x: The maps to cut, `(batch, height, width, channels)`.
         size: The size of a patch.
-        offset: Where the first patch starts. None is the fixed grid, and costs no gather.
+        offset: Where the grid starts, `(batch, 2)`. None is the fixed grid, and costs no gather.
         boundary: Whether each axis wraps.
         fill: What a patch sees beyond an open border: `"zeros"` or `"reflect"`.
 
@@ -67,12 +67,12 @@ def overlap_add(
     for axis, (wraps, step) in enumerate(zip(circular, stride, strict=True)):
         along, beyond = axis - 3, (len(x) - 1) * step
         if wraps:
-            parts = [jnp.roll(part, i * step - padding[axis], along) for i, part in enumerate(x)]
+            parts = [jnp.roll(y, i * step - padding[axis], along) for i, y in enumerate(x)]
         else:
-            parts = [_pad(part, along, i * step, beyond - i * step) for i, part in enumerate(x)]
+            parts = [pad_axis(y, axis, (i * step, beyond - i * step)) for i, y in enumerate(x)]
         x = functools.reduce(jnp.add, parts)
         # A circle closes at its true length. An open axis is cut only after it has moved.
-        x = _pad(x, along, 0, max(size[axis] - x.shape[along], 0))
+        x = pad_axis(x, axis, (0, max(size[axis] - x.shape[along], 0)))
         x = jax.lax.slice_in_dim(x, 0, size[axis] if wraps else None, axis=x.ndim + along)
     top, left = (0 if wraps else back for wraps, back in zip(circular, padding, strict=True))
     if offset is not None:
@@ -80,12 +80,6 @@ def overlap_add(
         top = left = 0
     x = jnp.pad(x, [(0, 0), (0, top), (0, left), (0, 0)])
     return x[:, top : top + size[0], left : left + size[1]]
-
-
-def _pad(x: Array, axis: int, before: int, after: int) -> Array:
-    widths = [(0, 0)] * x.ndim
-    widths[axis] = before, after
-    return jnp.pad(x, widths)
 
 
 @explicit_axes
@@ -104,12 +98,17 @@ def select_patch_offset(
     stride 1, so the cost grows with the kernel's features: pass a few of them to score cheaply.
 
     Args:
-        x: The maps to cut.
+        x: The maps to cut, `(batch, height, width, channels)`.
         kernel: The projection E, full or depthwise as in `convolve`.
         stride: The spacing of the patches. The default is their size.
         padding: How far a patch reaches back, as in `convolve`.
         boundary: Whether each axis wraps.
         criterion: F, as in `select_offset`.
+
+    Example:
+        >>> x = jnp.array([0.0, 1, 1, 0]).reshape(1, 1, 4, 1)
+        >>> select_patch_offset(x, jnp.ones((1, 2, 1))).offset.tolist()
+        [[0, 1]]
     """
     check_kernel(x, kernel, padding := as_pair("padding", padding, minimum=0))
     size = kernel.shape[0], kernel.shape[1]
@@ -159,9 +158,8 @@ def select_filtered_offset(x: Map, filtered: Map, kernel: Array) -> Selection:
         margins = tuple(((0, side - 1), "wrap") for side in size)
         return select_offset(low_pass(respond(x, kernel, margins, as_norms=False)), size)
 
-    selection: Selection = jax.lax.platform_dependent(
+    return jax.lax.platform_dependent(
         *jax.lax.stop_gradient((x, filtered, kernel)),
         cuda=filter_last,
         default=lambda _, filtered, kernel: select_patch_offset(filtered, kernel),
     )
-    return selection

@@ -31,9 +31,9 @@ def upsample(
     PyTorch's `interpolate` with `align_corners=False`.
 
     Args:
-        x: The coarse maps.
+        x: The coarse maps, `(batch, height, width, channels)`.
         factor: The layer's stride. Along a circular axis it must be a whole number.
-        offset: The offset that the layer returned. None is the fixed grid.
+        offset: The offset that the layer returned, `(batch, 2)`. None is the fixed grid.
         size: The height and width of the result, if the layer padded its input. None is `factor`
             times those of `x`.
         boundary: Whether each axis wraps. Beyond an open border the outermost value goes on.

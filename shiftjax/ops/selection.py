@@ -26,6 +26,11 @@ class Selection(NamedTuple):
         offset: The winning offset, int32 `(batch, 2)`.
         margin: The winner's lead over the runner-up, relative to its score, `(batch,)`. It is zero
             for a tie and infinite where there was one candidate.
+
+    Example:
+        >>> offset, margin = select_offset(jnp.array([1.0, 4]).reshape(1, 1, 2, 1), (1, 2))
+        >>> offset.tolist(), margin.tolist()
+        ([[0, 1]], [0.75])
     """
 
     offset: Array
@@ -59,8 +64,8 @@ def select_offset(
     | open, with fewer responses than `stride` | zero |
 
     Args:
-        responses: The response of the patch that starts at each position. Along an open axis,
-            give only the patches that lie wholly inside the map.
+        responses: `(batch, height, width, channels)`: the response of the patch that starts at
+            each position. Along an open axis, give only the patches that lie wholly inside the map.
         stride: The spacing of the grid.
         boundary: Whether each axis wraps.
         criterion: F. `"peak"` is the largest ℓ2 norm of one response and `"l2"` the norm of all.

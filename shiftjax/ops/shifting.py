@@ -27,10 +27,10 @@ def shift(
     """Returns the maps, each moved so that its offset becomes the first position.
 
     `out[b, i, j] = x[b, i + offset[b, 0], j + offset[b, 1]]`, which on circular axes is
-    `jnp.roll` by minus the offset.
+    `jnp.roll` by minus the offset. The gradient of a circular shift needs no scatter.
 
     Args:
-        x: The maps to move.
+        x: The maps to move, `(batch, height, width, channels)`, of any dtype.
         offset: Any integers, `(batch, 2)`, or `(1, 2)` to move all examples alike.
         boundary: Whether each axis wraps.
         fill: What enters along an open axis: `"zeros"` or `"reflect"`.

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from shiftjax.errors import UsageError
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent, stored_on_gpu, widen
-from shiftjax.ops.boundaries import Axes, Boundary, circular_axes, open_axes, wrap_end
+from shiftjax.ops.boundaries import Axes, Boundary, circular_axes, open_axes
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.sharding import explicit_axes
 from shiftjax.ops.shifting import align, shift
@@ -18,7 +18,7 @@ from shiftjax.ops.shifting import align, shift
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
-    """The division of a token map into windows.
+    """The division of token maps `(batch, height, width, channels)` into attention windows.
 
     Attributes:
         extent: The height and width of the map.
@@ -160,10 +160,15 @@ def select_window_offset(
     offset brings the strongest to the centre.
 
     Args:
-        x: The token maps.
+        x: The token maps, `(batch, height, width, channels)`.
         window: The size of a window.
         boundary: Whether each axis wraps.
         criterion: G, as in `select_offset`. It sees one channel.
+
+    Example:
+        >>> x = jnp.array([0.0, 1, 1, 0]).reshape(1, 1, 4, 1)
+        >>> select_window_offset(x, 2).offset.tolist()
+        [[0, 1]]
     """
     windows = Windows(extent(x), window, boundary)
     norms = jnp.sum(jnp.abs(widen(jax.lax.stop_gradient(x))), axis=-1, keepdims=True)
@@ -186,7 +191,9 @@ def select_window_offset(
 
 
 def _sliding_mean(x: Array, kernel: Pair, boundary: Boundary) -> Array:
-    x = wrap_end(x, kernel, boundary)
+    axes = zip(kernel, circular_axes(boundary), strict=True)
+    ends = [(0, side - 1 if wraps else 0) for side, wraps in axes]  # so that it fits everywhere
+    x = jnp.pad(x, [(0, 0), *ends, (0, 0)], mode="wrap")
     sums = jax.lax.reduce_window(x, 0.0, jax.lax.add, (1, *kernel, 1), (1, 1, 1, 1), "VALID")
     return sums / (kernel[0] * kernel[1])
 

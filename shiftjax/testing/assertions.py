@@ -67,7 +67,15 @@ def assert_shift_equivariant(
 
     Each output is a map `(batch, rows, columns, ...)`. One that is coarser than the image must move
     by the shift over its stride, rounded up or down. The levels of a model's `features` are
-    compared at the positions that they state. The arguments are those of `assert_shift_invariant`.
+    compared at the positions that they state.
+
+    Args:
+        function: From images to a map, or any pytree of maps and levels.
+        images: `(batch, height, width, channels)`. Random ones seldom have ties.
+        shifts: Pairs (down, right), as for `jnp.roll`. None is nine of 1 to 16 pixels.
+        boundary: Only circular axes are rolled.
+        rtol: The error allowed, relative to each example's largest output. Zero demands equality.
+        atol: An error up to this is allowed too, for outputs that are nothing but rounding.
 
     Example:
         >>> from shiftjax import layers

@@ -26,6 +26,10 @@ class Break:
         shift: The shift that shows it, as for `jnp.roll`.
         error: The change that it made, relative to the largest value.
         before: If the fault is in the module's own code, the submodule that first receives it.
+
+    Example:
+        >>> print(Break("stem", "Conv", shift=(0, 1), error=0.5))
+        stem (Conv) breaks under the shift (0, 1): its output is off by 0.5.
     """
 
     path: str
@@ -62,11 +66,14 @@ def find_breaking_module(
         variables: Its variables. Weights that start at zero hide faults, so train or redraw them.
         images: `(batch, height, width, channels)`. One or two will do: every activation is kept.
         *arguments: What `model.apply` takes after the images.
-        shifts: As for `assert_shift_invariant`, like `boundary`, `rtol` and `atol`.
+        shifts: Pairs (down, right), as for `jnp.roll`. None is nine of 1 to 16 pixels.
+        boundary: Only circular axes are rolled.
+        rtol: The error allowed, relative to the largest value.
+        atol: An error up to this is allowed too.
         **options: The keywords of `model.apply`, such as `train=False` or `method`.
 
     Returns:
-        None if the model passes.
+        The first module that breaks, or None if the model passes.
 
     Example:
         >>> import jax
