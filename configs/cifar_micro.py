@@ -12,7 +12,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from shiftjax.models.registry import ADAPTIVE_PREFIX
 from shiftjax.training import default_config
 
 
@@ -28,7 +27,7 @@ def get_config(
     config.model.name = model_name
     switches = model_adaptive_tokens, model_adaptive_windows, model_adaptive_merging
     is_usual = all(flag is None for flag in (model_boundary, model_criterion, *switches))
-    config.model.landmark = is_usual and str(model_name).startswith(ADAPTIVE_PREFIX)
+    config.model.landmark = is_usual and str(model_name).startswith("a_")
     config.data.name = "cifar10"
     config.total_steps = 2400
     config.batch_size = 64

@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from shiftjax import create_model, list_models
 from shiftjax.errors import UsageError, check_integer, unknown
-from shiftjax.layers.policy import SWITCHES
-from shiftjax.models.registry import backbone_of, create_model, list_models
 from shiftjax.training import default_config
 from shiftjax.training.config import is_source
 
@@ -66,14 +65,15 @@ def get_config(
     config.model.name = model_name
     config.model.dtype = "bfloat16"
     # Swin-S and Swin-B keep their own, higher rates.
-    config.model.drop_path = max(recipe.drop_path, backbone_of(create_model(model_name)).drop_path)
+    config.model.drop_path = max(recipe.drop_path, create_model(model_name).drop_path)
     if classes := CLASSES.get(str(data_name).partition(":")[0]):  # a dry run has no data to ask
         config.model.num_classes = classes
 
     # The paper's method, whatever the library's defaults are.
     config.model.boundary = "circular"
     config.model.criterion = "l2"
-    config.model.update(dict.fromkeys(SWITCHES, model_name.startswith("a_")))
+    modules = "adaptive_tokens", "adaptive_windows", "adaptive_merging", "circular_positions"
+    config.model.update(dict.fromkeys((*modules, "low_pass"), model_name.startswith("a_")))
     # The paper has no anchor. It only breaks ties, and results.json has C-Cons without it too.
     config.model.anchor = None
 
