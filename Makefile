@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 # On CPU, XLA maps its scratch memory afresh at every step. Huge pages make that far cheaper.
 export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow lint docs lock
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py --workdir=runs/demo
@@ -23,6 +23,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python -m scripts.write_settings
+	$(BIN)/mkdocs build --strict
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 \

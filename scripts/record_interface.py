@@ -4,11 +4,12 @@ PYTHONPATH=CHECKOUT_OF_THE_RELEASE python scripts/record_interface.py > tests/re
 """
 
 import contextlib
+import functools
 import importlib
 import inspect
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import shiftjax
 from shiftjax.cli import main
@@ -16,14 +17,13 @@ from shiftjax.training.config import default_config, flatten
 from shiftjax.training.config_files import named_configs
 
 PACKAGES = ("", ".layers", ".nnx", ".ops", ".testing", ".evaluation.plots", ".training")
-# What the manual, the configs and the notebooks import beyond those packages' `__all__`.
+# The public names beyond those packages' `__all__`.
 OTHER_NAMES = {
+    "": ("predict",),
     ".cli": ("main",),
     ".data.fashion_mnist": ("read_split",),
     ".data.segmentation.scenes": ("compose",),
-    ".errors": ("Preempted", "UsageError", "check_integer", "unknown"),
-    ".layers.policy": ("SWITCHES",),
-    ".models.registry": ("ADAPTIVE_PREFIX", "backbone_of", "create_model", "list_models"),
+    ".errors": ("Preempted", "UsageError"),
     ".training.config": ("is_source",),
     ".training.config_files": ("load_config",),
     ".training.loop": ("train",),
@@ -31,7 +31,11 @@ OTHER_NAMES = {
 
 
 def public_names() -> dict[str, object]:
-    listed = {x: importlib.import_module(f"shiftjax{x}").__all__ for x in PACKAGES} | OTHER_NAMES
+    exported = {x: importlib.import_module(f"shiftjax{x}").__all__ for x in PACKAGES}
+    return look_up(exported) | look_up(OTHER_NAMES)
+
+
+def look_up(listed: Mapping[str, Sequence[str]]) -> dict[str, object]:
     return {
         f"shiftjax{module}.{name}": getattr(importlib.import_module(f"shiftjax{module}"), name)
         for module, names in listed.items()
@@ -39,28 +43,35 @@ def public_names() -> dict[str, object]:
     }
 
 
-def interface() -> Iterator[str]:
-    """Yields a line for each name, parameter, model, config, config key, command and flag."""
-    for name, value in public_names().items():
+def parameters(value: object) -> list[inspect.Parameter]:
+    """What a public name takes. A module, a constant or an exception takes nothing."""
+    is_error = inspect.isclass(value) and issubclass(value, BaseException)
+    if is_error or not callable(value):
+        return []
+    if inspect.isclass(value) and inspect.isfunction(value.__init__):
+        value = functools.partial(value.__init__, None)  # NNX's metaclass hides the signature
+    return list(inspect.signature(value).parameters.values())
+
+
+def interface(names: Mapping[str, object], *, every_position: bool = False) -> Iterator[str]:
+    """Yields a line for each name, parameter, model, config, config key, command and flag.
+
+    Only a required parameter is promised its position, unless `every_position` is set.
+    """
+    for name, value in names.items():
         yield name
-        if callable(value) and not (inspect.isclass(value) and issubclass(value, BaseException)):
-            yield from (f"{name} takes {parameter}" for parameter in _parameters(value))
+        for place, x in enumerate(parameters(value)):
+            is_plain = isinstance(x.default, int | float | str | None)
+            line = f"{name} takes {x.name}" + (f"={x.default!r}" if is_plain else "")
+            yield line
+            if x.kind is x.POSITIONAL_OR_KEYWORD and (every_position or x.default is x.empty):
+                yield f"{line} at {place}"
     yield from (f"model {name}" for name in shiftjax.list_models())
     yield from (f"config {name}" for name in named_configs())
     yield from (f"config.{key}={value!r}" for key, value in flatten(default_config()).items())
     for command in re.findall(r"^  (\w+)", _help(), re.M):
         flags = sorted(set(re.findall(r"--[a-z][\w-]+", _help(command))))
         yield from (f"shiftjax {command} {flag}" for flag in flags)
-
-
-def _parameters(function: Callable[..., object]) -> Iterator[str]:
-    for place, x in enumerate(inspect.signature(function).parameters.values()):
-        is_plain = isinstance(x.default, int | float | str | None)
-        yield (
-            x.name
-            + (f"={x.default!r}" if is_plain else "")
-            + (f" at {place}" if x.kind is x.POSITIONAL_OR_KEYWORD else "")
-        )
 
 
 def _help(*command: str) -> str:
@@ -70,4 +81,4 @@ def _help(*command: str) -> str:
 
 
 if __name__ == "__main__":
-    print(*interface(), sep="\n")
+    print(*interface(public_names()), sep="\n")

@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from shiftjax.inference.rollout import rollout
     from shiftjax.models import create_model, list_models
     from shiftjax.tasks.evaluate import evaluate
+    from shiftjax.tasks.regression.predict.forecasts import predict as predict
     from shiftjax.weights.loading import load, metadata
 
-__version__ = "0.1.0"
+__version__ = "0.1.0"  # pyproject.toml reads it
 
+# `predict` is public too. Listed here, it would make `import *` load xarray.
 __all__ = [
     "choose_crop",
     "create_model",
