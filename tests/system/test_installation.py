@@ -65,7 +65,8 @@ def test_installed_package_trains_evaluates_and_predicts(origin, venv, tmp_path,
     uv("pip", "install", *options, "--reinstall-package", "shiftjax", package)
 
     def run(program, *arguments):
-        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        # Python's own variables could lead to the checkout, or forbid keeping the bytecode.
+        environment = {key: x for key, x in os.environ.items() if not key.startswith("PYTHON")}
         command = [venv / "bin" / program, *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
