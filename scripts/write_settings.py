@@ -16,10 +16,11 @@ INTRODUCTION = """\
 A *key* belongs to [a config](training.md#configs), and `shiftjax train` takes it as
 `--config.KEY=VALUE`. A key marked † may change when a run
 [resumes](checkpoints.md#what-may-change-on-resuming). One marked ‡ keeps the run's stored value
-unless you give it.
+unless you give it. The task `regression` is that of [fields](fields.md).
 
 The other commands take *flags*, and [the options of `load`](pretrained.md#options) as
-`--model.KEY=VALUE`. A flag that stands for a key defaults to the saved model's own value."""
+`--model.KEY=VALUE`, `--frame`, `--views` and `--adaptive`. A flag that stands for a key defaults to
+the saved model's own value."""
 MARKS = {"same": "", "any": "†", "kept": "‡"}
 EVERY_TASK = "every task"
 
@@ -67,11 +68,8 @@ def flags(command: str) -> Iterator[str]:
                 rows.append((f"`{x.option}`", default, x.help + scope))
     yield f"## Flags of {command}"
     yield table(("Flag", "Default", "Meaning"), rows)
-    yield textwrap.fill(
-        f"It takes these keys as flags too: {listed(list(mentions.values()))}.",
-        width=100,
-        break_on_hyphens=False,
-    )
+    sentence = f"Of the keys, it takes {listed(list(mentions.values()))}."
+    yield textwrap.fill(sentence, width=100, break_on_hyphens=False)
 
 
 def render() -> str:

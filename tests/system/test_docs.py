@@ -13,10 +13,11 @@ import pytest
 from PIL import Image
 
 import shiftjax
+from scripts import write_settings
 from scripts.random_weights import random_photo
 from shiftjax.cli import main
 from shiftjax.distributed import hosts
-from shiftjax.evaluation import plots
+from shiftjax.tasks import settings_of
 from shiftjax.tasks.regression.data import simulations
 from shiftjax.training import loop
 from shiftjax.training.config import complete, default_config, flatten
@@ -33,7 +34,8 @@ EXAMPLES = [
 ]
 
 SHELL = "".join(re.findall(r"```sh\n(.*?)```", "".join(x.read_text("utf-8") for x in PAGES), re.S))
-COMMANDS = sorted(set(re.findall(r"^ *shiftjax (.*)", SHELL.replace("\\\n", ""), re.M)))
+LINES = re.findall(r"^ *shiftjax (.*)", SHELL.replace("\\\n", ""), re.M)
+COMMANDS = sorted({line.partition("#")[0].strip() for line in LINES})
 
 
 def run_example(code):
@@ -42,15 +44,36 @@ def run_example(code):
     return names
 
 
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """Small files in place of the checkpoints, photos and configs that the manual names."""
+    folder = tmp_path_factory.mktemp("stand_ins")
+    write_checkpoint("transformers_vit", folder / "google/vit-base-patch16-224")
+    write_checkpoint("transformers_cvt", folder / "microsoft/cvt-13")
+    write_checkpoint("transformers_swin", folder / "microsoft/swin-tiny-patch4-window7-224")
+    write_checkpoint("transformers_dinov2_bare", folder / "facebook/dinov2-small")
+    (folder / "photos").mkdir()
+    for name in ("photo.jpg", "cat.jpg", "photos/one.jpg"):
+        random_photo().save(folder / name)
+    (folder / "mine.py").write_text("from shiftjax.training import default_config as get_config")
+    return folder
+
+
 @pytest.fixture
-def downloads(tmp_path, monkeypatch):
-    """Works in a folder where small checkpoints stand in for those that the examples name."""
-    monkeypatch.chdir(tmp_path)
-    write_checkpoint("transformers_vit", tmp_path / "google/vit-base-patch16-224")
-    write_checkpoint("transformers_cvt", tmp_path / "microsoft/cvt-13")
-    write_checkpoint("transformers_swin", tmp_path / "microsoft/swin-tiny-patch4-window7-224")
-    write_checkpoint("transformers_dinov2_bare", tmp_path / "facebook/dinov2-small")
-    random_photo().save(tmp_path / "photo.jpg")
+def downloads(stand_ins, tmp_path, monkeypatch):
+    """Works in a copy of the stand-ins."""
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True))
+
+
+@pytest.fixture(scope="module")
+def turbulence_run(tmp_path_factory):
+    """One step on small waves, which stay in the cache as the simulation."""
+    folder = tmp_path_factory.mktemp("turbulence")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        patch.setattr(simulations, "_solve", lambda _: waves(frames=4, channels=1))
+        loop.train(load_config("fields", {**TINY, "total_steps": 1}), folder / "run")
+    return folder
 
 
 @pytest.mark.usefixtures("downloads")
@@ -79,26 +102,21 @@ def test_nnx_example_trains_the_loaded_weights_and_statistics():
         for x in COMMANDS
     ],
 )
-def test_command_runs(command, finished_run, tmp_path, monkeypatch):
+def test_command_runs(command, request, monkeypatch):
     """Training and preparing stop once their flags and configs have been checked."""
     if "--format=onnx" in command:
         pytest.importorskip("jax2onnx")  # .ci/onnx has it
-    if command.split()[1] == "runs/turbulence":
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-        monkeypatch.setattr(simulations, "_solve", lambda _: waves(frames=4, channels=1))
-        loop.train(load_config("fields", {**TINY, "total_steps": 1}), "runs/turbulence")
+    arguments = shlex.split(command.removesuffix("'") if "gs://" in command else command)
+    # Only a command that opens a run waits for one to be trained.
+    if (source := arguments[1]) == "runs/turbulence":
+        folder = request.getfixturevalue("turbulence_run")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        shutil.copytree(folder / "run", source)
+    elif source.startswith("runs/"):
+        shutil.copytree(request.getfixturevalue("finished_run"), source)
     for owner, name in [(loop, "train"), (hosts, "join"), (hosts, "join_cluster")]:
         monkeypatch.setattr(owner, name, lambda *_: {})
     monkeypatch.setattr("shiftjax.tasks.classification.data.prepare.prepare", lambda *_, **__: "")
-    for run in ("fashion", "mine"):
-        shutil.copytree(finished_run, tmp_path / "runs" / run)
-    (tmp_path / "photos").mkdir()
-    for name in ("cat.jpg", "dog.png", "photos/one.jpg"):
-        random_photo().save(tmp_path / name)
-    (tmp_path / "mine.py").write_text("from shiftjax.training import default_config as get_config")
-    arguments = shlex.split(
-        command.removesuffix("'") if "gs://" in command else command, comments=True
-    )
     assert main(arguments) == 0
 
 
@@ -116,6 +134,15 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
+def test_index_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([\w-]+\.md)", prose("docs/index.md")))
+    assert linked == {page.name for page in PAGES[1:]} - {"index.md"}
+
+
+def test_readme_is_short():
+    assert len(prose("README.md").split()) <= 600
+
+
 def table_rows(page, heading):
     """The cells of each row of the first table under a heading."""
     section = (ROOT / page).read_text("utf-8").partition(f"# {heading}\n")[2]
@@ -127,27 +154,25 @@ def prose(page):
     return " ".join((ROOT / page).read_text("utf-8").split())
 
 
-def test_readme_has_the_manuals_results():
+def test_summaries_of_the_micro_results_follow_from_their_table():
     rows = [x for x in table_rows("docs/micro-results.md", "CIFAR-10") if "four views" not in x[1]]
-    means = [[cell.partition(" ±")[0] for cell in row[2:6]] for row in rows]
-    assert [row[2:] for row in table_rows("README.md", "Figures")[-6:]] == means[:6]
-
-    baseline, filtered, rolled, _, adaptive, _ = np.reshape([float(x[0]) for x in means], (4, 6)).T
+    top1 = [float(row[2].partition(" ±")[0]) for row in rows]
+    baseline, filtered, rolled, _, adaptive, _ = np.reshape(top1, (4, 6)).T
     gaps, wider, gains = baseline - adaptive, filtered - adaptive, adaptive - rolled
     for page in ("README.md", "docs/micro-results.md"):
         assert f"{gaps.min():.1f} to {gaps.max():.1f} points" in prose(page)
-        assert f"{gains.min():.1f} to {gains.max():.1f} points" in prose(page)
-        assert f" {wider.min():.0f} to {wider.max():.1f} " in prose(page)
+    assert f"{gains.min():.1f} to {gains.max():.1f} points" in prose("docs/micro-results.md")
+    assert f" {wider.min():.0f} to {wider.max():.1f} " in prose("docs/micro-results.md")
 
 
 def test_readme_has_the_manuals_results_at_full_size():
     rows = [
-        [x.partition(" (")[0] for x in row[1:5]]
+        [row[column].partition(" (")[0] for column in (1, 2, 4)]
         for row in table_rows("docs/results.md", "CIFAR-10")
     ]
-    assert [row[2:] for row in table_rows("README.md", "Figures")[:3]] == [
-        rows[i] for i in (0, 2, 6)
-    ]
+    assert [row[1:] for row in table_rows("README.md", "Figures and limits")] == [rows[0], rows[2]]
+    baseline, adaptive, *_ = (x[1].split()[0] for x in table_rows("docs/results.md", "CamVid"))
+    assert f"loses {float(baseline) - float(adaptive):.1f} points of mIoU" in prose("README.md")
 
 
 def test_readme_has_the_manuals_speeds():
@@ -158,6 +183,9 @@ def test_readme_has_the_manuals_speeds():
     for page in ("README.md", "docs/speed.md"):
         assert f"{min(inference):.0f} to {max(inference):.0f}%" in prose(page)
         assert f"at most {np.ceil(max(training)):.0f}%" in prose(page)
+    rows = table_rows("docs/speed.md", "Timed on an H200")
+    timed = [100 * float(row[3]) - 100 for row in rows if "inference" in row[0]]
+    assert f"{min(timed):.0f} to {max(timed):.0f}% to inference on an H200" in prose("README.md")
 
 
 def test_readme_has_the_manuals_gains_of_the_crop_frame():
@@ -175,22 +203,26 @@ def test_readme_has_the_manuals_errors_on_turbulence():
     assert all(claim in prose("README.md") for claim in [*claims, f"operator {fno}%"])
 
 
-def test_table_of_config_keys_is_true():
-    page = "".join(
-        (ROOT / f"docs/{x}.md").read_text("utf-8") for x in ("training", "segmentation", "fields")
-    )
-    page = re.sub(r"\| Option \| Default.*?\n\n", "", page, flags=re.S)
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.M))
+def test_page_of_settings_is_current():
+    page = write_settings.PAGE.read_text("utf-8")
+    assert page == write_settings.render(), "Run `python -m scripts.write_settings`."
+
+
+def test_page_of_settings_has_every_key_with_its_default_and_every_flag():
+    keys, *flags = write_settings.PAGE.read_text("utf-8").split("## Flags of ")
+    documented = dict(re.findall(r"^\| `([\w.]+)`[†‡]? \| `(.+?)` \|", keys, re.M))
     assert documented == {key: repr(value) for key, value in flatten(default_config()).items()}
+    assert {text.split()[0]: set(re.findall(r"`(--[\w-]+)`", text)) for text in flags} == {
+        command: {x.option for x in settings_of(command).values()}
+        for command in ("evaluate", "predict", "embed")
+    }
 
 
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs/library.md").read_text("utf-8")
-    names = [*shiftjax.__all__, *shiftjax.layers.__all__, *shiftjax.ops.__all__]
-    names += [*shiftjax.testing.__all__, *plots.__all__]
-    names += [re.sub("_u(per)?net$", "", name) for name in shiftjax.list_models()]
-    names += ["_upernet", "_unet"]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
+def test_table_of_models_has_every_model():
+    cells = " ".join(cell for row in table_rows("docs/models.md", "Models") for cell in row[:2])
+    backbones = {re.sub("_u(per)?net$", "", name) for name in shiftjax.list_models()}
+    assert set(re.findall(r"`(\w+)`", cells)) == backbones
+    assert all(f"`{suffix}`" in prose("docs/models.md") for suffix in ("_upernet", "_unet"))
 
 
 @pytest.mark.slow
