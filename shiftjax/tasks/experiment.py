@@ -185,13 +185,9 @@ class Experiment(abc.ABC):
 def pooled(
     outcomes: Iterable[Outcomes],
     shapes: Mapping[str, tuple[int, ...]],
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, Metric],
 ) -> tuple[dict[str, Any], dict[str, tuple[Any, int]]]:
     """Returns the metrics of all hosts' outcomes, and the sums and counts that they come from."""
-    if metrics is None:
-        from shiftjax.tasks import TASKS
-
-        metrics = {key: x for task in TASKS.values() for key, x in task.metrics.items()}
     sums = summed(outcomes, shapes, hosts.total)
     if not all(count for _, count in sums.values()):
         raise UsageError("No image of the split could be read, so there is nothing to evaluate.")

@@ -158,7 +158,7 @@ class ClassifierExperiment(ImageExperiment):
         margin = measure.margin if shifts else 0
         with contextlib.closing(self.evaluation_batches(source, margin)) as batches:
             found = confusion.counting(itertools.chain.from_iterable(map(outcomes, batches)))
-            metrics, sums = pooled(found, dict.fromkeys(keys, ()))
+            metrics, sums = pooled(found, dict.fromkeys(keys, ()), measure.metrics)
         metrics["examples"] = sums["top1"][1]  # skipped images do not count
         return metrics | by_class(confusion, source.class_names)
 

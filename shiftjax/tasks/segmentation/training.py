@@ -140,7 +140,8 @@ class SegmenterExperiment(ImageExperiment):
         outcomes = measure.outcomes(examples) if shifts else measure.accuracies(examples)
         keys = ["labelled", *["mascc", "mascc_without_anchor", "massc"] * shifts]
         outcomes = (confusion := Confusion(names)).counting(outcomes)
-        metrics, sums = pooled(outcomes, {"miou": (2, len(names)), **dict.fromkeys(keys, ())})
+        shapes = {"miou": (2, len(names)), **dict.fromkeys(keys, ())}
+        metrics, sums = pooled(outcomes, shapes, measure.metrics)
         overlaps, labelled = sums["miou"][0], sums["labelled"][0]
         return {
             **metrics,
