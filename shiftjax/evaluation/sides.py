@@ -10,6 +10,7 @@ import numpy as np
 
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function
+from shiftjax.frames.table import FrameName, spends_margin, title
 from shiftjax.layers.policy import MODULES
 from shiftjax.models.registry import POLICY_OPTIONS
 from shiftjax.models.upernet import UperNet
@@ -36,8 +37,12 @@ class Side:
     chooses: bool = True
 
     @property
-    def frame(self) -> str | None:
+    def frame(self) -> FrameName | None:
         return self.description.frame if self.chooses else None
+
+    @property
+    def spends_margin(self) -> bool:
+        return spends_margin(self.frame)
 
     @property
     def preprocessing(self) -> Any:
@@ -52,18 +57,16 @@ class Side:
         """The model, and the same without whatever would make any network pass circular shifts."""
         description = self.description
         function = self._bound(description.model, bind)
-        if self.chooses and description.anchored:
-            return function, self._bound(description.unanchored_model, bind)
-        if description.model.policy.anchored:
-            bare = dataclasses.replace(
-                description, options={**description.options, "anchor": False}
-            )
-            return function, self._bound(bare.model, bind)
-        return function, function
+        rolls = self.frame is not None and not self.spends_margin
+        if not rolls and not description.model.policy.anchored:
+            return function, function
+        unframed = {"frame": None, "views": 1} if rolls else {}
+        options = {**description.options, "anchor": False, **unframed}
+        return function, self._bound(dataclasses.replace(description, options=options).model, bind)
 
     def tile_function(self, bind: Bind) -> Function | None:
         """The model for tiles, where it is another: their lattice makes the crop frame's choice."""
-        return bind(self.description.model, "placed") if self.description.frame == "crop" else None
+        return bind(self.description.model, "placed") if self.description.spends_margin else None
 
     def _bound(self, model: Any, bind: Bind) -> Function:
         if self.chooses:
@@ -73,7 +76,7 @@ class Side:
             return placed
 
         def centred(images: np.ndarray) -> Any:
-            size = model.frame.inner_size(extent(images))
+            size = model.frame.placement.inner_size(extent(images))
             top, left = (np.subtract(extent(images), size) // 2).tolist()
             return placed(images[:, top : top + size[0], left : left + size[1]])
 
@@ -112,7 +115,7 @@ def baseline_of(saved: Saved, original: Description) -> Side:
 def contrast(side: Side, baseline: Side) -> str:
     """What a side has that its baseline has not, as the head of a column."""
     parts = ["adaptive"] * (side.description.model.policy != baseline.description.model.policy)
-    parts += [f"{side.frame} frame"] * (side.frame != baseline.frame)
+    parts += [title(side.frame)] if side.frame and side.frame != baseline.frame else []
     return ", ".join(parts).capitalize()
 
 

@@ -11,17 +11,14 @@ import numpy as np
 from jaxtyping import Array
 
 from shiftjax import ops
-from shiftjax.errors import UsageError, check_integer, unknown
+from shiftjax.errors import UsageError, check_integer
 from shiftjax.frames import outputs
 from shiftjax.frames.averaging import mean_of_views
-from shiftjax.frames.level import Level
-from shiftjax.ops.arrays import Offset, Pair, as_pair, extent, widen
-from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
-from shiftjax.ops.crops import crop_size
-from shiftjax.ops.seams import select_seam
+from shiftjax.frames.placement import Placement
+from shiftjax.frames.table import FRAMES, FrameName, names_in, placement_of
+from shiftjax.ops.arrays import Pair, extent
+from shiftjax.ops.boundaries import Boundary, circular_axes
 
-ROLLING_FRAMES = ("seam", "anchor")
-FRAMES = ("crop", *ROLLING_FRAMES)
 MAX_VIEWS = 64
 
 # Calls a function on each of `(views, batch, ...)`, and stacks its outputs in the same way.
@@ -30,7 +27,7 @@ Mapper: TypeAlias = Callable[[Callable[[Array], Any], Array], Any]
 
 def framed(
     function: Callable[..., Any],
-    frame: str,
+    frame: FrameName,
     *,
     views: int = 1,
     size: int | Pair | None = None,
@@ -45,6 +42,7 @@ def framed(
         frame: `"crop"`, for photos under real shifts, runs the function on the crop of
             `ops.select_crop`. `"seam"`, for photos under circular shifts, rolls each back to how
             it was taken. `"anchor"`, for data that really wraps, rolls it as `ops.anchor` does.
+            A tuple of names, outermost first, runs each inside the one before. `"crop"` goes alone.
         views: Averages the outputs of this many placements, a few pixels from the chosen one.
         size: For `"crop"`: the size that `function` takes. None is 7/8 of each side.
         boundary: For the other two: only circular axes are rolled.
@@ -66,7 +64,9 @@ def framed(
     """
     if not callable(function):
         raise UsageError(f"Expected a function of images, got {type(function).__name__}.")
-    settings = Frame(frame, views, size, boundary, outputs.as_strides(strides))
+    known_strides, names = outputs.as_strides(strides), names_in(frame)
+    check_frame(frame, views)
+    settings = Frame(names, placement_of(frame, boundary, size), views, known_strides)
     outputs.check_output(output)
 
     @functools.wraps(function, updated=())
@@ -78,24 +78,17 @@ def framed(
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """One of three ways to choose a placement, and what they share. See `framed`."""
+    """A placement, with the `names` that it was built from and its views. See `framed`."""
 
-    kind: str
+    names: tuple[str, ...]
+    placement: Placement
     views: int = 1
-    size: int | Pair | None = None
-    boundary: Boundary = "circular"
     strides: tuple[int, ...] = ()
 
-    def __post_init__(self) -> None:
-        check_frame(self.kind, self.views)
-        if self.kind is None:
-            raise unknown("frame", self.kind, FRAMES)
-        if self.size is not None and self.kind != "crop":
-            raise UsageError(f"size is for the crop frame. Leave it out of the {self.kind} frame.")
-        if not any(circular_axes(self.boundary)):
-            raise UsageError("boundary names the axes to roll. Make one of them circular.")
-        object.__setattr__(self, "size", None if self.size is None else as_pair("size", self.size))
-        object.__setattr__(self, "boundary", boundary_pair(self.boundary))
+    @property
+    def name(self) -> FrameName:
+        """The option `frame`, as it is stored."""
+        return self.names if len(self.names) > 1 else self.names[0]
 
     def apply(
         self,
@@ -105,30 +98,13 @@ class Frame:
         output: Any = None,
     ) -> Any:
         """Places the images, runs the function there, and returns its outputs to their places."""
-        view = extent(images)
-        images, size = jnp.asarray(images), self.inner_size(view)
-        offset = self.choose(images)
-        placed = ops.shift(images, offset)[:, : size[0], : size[1]]
-        put_back = functools.partial(self._put_back, offset=offset, view=view)
-        return outputs.each_located(put_back, self._located(function, placed, each, output))
-
-    def inner_size(self, view: Pair) -> Pair:
-        """The height and width that the function sees of images of this size."""
-        return crop_size(view, self.size) if self.kind == "crop" else view
-
-    def choose(self, images: Array) -> Offset:
-        """The pixel of each image that becomes the first."""
-        if self.kind == "crop":
-            return ops.select_crop(images, self.size).offset
-        if self.kind == "seam":
-            return select_seam(images, boundary=self.boundary)
-        return ops.anchor(images, boundary=self.boundary)[1]
-
-    def seen(self, images: Array) -> Array:
-        """Marks the pixels that the function sees, `(batch, height, width)`."""
-        rows, columns = self.inner_size(extent(images))
-        inside = jnp.zeros_like(images[..., :1], bool).at[:, :rows, :columns].set(True)
-        return ops.shift(inside, -self.choose(images))[..., 0]
+        extent(images)  # refuses anything but a batch of maps
+        images = jnp.asarray(images)
+        position = self.placement.choose(images)
+        located = self._located(function, self.placement.place(images, position), each, output)
+        return outputs.each_located(
+            lambda x: outputs.bare(self.placement.restore(x, position, images)), located
+        )
 
     def average(
         self, function: Callable[[Array], Any], placed: Array, each: Mapper = jax.lax.map
@@ -149,45 +125,21 @@ class Frame:
 
         if self.views == 1:
             return run(placed)
-        # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
-        boundary = self.boundary if self.kind == "anchor" else "open"
+        boundary = self.placement.view_boundary
         move = functools.partial(ops.shift, boundary=boundary, fill="reflect")
         # A field's open edge, such as a pole, stays where the network has learnt it to be.
-        moves = np.greater(size, 1) & (circular_axes(boundary) if self.kind == "anchor" else True)
+        wraps = circular_axes(boundary)
+        moves = np.greater(size, 1) & (wraps if any(wraps) else True)
         steps = view_steps(self.views, size) if moves.all() else _in_line(self.views, moves)
         moved = jnp.stack([move(placed, jnp.asarray(step[None])) for step in steps])
         mean = functools.partial(mean_of_views, steps=steps, size=size, boundary=boundary)
         return outputs.each_located(mean, each(run, moved))
 
-    def _put_back(self, output: outputs.Located, offset: Offset, view: Pair) -> Any:
-        wraps = np.array([circular_axes(self.boundary)]) & (self.kind != "crop")
-        lengths = np.array([view], np.int32)
-        if isinstance(output, Level):
-            start = output.offset + offset
-            return output.replace(offset=jnp.where(wraps, start % lengths, start))
-        values = output.values
-        if isinstance(output, outputs.Points):
-            points = jnp.reshape(values, (values.shape[0], -1, 2))
-            points = widen(points) if jnp.issubdtype(points.dtype, jnp.floating) else points
-            points += offset[:, None]
-            # Where nothing was rolled, a corner on the far edge must not jump to the near one.
-            is_rolled = (wraps & (offset != 0))[:, None]
-            return jnp.where(is_rolled, points % lengths[None], points).reshape(values.shape)
-        if isinstance(output, outputs.Whole):
-            return values
-        margins = np.subtract(view, self.inner_size(view))
-        maps = jnp.reshape(values, (*values.shape[:3], -1))
-        widths = [*((n, n) for n in margins.tolist()), (0, 0)]
-        # By example, or the gradient of the pad would pass between the shards of a batch.
-        maps = jax.vmap(functools.partial(jnp.pad, pad_width=widths, mode="edge"))(maps)
-        maps = ops.shift(maps, jnp.asarray(margins[None]) - offset)[:, : view[0], : view[1]]
-        return maps.reshape(maps.shape[0], *view, *values.shape[3:])
-
 
 def check_frame(frame: Any, views: Any) -> None:
     """Raises unless these are a frame or None, and a number of views that goes with it."""
-    if frame is not None and frame not in FRAMES:
-        raise unknown("frame", frame, FRAMES)
+    if frame is not None:
+        names_in(frame)
     check_integer("views", views)
     if views > MAX_VIEWS:
         raise UsageError(f"Each view costs a pass. Give views of at most {MAX_VIEWS}, not {views}.")

@@ -15,7 +15,13 @@ from shiftjax.ops.quantisation import LEVELS_PER_UNIT, quantised
 
 
 class ChosenCrop(NamedTuple):
-    """The `pixels` of one image's crop, with the `offset` and `radius` of `ops.select_crop`."""
+    """One image's crop.
+
+    Attributes:
+        pixels: `(height, width[, channels])`.
+        offset: Its first row and column in the image.
+        radius: The largest shift under which it is sure to stay the same, as in `ops.select_crop`.
+    """
 
     pixels: np.ndarray
     offset: Pair

@@ -19,7 +19,6 @@ from shiftjax.errors import UsageError
 from shiftjax.inference import views
 from shiftjax.inference.inputs import ImageFiles
 from shiftjax.models.registry import network_of
-from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 
@@ -30,7 +29,6 @@ def embeddings(
     """Yields each image's row of every array of the archive. A head or a decoder is left off."""
     saved = adapt(saved, {"task": "classification", "num_classes": None})
     description, preprocess = saved.description, saved.description.metadata.preprocessing
-    assert isinstance(preprocess, Preprocessing)
     if dense and description.options["views"] > 1:
         raise UsageError("The tokens of several views lie on different grids. Give `views`=1.")
     if dense:  # stretched, so that photos of all shapes have as many tokens

@@ -13,16 +13,17 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax import limits, ops
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
+from shiftjax.frames.composed import Rolls
 from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
-from shiftjax.layers.choices import record
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
-from shiftjax.models.canvas import from_canvas, to_canvas
+from shiftjax.models.canvas import check_images, from_canvas, own_placement
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
+from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
 
 # The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.
 _KERNEL_INITIALIZERS = {"published": weight_init, "quick": fan_in_init}
@@ -98,7 +99,7 @@ class Backbone(nn.Module, kw_only=True):
         every_block: bool = False,
         normalised: bool = False,
     ) -> tuple[Level, ...]:
-        """Returns the output of every stage, or of every block, finest first.
+        """Returns a `Level` for each stage, or with `every_block` for each block, finest first.
 
         With `normalised`, the last stage's tokens pass through the model's final norm.
         """
@@ -126,16 +127,19 @@ class Backbone(nn.Module, kw_only=True):
         """The pixels from the start of a token of this stride to the middle of what it sees."""
         return (stride - 1) / 2
 
+    @nn.nowrap
+    def placement(self, size: Pair) -> Rolls:
+        """How images of this size are rolled onto the canvas."""
+        return own_placement(self, self.tokenizer, size)
+
     def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
         """Returns the encoding of the canvas, and where that starts in the caller's images."""
-        canvas, origin = to_canvas(
-            images, self.policy, self.stride, self.tokenizer.centring_offset, self._landmark_offset
-        )
+        check_images(images, self.stride)
+        images, placement = jnp.asarray(images), self.placement(extent(images))
+        origin, wraps = placement.choose(images), circular_axes(self.policy.boundary)
+        canvas = pad_to_multiple(placement.place(images, origin), (self.stride, self.stride), wraps)
         tokens, offset = self.tokenizer(canvas)
         return self._encode(Level(tokens, offset, self.patch), train), origin
-
-    def _landmark_offset(self, images: Map) -> Offset:
-        return record(self, ops.select_landmark(images, boundary=self.policy.boundary), "landmark")
 
     def _encode(self, level: Level, train: bool) -> Encoding:
         raise NotImplementedError
@@ -196,6 +200,28 @@ class Backbone(nn.Module, kw_only=True):
             )
         for value in values:
             check(f"Each of {name}", value, maximum=limit)
+
+
+class OnBackbone:
+    """What a network round a `backbone` has from it."""
+
+    backbone: Any
+
+    @property
+    def policy(self) -> GridPolicy:
+        return self.backbone.policy
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.backbone.dtype
+
+    @property
+    def stride(self) -> int:
+        return self.backbone.stride
+
+    @property
+    def stage_widths(self) -> Sequence[int]:
+        return self.backbone.stage_widths
 
 
 def _is_listed(values: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import einops
 import jax.numpy as jnp
@@ -9,10 +10,15 @@ from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError
+from shiftjax.frames.anchor import Anchor
+from shiftjax.frames.centring import Centring
+from shiftjax.frames.composed import Rolls
+from shiftjax.frames.landmark import Landmark
 from shiftjax.frames.level import Level
-from shiftjax.layers import GridPolicy
+from shiftjax.frames.placement import Placement
+from shiftjax.layers import GridPolicy, Tokenizer
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent
-from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
+from shiftjax.ops.boundaries import circular_axes
 
 
 def halved(finer: Level, tokens: Array, offset: Offset) -> Level:
@@ -35,55 +41,18 @@ def with_sequence(level: Level, sequence: Array) -> Level:
     return level.replace(tokens=sequence[:, -rows * columns :].reshape(level.tokens.shape))
 
 
-def to_canvas(
-    images: Map,
-    policy: GridPolicy,
-    stride: int,
-    centring_offset: Callable[[Map, int], Offset],
-    landmark_offset: Callable[[Map], Offset],
-) -> tuple[Map, Offset]:
-    """Checks and places the images, and pads their circular axes to a multiple of `stride`."""
-    check_images(images, stride)
-    canvas, origin = place(images, policy, stride, centring_offset, landmark_offset)
-    return pad_to_multiple(canvas, (stride, stride), circular_axes(policy.boundary)), origin
-
-
-def place(
-    images: Map,
-    policy: GridPolicy,
-    stride: int,
-    centring_offset: Callable[[Map, int], Offset],
-    landmark_offset: Callable[[Map], Offset],
-) -> tuple[Map, Offset]:
-    """Rolls the images to where the policy wants them.
-
-    Padding to a multiple of `stride` cuts the circle open. To cut every shift of an image at the
-    same place, its strongest response is moved to the centre first.
-
-    Args:
-        images: The caller's images.
-        policy: The model's policy.
-        stride: The model's total stride.
-        centring_offset: Finds the strongest response, as `Tokenizer.centring_offset` does.
-        landmark_offset: Finds the landmark, for a policy that has one.
-
-    Returns:
-        The rolled images, and the position of their first pixel in the caller's.
-    """
-    canvas, origin = jnp.asarray(images), jnp.zeros((images.shape[0], 2), jnp.int32)
-    if policy.anchored:
-        canvas, origin = ops.anchor(canvas, boundary=policy.boundary)
-
+def own_placement(
+    network: Any, tokenizer: Tokenizer, size: Pair, normalised: Callable[[Map], Map] = lambda x: x
+) -> Rolls:
+    """The rolls that a network's policy asks for, on images of this size."""
+    policy, stride, boundary = network.policy, network.stride, network.policy.boundary
+    parts: list[Placement] = [Anchor(boundary)] if policy.anchored else []
     if policy.landmark:
-        offset = landmark_offset(canvas)
-        canvas, origin = ops.shift(canvas, offset), origin + offset
-
-    axes = zip(circular_axes(policy.boundary), extent(images), strict=True)
-    cut_open = any(wraps and n % stride and n > 1 for wraps, n in axes)
-    if cut_open and policy.adaptive_tokens:
-        offset = centring_offset(canvas, stride)
-        canvas, origin = ops.shift(canvas, offset), origin + offset
-    return canvas, origin
+        parts.append(Landmark(boundary, network, normalised))
+    axes = zip(circular_axes(boundary), size, strict=True)
+    if policy.adaptive_tokens and any(wraps and n % stride and n > 1 for wraps, n in axes):
+        parts.append(Centring(boundary, tokenizer, stride, normalised))
+    return Rolls(boundary, tuple(parts))
 
 
 def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) -> Level:

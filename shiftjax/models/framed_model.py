@@ -2,53 +2,51 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import einops
 import flax.linen as nn
 import jax
-from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from shiftjax.errors import UsageError
 from shiftjax.frames.frame import Frame
 from shiftjax.frames.level import Level
-from shiftjax.layers import GridPolicy
+from shiftjax.frames.table import FRAMES, FrameName, kinds_in, names_in, placement_of
 from shiftjax.layers.sharding import explicit_axes
-from shiftjax.models.backbone import Backbone
+from shiftjax.models.backbone import Backbone, OnBackbone
 from shiftjax.models.unet import UNet
 from shiftjax.models.upernet import UperNet
-from shiftjax.ops.arrays import Map, check_floating
+from shiftjax.ops.arrays import Map, Pair, check_floating
 from shiftjax.ops.boundaries import circular_axes
 
 
-class FramedModel(nn.Module):
+class FramedModel(nn.Module, OnBackbone):
     """Runs a network where its frame puts the image. Training takes the chosen view alone."""
 
     network: Backbone | UperNet | UNet
     frame: Frame
 
     @classmethod
-    def of(cls, network: Backbone | UperNet | UNet, kind: str, views: int) -> "FramedModel":
-        """Fits a frame to the network's boundary."""
+    def of(
+        cls,
+        network: Backbone | UperNet | UNet,
+        frame: FrameName,
+        views: int,
+        size: int | Pair | None = None,
+    ) -> "FramedModel":
+        """Fits a frame to the network. One without a circular axis has both axes rolled."""
+        for_fields = [x for x in FRAMES if not any(kind.for_photos for kind in kinds_in(x))]
+        for name in names_in(frame):
+            if isinstance(network, UNet) and name not in for_fields:
+                others = " or ".join(f'frame="{x}"' for x in for_fields)
+                raise UsageError(f'frame="{name}" is for photos. A model of fields takes {others}.')
         boundary = network.policy.boundary
-        wraps = any(circular_axes(boundary))
-        if isinstance(network, UNet) and kind != "anchor":
-            raise UsageError(
-                f'frame="{kind}" is for photos. A model of fields takes frame="anchor".'
-            )
-        if kind == "seam" and wraps:
-            raise UsageError(
-                'frame="seam" puts a photo\'s edges at the edges of the input, and a circular '
-                'model has none. Give it boundary="open", or use frame="anchor".'
-            )
-        if kind == "anchor" and views > 1 and network.policy.anchored:
-            raise UsageError(
-                f"views={views} would average equal outputs, since this model undoes every roll. "
-                "Leave views out, or take the model with fixed grids."
-            )
-        return cls(network, Frame(kind, views, boundary=boundary if wraps else "circular"))
+        placement = placement_of(
+            frame, boundary if any(circular_axes(boundary)) else "circular", size
+        )
+        return cls(network, Frame(names_in(frame), placement.suited_to(network, views), views))
 
     def setup(self) -> None:
         nn.share_scope(self, self.network)
@@ -85,20 +83,8 @@ class FramedModel(nn.Module):
         return getattr(self.network, "num_classes", None)
 
     @property
-    def policy(self) -> GridPolicy:
-        return self.network.policy
-
-    @property
-    def dtype(self) -> DTypeLike:
-        return self.network.dtype
-
-    @property
-    def stride(self) -> int:
-        return self.network.stride
-
-    @property
-    def stage_widths(self) -> Sequence[int]:
-        return getattr(self.network, "backbone", self.network).stage_widths
+    def backbone(self) -> Backbone:
+        return self.network if isinstance(self.network, Backbone) else self.network.backbone
 
 
 def _in_one_batch(network: Callable[[Array], Any], views: Array) -> Any:

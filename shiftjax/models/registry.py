@@ -77,7 +77,12 @@ _DECODERS = {
 
 
 def list_models() -> list[str]:
-    """Returns the names that `create_model` knows."""
+    """Returns the names that `create_model` knows.
+
+    Example:
+        >>> list_models()[:2]
+        ['swin_micro', 'a_swin_micro']
+    """
     names = []
     for name, variant in _BASELINES.items():
         family: Any = variant.func
@@ -94,14 +99,32 @@ def list_models() -> list[str]:
 def create_model(name: str, **options: Any) -> Model:
     """Returns the linen module of this name, without variables.
 
-    The prefix `a_` makes a published baseline adaptive. The suffix `_upernet` makes it a
-    segmenter, and `_unet` a map from fields to fields.
+    The prefix `a_` makes a published baseline adaptive, and adds no parameters. The suffix
+    `_upernet` makes it a segmenter, and `_unet` makes a Swin or a SwinV2 a map from fields to
+    fields. The manual's tables give each model's size and each option's meaning and default.
 
     Args:
-        name: One of `list_models()`.
-        **options: `num_classes` (None for pooled features), `dtype`, any field of
-            `layers.GridPolicy`, such as `boundary` or `anchor`, the family's sizes, such as
-            `window` or `drop_path`, and the `frame` and `views` of `shiftjax.framed`.
+        name: One of `list_models()`. Micro models are for 32×32 images.
+        **options: For every model, `num_classes` (None for pooled features), `dtype`, `remat`,
+            `depths`, `num_heads`, `patch`, `drop_path` and `initializer`, the `frame` and `views`
+            of `shiftjax.framed`, and any field of `layers.GridPolicy`, such as `boundary`,
+            `anchor` or `landmark`. Each family and decoder adds its own:
+
+            - Swin: `width`, `window`, `shift_first`, `square_windows` and `whole_windows`.
+            - SwinV2: Swin's, `pretrained_windows` and `mask_penalty`.
+            - CvT: `widths`.
+            - MViTv2: `width`, `key_stride` and `image_size`.
+            - ViT: `width`, `image_size` and `epsilon`.
+            - DINOv2: ViT's, `registers` and `antialias`.
+            - `_upernet`: `decoder_width`, `auxiliary_width`, `bins`, `head_dropout` and `stretch`.
+            - `_unet`: `out_channels`, `history` and `residual`, and no `num_classes`.
+
+    Returns:
+        A module that takes floating-point `(batch, height, width, channels)`. A classifier gives
+        `(batch, num_classes)`, and the others a map of the input's height and width. `train=True`
+        turns drop-path on and needs `rngs={"dropout": key}`, and with BatchNorm, as in CvT,
+        `mutable="batch_stats"`. Its `stride` is the total stride, `stage_widths` has the width of
+        a token in each stage, and the method `features` returns a `Level` for each.
 
     Example:
         >>> import jax
@@ -131,7 +154,7 @@ def _network(name: str, options: dict[str, Any]) -> Network:
         choices = {**dict.fromkeys(CHOOSERS, False), **choices}
     adaptive = name.startswith(ADAPTIVE_PREFIX)
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
-    sizes = {key: _hashable(x) for key, x in options.items()}
+    sizes = as_tuples(options)
     baseline, decoder = _parts(name)
     network: Network
     if decoder is None:
@@ -144,8 +167,11 @@ def _network(name: str, options: dict[str, Any]) -> Network:
     return network
 
 
-def _hashable(option: Any) -> Any:
-    return tuple(map(_hashable, option)) if isinstance(option, list | tuple) else option
+def as_tuples(value: Any) -> Any:
+    """Turns lists into tuples at any depth, since a module must be hashable and JSON has none."""
+    if isinstance(value, dict):
+        return {key: as_tuples(x) for key, x in value.items()}
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def option_names(name: str) -> list[str]:
@@ -165,7 +191,7 @@ def options_of(name: str, model: Any) -> dict[str, Any]:
     own = (key for key in option_names(name) if key not in FRAME_OPTIONS)
     options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in own}
     is_framed = isinstance(model, FramedModel)
-    frame, views = (model.frame.kind, model.frame.views) if is_framed else (None, 1)
+    frame, views = (model.frame.name, model.frame.views) if is_framed else (None, 1)
     return {**options, "dtype": jnp.dtype(model.dtype).name, "frame": frame, "views": views}
 
 
@@ -175,9 +201,13 @@ def network_of(model: Model) -> Network:
 
 
 def backbone_of(model: Model) -> Backbone:
-    """Returns the model without its frame and its decoder."""
-    network = network_of(model)
-    return network if isinstance(network, Backbone) else network.backbone
+    """Returns what `create_model` or `load` gave, without its frame and its decoder.
+
+    Example:
+        >>> backbone_of(create_model("swin_t_upernet", frame="seam")).depths
+        (2, 2, 6, 2)
+    """
+    return model if isinstance(model, Backbone) else model.backbone
 
 
 def nearest_name(family: str, options: Mapping[str, Any]) -> str:
@@ -210,7 +240,12 @@ def _floating_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def is_source(name: Any) -> bool:
-    """Tells whether a `model.name` is something for `load` to open."""
+    """Tells whether a `model.name` is a saved model for `load` to open, and not a new one's name.
+
+    Example:
+        >>> is_source("a_swin_t"), is_source("microsoft/swin-tiny-patch4-window7-224")
+        (False, True)
+    """
     if not isinstance(name, str) or name in list_models():
         return False
     return "/" in name or os.path.isdir(name)  # noqa: PTH112, since Path raises on a long name

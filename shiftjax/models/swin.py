@@ -10,7 +10,7 @@ import flax.linen as nn
 
 from shiftjax import limits, ops
 from shiftjax.frames.level import Level
-from shiftjax.layers import GridPolicy, PatchMerging, Tokenizer, WindowAttention, WindowGrid
+from shiftjax.layers import PatchMerging, Tokenizer, WindowAttention, WindowGrid
 from shiftjax.layers.standard import DropPath, LayerNorm, Mlp, weight_init
 from shiftjax.models.backbone import Backbone, Encoding
 from shiftjax.models.canvas import halved
@@ -121,30 +121,28 @@ class Swin(Backbone, kw_only=True):
 
     @nn.nowrap
     def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
+        # Attention that starts out positional learns sooner.
+        table_init = nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init
         attention = WindowAttention(
-            num_heads=self.num_heads[stage],
-            window=self.window,
-            shifted=shifted,
-            shift_first=self.shift_first,
-            whole_windows=self.whole_windows,
-            square_windows=self.square_windows,
-            rolled_ahead=self._is_torus,
-            policy=self._block_policy,
-            dtype=self.dtype,
-            kernel_init=self._kernel_init,
-            # Attention that starts out positional learns sooner.
-            table_init=nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init,
+            **self._attention_options(stage, shifted), table_init=table_init
         )
         return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
 
-    @property
-    def _is_torus(self) -> bool:
-        return all(circular_axes(self.policy.boundary))
-
-    @property
-    def _block_policy(self) -> GridPolicy:
-        """A block takes the grid that its stage gives it."""
-        return dataclasses.replace(self.policy, adaptive_windows=False)
+    @nn.nowrap
+    def _attention_options(self, stage: int, shifted: bool) -> dict[str, Any]:
+        return {
+            "num_heads": self.num_heads[stage],
+            "window": self.window,
+            "shifted": shifted,
+            "shift_first": self.shift_first,
+            "whole_windows": self.whole_windows,
+            "square_windows": self.square_windows,
+            "rolled_ahead": all(circular_axes(self.policy.boundary)),
+            # A block takes the grid that its stage gives it.
+            "policy": dataclasses.replace(self.policy, adaptive_windows=False),
+            "dtype": self.dtype,
+            "kernel_init": self._kernel_init,
+        }
 
 
 swin_micro = functools.partial(

@@ -46,16 +46,7 @@ class SwinV2(swin.Swin, kw_only=True):
     @nn.nowrap
     def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
         attention = CosineWindowAttention(
-            num_heads=self.num_heads[stage],
-            window=self.window,
-            shifted=shifted,
-            shift_first=self.shift_first,
-            whole_windows=self.whole_windows,
-            square_windows=self.square_windows,
-            rolled_ahead=self._is_torus,
-            policy=self._block_policy,
-            dtype=self.dtype,
-            kernel_init=self._kernel_init,
+            **self._attention_options(stage, shifted),
             pretrained_window=self.pretrained_windows[stage] if self.pretrained_windows else None,
             mask_penalty=self.mask_penalty,
         )

@@ -5,26 +5,25 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from shiftjax import limits, ops
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.frames.level import Level
-from shiftjax.layers import GridPolicy, PatchExpanding, Tokenizer
-from shiftjax.layers.choices import record
+from shiftjax.layers import PatchExpanding, Tokenizer
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
-from shiftjax.models.canvas import place
+from shiftjax.models.backbone import OnBackbone
+from shiftjax.models.canvas import own_placement
 from shiftjax.models.swin import Stage, Swin
-from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent, widen
+from shiftjax.ops.arrays import Map, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis
 
 # The collection with each channel's `input_mean`, `input_scale`, `output_mean` and `output_scale`.
 NORMALISATION = "normalisation"
 
 
-class UNet(nn.Module):
+class UNet(nn.Module, OnBackbone):
     """Goes down through Swin's stages, and up again at the offsets that were chosen on the way.
 
     Patches overlap by half, in and out. An input of height one is a signal of one dimension. A
@@ -69,13 +68,12 @@ class UNet(nn.Module):
 
         # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
         normalised = functools.partial(self._normalised, count=fields.shape[-1])
-        fields, origin = place(
-            widen(fields),
-            policy,
-            self.stride,
-            lambda x, stride: tokenizer.centring_offset(normalised(x), stride),
-            lambda x: self._landmark_offset(normalised(x)),
+        placement, unplaced = (
+            own_placement(self, tokenizer, size, normalised),
+            jnp.asarray(widen(fields)),
         )
+        origin = placement.choose(unplaced)
+        fields = placement.place(unplaced, origin)
         canvas, (top, left) = self._padded(normalised(fields))
         tokens, offset = tokenizer(canvas)
         tokens = self._down_and_up(tokens, _along(size, 2), train)
@@ -86,21 +84,7 @@ class UNet(nn.Module):
         output = mean + scale * output
         if self.residual:
             output += fields[..., (self.history - 1) * count : self.history * count]
-        is_moved = policy.anchored or policy.landmark or policy.adaptive_tokens
-        return ops.unanchor(output, origin) if is_moved else output
-
-    @property
-    def policy(self) -> GridPolicy:
-        return self.backbone.policy
-
-    @property
-    def dtype(self) -> DTypeLike:
-        return self.backbone.dtype
-
-    @property
-    def stride(self) -> int:
-        """The backbone's total stride. An axis that it does not divide is padded."""
-        return self.backbone.stride
+        return placement.restore_maps(output, origin, unplaced)
 
     def _down_and_up(self, x: Map, stride: Pair, train: bool) -> Map:
         def run(stage: Stage, x: Map) -> Map:
@@ -141,9 +125,6 @@ class UNet(nn.Module):
             return jnp.asarray(self.get_variable(NORMALISATION, name))[None, None, None]
 
         return statistic(f"{side}_mean", 0.0), statistic(f"{side}_scale", 1.0)
-
-    def _landmark_offset(self, x: Map) -> Offset:
-        return record(self, ops.select_landmark(x, boundary=self.policy.boundary), "landmark")
 
     def _count_outputs(self, fields: Map) -> int:
         """Raises unless the input has the channels and the dimensions that the model is for."""

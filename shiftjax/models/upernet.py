@@ -1,28 +1,25 @@
 """UperNet (Xiao et al., 2018): pyramid pooling and a feature pyramid network, on any backbone."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
 from shiftjax.frames.level import Level
-from shiftjax.layers import GridPolicy
 from shiftjax.layers.decoding import ConvBlock, PyramidPooling
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import LayerNorm
-from shiftjax.models.backbone import Backbone, Encoding
+from shiftjax.models.backbone import Backbone, Encoding, OnBackbone
 from shiftjax.ops.arrays import Map, Offset, Pair, extent
 from shiftjax.ops.boundaries import circular_axes
 
 
-class UperNet(nn.Module, kw_only=True):
+class UperNet(nn.Module, OnBackbone, kw_only=True):
     """Labels every pixel. The decoder returns features to their places by the encoder's offsets.
 
     Attributes:
@@ -56,9 +53,13 @@ class UperNet(nn.Module, kw_only=True):
             level.replace(tokens=LayerNorm(dtype=self.dtype, name=f"level_norm_{i}")(level.tokens))
             for i, level in enumerate(_pyramid(encoding))
         ]
-        classify = functools.partial(
-            self._classify, origin=origin, size=extent(images), train=train
-        )
+        placement = self.backbone.placement(extent(images))
+
+        def classify(name: str, level: Level) -> Array:
+            logits = self._classify(name, level, extent(images), train)
+            # A shift of its own, after all arithmetic, keeps every bit.
+            return placement.restore_maps(logits, origin, images)
+
         logits, auxiliary_logits = classify("head", self._decode(levels, train)), None
         if self.auxiliary_width and (auxiliary or self.is_initializing()):
             level = levels[max(len(levels) - 2, 0)]
@@ -72,19 +73,6 @@ class UperNet(nn.Module, kw_only=True):
     ) -> tuple[Level, ...]:
         """Returns the backbone's features."""
         return self.backbone.features(images, train, every_block=every_block)
-
-    @property
-    def policy(self) -> GridPolicy:
-        return self.backbone.policy
-
-    @property
-    def dtype(self) -> DTypeLike:
-        return self.backbone.dtype
-
-    @property
-    def stride(self) -> int:
-        """The backbone's total stride, and the smallest input."""
-        return self.backbone.stride
 
     def _decode(self, levels: Sequence[Level], train: bool) -> Level:
         """Passes context down from the coarsest level, then fuses all levels on the finest grid."""
@@ -101,15 +89,12 @@ class UperNet(nn.Module, kw_only=True):
         x = jnp.concatenate([finest.tokens, *(self._onto(finest, x) for x in others)], axis=-1)
         return finest.replace(tokens=self._block("fusion", 3)(x, train))
 
-    def _classify(self, name: str, level: Level, origin: Offset, size: Pair, train: bool) -> Array:
-        """Labels a level's tokens, and returns the logits to the caller's pixels."""
+    def _classify(self, name: str, level: Level, size: Pair, train: bool) -> Array:
+        """Labels a level's tokens, and spreads the logits over the canvas's pixels."""
         x = nn.Dropout(self.head_dropout, broadcast_dims=(1, 2))(level.tokens, not train)
         init = nn.initializers.normal(0.01)
         x = nn.Dense(self.num_classes, dtype=self.dtype, kernel_init=init, name=name)(x)
-        x = self._upsample(level.replace(tokens=x), 1, level.offset, size)
-        # A shift of its own, after all arithmetic, keeps every bit.
-        is_moved = self.policy.anchored or self.policy.landmark or self.policy.adaptive_tokens
-        return ops.unanchor(x, origin) if is_moved and any(self._circular) else x
+        return self._upsample(level.replace(tokens=x), 1, level.offset, size)
 
     def _onto(self, finer: Level, level: Level) -> Array:
         offset = (level.offset - finer.offset) // finer.stride
@@ -117,10 +102,10 @@ class UperNet(nn.Module, kw_only=True):
 
     def _upsample(self, level: Level, stride: int, offset: Offset, size: Pair) -> Array:
         """Interpolates a level onto a grid of this stride and size. Stride 1 is the pixels'."""
-        factor = level.stride // stride
+        factor, circular = level.stride // stride, circular_axes(self.policy.boundary)
         rows, columns = (
             length / count if self.stretch and not wraps else factor
-            for length, count, wraps in zip(size, extent(level.tokens), self._circular, strict=True)
+            for length, count, wraps in zip(size, extent(level.tokens), circular, strict=True)
         )
         centre_of = self.backbone.token_centre
         centre = (centre_of(level.stride) - (centre_of(stride) if stride > 1 else 0)) / stride
@@ -136,10 +121,6 @@ class UperNet(nn.Module, kw_only=True):
     def _block(self, name: str, kernel_size: int, width: int | None = None) -> ConvBlock:
         width = width or self.decoder_width
         return ConvBlock(width, kernel_size, self.policy, self.dtype, name=name)
-
-    @property
-    def _circular(self) -> tuple[bool, bool]:
-        return circular_axes(self.policy.boundary)
 
     def __post_init__(self) -> None:
         check_integer("A segmenter's num_classes", self.num_classes)

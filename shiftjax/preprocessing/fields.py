@@ -1,7 +1,7 @@
 """What the inputs and the outputs of a model of fields mean."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from shiftjax.settings import kinds
 
@@ -48,6 +48,8 @@ class FieldSpec:
     grid: Any = dataclasses.field(default=None, compare=False)
     step: Any = dataclasses.field(default=None, compare=False)
     units: Any = ()
+
+    takes_images: ClassVar = False
 
     def __post_init__(self) -> None:
         # JSON has no tuples.

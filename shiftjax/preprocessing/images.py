@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -44,12 +44,14 @@ class Part(NamedTuple):
         return image if is_whole else image.crop((left, top, left + width, top + height))
 
 
-class _Pixels(Contract):
+class Pixels(Contract):
     """What both preprocessings know: how files are read, and what their values mean."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     interpolation: str
+    framed = False
+    takes_images: ClassVar = True
 
     @property
     def background(self) -> tuple[Any, ...]:
@@ -86,6 +88,20 @@ class _Pixels(Contract):
     def wrapped(self, pixels: np.ndarray) -> Decoded:
         """Takes an array that was cut from a decoded image back to one."""
         return Bands(pixels, self.raw) if self.raw else in_channels(pixels, len(self.mean))
+
+    def with_size(self, image_size: Any) -> Self:
+        return dataclasses.replace(self, image_size=image_size)  # type: ignore[call-arg]
+
+    def with_channels(self, count: int | None) -> Self:
+        """Each new channel is normalised as the old ones were on average."""
+        if count is None or count == len(self.mean):
+            return self
+        check_integer("channels", count, maximum=limits.CHANNELS)
+        raw, scale = self.raw, 1
+        if not raw and count not in (1, 3):  # no photo has them
+            raw, scale = "8-bit", 255
+        mean, std = ((scale * float(np.mean(x)),) * count for x in (self.mean, self.std))
+        return dataclasses.replace(self, mean=mean, std=std, raw=raw)  # type: ignore[call-arg]
 
     def _check_assumptions(self, size: Pair, trained: Pair) -> None:
         """Raises if the checkpoint's own processor might treat an image of this size otherwise."""
@@ -126,7 +142,7 @@ class _Pixels(Contract):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Preprocessing(_Pixels):
+class Preprocessing(Pixels):
     """Fits an image to a model's size and normalises it.
 
     `images.contract.Contract` explains the attributes that say which images it takes. For raw
@@ -285,63 +301,6 @@ class Preprocessing(_Pixels):
         return -(np.subtract(self.size, size) // 2)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DensePreprocessing(_Pixels):
-    """Scales an image for a segmenter and normalises it. Nothing is cropped.
-
-    It takes images as `Preprocessing` does, by the attributes of `images.contract.Contract`.
-
-    Attributes:
-        image_size: The length that the short side is scaled to. None keeps the image's size.
-        tile: The height and width that evaluation and prediction run the model at. A smaller image
-            is padded with the background, and a larger one goes through a sliding window.
-        mean: As for `Preprocessing`.
-        std: As for `Preprocessing`.
-        keep_aspect: Whether scaling keeps the proportions. Otherwise it stretches to a square.
-        interpolation: The name of a Pillow filter.
-    """
-
-    image_size: int | None
-    tile: tuple[int, int]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    keep_aspect: bool = True
-    interpolation: str = "bilinear"
-
-    def __post_init__(self) -> None:
-        if self.image_size is not None:
-            check_integer("image_size", self.image_size, maximum=limits.SIDE)
-        object.__setattr__(self, "tile", as_pair("tile", self.tile, maximum=limits.SIDE))
-        super().__post_init__()
-
-    @classmethod
-    def for_side(cls, side: int, **others: Any) -> Self:
-        return cls(image_size=None, tile=(side, side), **others)
-
-    @property
-    def trained_size(self) -> tuple[int, int]:
-        return self.tile
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The height, width and channels of a tile."""
-        return *self.tile, len(self.mean)
-
-    def __call__(self, image: Any) -> np.ndarray:
-        """Returns a path, a Pillow image or an array as a float32 `(height, width, channels)`."""
-        image = self.decoded(image)
-        size = self.scaled_size((image.height, image.width))
-        return normalised(np.asarray(image.resize(size[::-1], self.resampling)), self)
-
-    def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        """The height and width that an image of this height and width comes to have."""
-        self._check_assumptions(size, self.tile)
-        if self.image_size is None:
-            return size
-        height, width = (self.image_size * n / min(size) for n in size)
-        return (round(height), round(width)) if self.keep_aspect else (self.image_size,) * 2
-
-
 def in_channels(image: Any, channels: int) -> Image.Image:
     """Takes a Pillow image or a uint8 array to grey or to RGB."""
     if channels not in (1, 3):
@@ -349,7 +308,7 @@ def in_channels(image: Any, channels: int) -> Image.Image:
     return as_image(image).convert("L" if channels == 1 else "RGB")
 
 
-def normalised(pixels: np.ndarray, settings: Preprocessing | DensePreprocessing) -> np.ndarray:
+def normalised(pixels: np.ndarray, settings: Pixels) -> np.ndarray:
     """Takes the pixels of a decoded image to a model's scale."""
     pixels = np.atleast_3d(pixels.astype(np.float32)) / (1 if settings.raw else 255)
     return (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from shiftjax import limits
-from shiftjax.errors import UsageError, check_flag, check_integer, unknown
+from shiftjax.errors import UsageError, check_flag, unknown
 from shiftjax.images.contract import SETTINGS, Contract
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.models import create_model, list_models, vit
@@ -18,7 +17,7 @@ from shiftjax.models.registry import ADAPTIVE_PREFIX, backbone_of, option_names
 from shiftjax.models.swinv2 import SwinV2
 from shiftjax.ops.arrays import as_pair
 from shiftjax.ops.positions import resize_table
-from shiftjax.preprocessing import DensePreprocessing, FieldSpec
+from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import (
     Description,
     Metadata,
@@ -93,9 +92,9 @@ def _drawn(description: Description, paths: Sequence[str], seed: int) -> Variabl
 
 def _changed(old: Description, changes: dict[str, Any]) -> Description:
     trained: Any = old.metadata.preprocessing
-    takes_images = not isinstance(trained, FieldSpec)
+    takes_images = trained.takes_images
     if is_retasked := (task := changes.pop("task", None)) not in (None, old.task, old.head.task):
-        if takes_images == (head_for(task).preprocessing is FieldSpec):
+        if takes_images != head_for(task).preprocessing.takes_images:
             raise UsageError(f"{old.name} is for {old.task}, and none of its weights suit {task}.")
         old = _retasked(old, task)
     valid = dict.fromkeys(
@@ -131,23 +130,24 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         return Description.of(name, options | changes, old.metadata, old.task)
 
     before: Any = old.metadata.preprocessing
-    preprocessing = dataclasses.replace(
-        _with_channels(before, changes.pop("channels", None)),
-        image_size=changes.get("image_size", before.image_size),
-    ).with_settings({key: changes.pop(key, None) for key in SETTINGS})
-    size = preprocessing.image_size
+    preprocessing = (
+        before.with_channels(changes.pop("channels", None))
+        .with_size(changes.get("image_size", before.image_size))
+        .with_settings({key: changes.pop(key, None) for key in SETTINGS})
+    )
     if "image_size" not in options or backbone.keeps_tables:
         changes.pop("image_size", None)
-    if isinstance(preprocessing, DensePreprocessing) and size and not preprocessing.keep_aspect:
-        preprocessing = dataclasses.replace(preprocessing, tile=(size, size))
     if isinstance(backbone, SwinV2) and backbone.pretrained_windows is None:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
         window = changes.get("window", backbone.window)
-        if is_retasked or size != before.image_size or window != backbone.window:
+        if (
+            is_retasked
+            or preprocessing.image_size != before.image_size
+            or window != backbone.window
+        ):
             is_tiled = isinstance(trained, DensePreprocessing)
-            options["pretrained_windows"] = backbone.windows_at(
-                min(trained.tile) if is_tiled else trained.trained_size
-            )
+            side = min(trained.tile) if is_tiled else trained.trained_size
+            options["pretrained_windows"] = backbone.windows_at(side)
 
     new = Description.of(name, options | changes, old.metadata, old.task)
     if (count := new.options["num_classes"]) != old.options["num_classes"]:
@@ -168,20 +168,6 @@ def _retasked(old: Description, task: str) -> Description:
     del options["num_classes"]
     class_names = numbered_classes(create_model(name).num_classes)
     return Description.of(name, options, Metadata(class_names, preprocessing), task)
-
-
-def _with_channels(preprocessing: Any, count: int | None) -> Any:
-    """Each new channel is normalised as the old ones were on average."""
-    if count is None or count == len(preprocessing.mean):
-        return preprocessing
-    check_integer("channels", count, maximum=limits.CHANNELS)
-    raw, scale = preprocessing.raw, 1
-    if not raw and count not in (1, 3):  # no photo has them
-        raw, scale = "8-bit", 255
-    mean, std = (
-        (scale * float(np.mean(x)),) * count for x in (preprocessing.mean, preprocessing.std)
-    )
-    return dataclasses.replace(preprocessing, mean=mean, std=std, raw=raw)
 
 
 def _fitted(

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from shiftjax.errors import UsageError, unknown
-from shiftjax.frames.frame import ROLLING_FRAMES
+from shiftjax.frames.table import FrameName, spends_margin
 from shiftjax.models.framed_model import FramedModel
-from shiftjax.models.registry import Model, create_model, network_of, options_of
+from shiftjax.models.registry import Model, as_tuples, create_model, network_of, options_of
 from shiftjax.preprocessing import Labels, Preprocessing
 from shiftjax.weights.heads import HEADS, Head, head_of
 from shiftjax.weights.migrations import FORMAT_VERSION, upgrade
@@ -23,12 +23,13 @@ Variables = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Metadata:
-    """What a model's inputs and outputs mean.
+    """What a model's inputs and outputs mean, as `shiftjax.metadata` returns it.
 
     Attributes:
         class_names: The name of each logit.
-        preprocessing: Call it on an image to get the model's input. A model of fields takes them
-            as they are, and has here the names of its `variables`, `constants` and `outputs`.
+        preprocessing: A classifier's `Preprocessing` or a segmenter's `DensePreprocessing`. Call it
+            on an image to get the model's input. A model of fields takes them as they are, and has
+            a `FieldSpec`, with the names of its `variables`, `constants` and `outputs`.
         problem: `"single_label"` for logits that a softmax takes, `"multi_label"` for those that
             each take a sigmoid, or `"regression"`.
         labels: What the labels in a segmenter's training masks meant, if that is on record.
@@ -52,7 +53,7 @@ class Description:
     def __post_init__(self) -> None:
         # A classifier in the crop frame takes a view with a margin round what it was trained on.
         if isinstance(preprocessing := self.metadata.preprocessing, Preprocessing):
-            viewing = dataclasses.replace(preprocessing, framed=self.frame == "crop")
+            viewing = dataclasses.replace(preprocessing, framed=self.spends_margin)
             metadata = dataclasses.replace(self.metadata, preprocessing=viewing)
             object.__setattr__(self, "metadata", metadata)
 
@@ -67,10 +68,9 @@ class Description:
     @property
     def model(self) -> Model:
         model, preprocessing = create_model(self.name, **self.options), self.metadata.preprocessing
-        if isinstance(preprocessing, Preprocessing) and preprocessing.framed:
-            assert isinstance(model, FramedModel)
-            frame = dataclasses.replace(model.frame, size=preprocessing.image_size)
-            return FramedModel(model.network, frame)
+        if self.frame and self.spends_margin and preprocessing.framed:
+            views, size = self.options["views"], preprocessing.image_size
+            return FramedModel.of(network_of(model), self.frame, views, size)
         return model
 
     @property
@@ -78,25 +78,18 @@ class Description:
         return head_of(self.name)
 
     @property
-    def frame(self) -> str | None:
+    def frame(self) -> FrameName | None:
         return self.options.get("frame")
+
+    @property
+    def spends_margin(self) -> bool:
+        """Whether its frame cuts a part out of the input, as the crop frame does."""
+        return spends_margin(self.frame)
 
     @property
     def placed_method(self) -> str:
         """The model's method for a tile or a crop that has been cut already."""
-        return "placed" if self.frame == "crop" else "__call__"
-
-    @property
-    def anchored(self) -> bool:
-        """Whether the anchor or a frame would make any network invariant to circular shifts."""
-        return self.model.policy.anchored or self.frame in ROLLING_FRAMES
-
-    @property
-    def unanchored_model(self) -> Model:
-        """The model without that anchor or frame."""
-        unframed = {"frame": None, "views": 1} if self.frame in ROLLING_FRAMES else {}
-        options = {**self.options, "anchor": False, **unframed}
-        return dataclasses.replace(self, options=options).model
+        return "placed" if self.spends_margin else "__call__"
 
     def initialise(self, key: jax.Array) -> Variables:
         """Draws new variables."""
@@ -117,7 +110,7 @@ class Description:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         stored = upgrade(stored).description
-        fields = _with_tuples(stored["metadata"])
+        fields = as_tuples(stored["metadata"])
         names, problem = fields["class_names"], fields["problem"]
         if not (isinstance(names, tuple) and all(isinstance(name, str) for name in names)):
             raise UsageError(
@@ -126,9 +119,9 @@ class Description:
         if problem not in _PROBLEMS:
             raise unknown("problem", problem, _PROBLEMS)
         head, task = head_of(stored["name"]), stored["task"]
-        fields["preprocessing"] = head.preprocessing(**_with_tuples(fields["preprocessing"]))
+        fields["preprocessing"] = head.preprocessing(**fields["preprocessing"])
         if labels := fields.get("labels"):
-            fields["labels"] = Labels(**{key: _as_tuples(x) for key, x in labels.items()})
+            fields["labels"] = Labels(**labels)
             if len(labels["values"]) != len(names):
                 raise UsageError(f"Its labels are not for its {len(names)} class_names.")
         description = cls.of(stored["name"], stored["options"], Metadata(**fields), task)
@@ -149,11 +142,3 @@ class Saved(NamedTuple):
 def numbered_classes(count: int | None) -> tuple[str, ...]:
     """Stands in for class names that are not known."""
     return tuple(map(str, range(count or 0)))
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
-
-
-def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(x) if isinstance(x, list) else x for key, x in stored.items()}

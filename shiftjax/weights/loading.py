@@ -57,6 +57,10 @@ def load(
 
     Returns:
         The model and its variables, on the default device.
+
+    Example:
+        >>> model, variables = load("google/vit-base-patch16-224", frame="crop")  # doctest: +SKIP
+        >>> logits = model.apply(variables, jnp.zeros((1, 256, 256, 3)))  # doctest: +SKIP
     """
     saved = adapt(open_saved(source), {"adaptive": adaptive, **options})
     return saved.description.model, jax.device_put(saved.read())
@@ -65,7 +69,13 @@ def load(
 def metadata(source: str | os.PathLike[str], **options: Any) -> Metadata:
     """Returns a saved model's class names and preprocessing, without reading its weights.
 
-    Give it the options that `load` had, if they change `image_size`, `num_classes` or `frame`.
+    Args:
+        source: As for `load`.
+        **options: Those that `load` had, if they change `image_size`, `num_classes` or `frame`.
+
+    Example:
+        >>> metadata("google/vit-base-patch16-224").preprocessing("cat.jpg").shape  # doctest: +SKIP
+        (224, 224, 3)
     """
     return adapt(open_saved(source), options).description.metadata
 

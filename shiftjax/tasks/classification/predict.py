@@ -11,7 +11,6 @@ import numpy as np
 from shiftjax.errors import UsageError
 from shiftjax.inference import views
 from shiftjax.inference.inputs import ImageFiles
-from shiftjax.preprocessing import Preprocessing
 from shiftjax.weights.description import Saved
 
 _PROBABILITIES: dict[str, Any] = {"single_label": jax.nn.softmax, "multi_label": jax.nn.sigmoid}
@@ -30,7 +29,6 @@ def top_classes(
         raise UsageError("This model has no head, so it has no classes. Use `shiftjax embed`.")
     if metadata.problem not in _PROBABILITIES:
         raise UsageError(f"This model is for {metadata.problem}, so it has no classes to predict.")
-    assert isinstance(metadata.preprocessing, Preprocessing)
 
     @jax.jit
     def probabilities(variables: Any, batch: np.ndarray) -> Any:

@@ -20,8 +20,8 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.shifts import view_size
 from shiftjax.evaluation.sides import Side
+from shiftjax.frames.table import spends_margin
 from shiftjax.log import say
-from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.registry import is_source
 from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
@@ -81,7 +81,7 @@ class SegmenterExperiment(ImageExperiment):
             warnings.warn(f"{config.model.name} is grey, so the colours are lost.", stacklevel=2)
 
         options = pretrained.description.options if pretrained else config.model
-        is_cropping, crop = options.get("frame") == "crop", _crop_size(config, source, scaling)
+        crop, is_cropping = _crop_size(config, source, scaling), spends_margin(options.get("frame"))
         seen = crops.crop_size(crop, None) if is_cropping else crop
         size, *others = {scaling.scaled_size(record.size) for record in source.records}
         # Tiles can follow the content only in an image that is larger than they are.
@@ -118,8 +118,10 @@ class SegmenterExperiment(ImageExperiment):
         self, model: nn.Module, batch: Mapping[str, jax.Array]
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         images, labels = (self.pairs.rows(batch[name]) for name in ("image", "label"))
-        if self.description.frame == "crop" and isinstance(self.model, FramedModel):
-            labels = jnp.where(self.model.frame.seen(images), labels, IGNORED)  # not its margin
+        if self.description.spends_margin:
+            labels = jnp.where(
+                model.frame.placement.seen(images), labels, IGNORED
+            )  # not its margin
         logits, auxiliary = model(images, train=True, auxiliary=True)
         loss = cross_entropy(logits, labels, self.weights)
         if auxiliary is not None:
@@ -198,7 +200,7 @@ def _check_sizes(config: ConfigDict, description: Description, crop: Pair, tile:
         )
     least = max(crops.SMALLEST_SIDE + 3, math.ceil(8 * stride / 7))
     for key, size in {"augment.crop_size": crop, "evaluation.tile": view}.items():
-        if description.frame == "crop" and min(size) < least:
+        if description.spends_margin and min(size) < least:
             raise UsageError(
                 f"The crop frame needs views of {least} pixels a side, and gets {size}. "
                 f"Raise {key}."

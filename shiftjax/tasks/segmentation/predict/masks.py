@@ -80,7 +80,6 @@ def write_masks(
     images = ImageFiles(inputs, skip_unreadable=skip_unreadable)
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
-    assert isinstance(preprocess, DensePreprocessing)
     preprocess, folder = images.suited(preprocess), writing.on_disk(output)
     if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
@@ -96,7 +95,7 @@ def write_masks(
     done: set[ImageFile] = set()
     for file, image in images.read(preprocess.read, ahead=1):
         scene = _from_seam(image, preprocess, boundary) if boundary else _Scene(preprocess(image))
-        if tiles and description.frame == "crop":
+        if tiles and description.spends_margin:
             if (np.array(scene.pixels.shape[:2]) > tiles.size).any():
                 scene = _following(image, preprocess, tiles.size)
             elif not has_remarked:
@@ -138,10 +137,9 @@ def _logits(segment: tiling.Segmenter, scene: _Scene, tiles: Tiles | None, strid
 
 def _promised_boundary(description: Description) -> Boundary | None:
     """Says along which axes a model's masks move exactly with its input, if they do at all."""
-    if not description.anchored or description.frame == "crop":
-        return None
-    model = description.model
-    return model.frame.boundary if isinstance(model, FramedModel) else model.policy.boundary
+    if isinstance(model := description.model, FramedModel):
+        return None if description.spends_margin else model.frame.placement.boundary
+    return model.policy.boundary if model.policy.anchored else None
 
 
 def _from_seam(image: Decoded, preprocess: DensePreprocessing, boundary: Boundary) -> _Scene:
@@ -204,7 +202,7 @@ def _tiles(
     if whole:
         if tile or overlap is not None:
             raise UsageError("`whole` lays no tiles. Leave out either it, or `tile` and `overlap`.")
-        if description.frame == "crop":
+        if description.spends_margin:
             raise UsageError("`whole` leaves the crop frame no margin to spend. Add `frame`=none.")
         return None
     size = description.metadata.preprocessing.shape[:2] if tile is None else _size(tile)
