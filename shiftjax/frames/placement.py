@@ -18,8 +18,8 @@ from shiftjax.ops.boundaries import Boundary, circular_axes
 class Placement:
     """Rolls each image by whole pixels, along the circular axes of `boundary`.
 
-    A subclass defines `choose`. If its position is no such offset, it also defines `place` and
-    `restore_maps`.
+    A subclass defines `choose`. One that moves otherwise, as by fractions of a pixel, also
+    defines `place` and `restore_maps`.
     """
 
     boundary: Boundary

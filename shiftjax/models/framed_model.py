@@ -43,10 +43,9 @@ class FramedModel(nn.Module, OnBackbone):
                 others = " or ".join(f'frame="{x}"' for x in for_fields)
                 raise UsageError(f'frame="{name}" is for photos. A model of fields takes {others}.')
         boundary = network.policy.boundary
-        placement = placement_of(
-            frame, boundary if any(circular_axes(boundary)) else "circular", size
-        )
-        return cls(network, Frame(names_in(frame), placement.suited_to(network, views), views))
+        rolled = boundary if any(circular_axes(boundary)) else "circular"
+        placement = placement_of(frame, rolled, size).suited_to(network, views)
+        return cls(network, Frame(names_in(frame), placement, views))
 
     def setup(self) -> None:
         nn.share_scope(self, self.network)

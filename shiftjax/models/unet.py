@@ -68,10 +68,8 @@ class UNet(nn.Module, OnBackbone):
 
         # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
         normalised = functools.partial(self._normalised, count=fields.shape[-1])
-        placement, unplaced = (
-            own_placement(self, tokenizer, size, normalised),
-            jnp.asarray(widen(fields)),
-        )
+        placement = own_placement(self, tokenizer, size, normalised)
+        unplaced = jnp.asarray(widen(fields))
         origin = placement.choose(unplaced)
         fields = placement.place(unplaced, origin)
         canvas, (top, left) = self._padded(normalised(fields))
