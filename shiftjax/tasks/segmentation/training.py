@@ -119,9 +119,8 @@ class SegmenterExperiment(ImageExperiment):
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         images, labels = (self.pairs.rows(batch[name]) for name in ("image", "label"))
         if self.description.spends_margin:
-            labels = jnp.where(
-                model.frame.placement.seen(images), labels, IGNORED
-            )  # not its margin
+            crop: Any = self.model.frame.placement
+            labels = jnp.where(crop.seen(images), labels, IGNORED)  # not its margin
         logits, auxiliary = model(images, train=True, auxiliary=True)
         loss = cross_entropy(logits, labels, self.weights)
         if auxiliary is not None:
