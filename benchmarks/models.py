@@ -20,7 +20,7 @@ import shiftjax
 from benchmarks import programs, references, traffic
 from benchmarks.programs import Work, compiled
 from benchmarks.timing import Contender, interleave, summary
-from shiftjax.frames.frame import FRAMES
+from shiftjax.frames.table import FRAMES
 from shiftjax.layers.policy import SWITCHES
 from shiftjax.ops.crops import view_side
 

@@ -81,7 +81,7 @@ def paces(optimizers: Mapping[str, list[str]]) -> dict[str, float]:
 
 def _monthly_means(held_out: Clips) -> list[float]:
     """Each field's RMSE for the mean of the same calendar month in all earlier years."""
-    dataset, months = held_out.dataset, held_out.frames
+    dataset, months = held_out.dataset, held_out.states
     assert months is not None
     earlier, truth = (dataset.truth(0, x).astype(float) for x in (range(months.start), months))
     means = np.stack([earlier[month % 12 :: 12].mean(axis=0) for month in months])

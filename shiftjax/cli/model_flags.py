@@ -8,7 +8,7 @@ from typing import Any
 
 from shiftjax.cli.flags import Parser
 from shiftjax.errors import UsageError, settings_spelled
-from shiftjax.frames.frame import FRAMES
+from shiftjax.frames.table import FRAMES
 from shiftjax.images.contract import SETTINGS
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.log import warn

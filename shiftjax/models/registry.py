@@ -242,6 +242,9 @@ def _floating_dtype(dtype: Any) -> np.dtype[Any]:
 def is_source(name: Any) -> bool:
     """Tells whether a `model.name` is a saved model for `load` to open, and not a new one's name.
 
+    Args:
+        name: The value of that key. A path or an `owner/name` counts as saved.
+
     Example:
         >>> is_source("a_swin_t"), is_source("microsoft/swin-tiny-patch4-window7-224")
         (False, True)

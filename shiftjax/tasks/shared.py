@@ -7,19 +7,20 @@ from shiftjax.settings import Needs, Setting, kinds
 SETTINGS = (
     Setting("task", None, kinds.TEXT,
         "`classification`, `segmentation`, or `regression` for fields. `None` takes the model's."),
-    Setting("seed", 0, kinds.NATURAL, "Decides the initial weights, the order of the examples, the "
-        "augmentation and the evaluation's shifts.", "train evaluate"),
+    Setting("seed", 0, kinds.NATURAL, "Decides the evaluation's shifts and, in training, the "
+        "initial weights, the order of the examples and the augmentation.", "train evaluate"),
     # None only makes way for total_epochs, so the message does not offer it.
     Setting("total_steps", 1000, kinds.COUNT._replace(accepts=kinds.optional(kinds.COUNT).accepts),
         "The length of the run in steps."),
     Setting("total_epochs", None, kinds.POSITIVE, "The length in passes over the training split. A "
-        "flag for either length clears the other.", on_resume="any"),  # compared as total_steps
+        "flag for either length clears the other. A resumed run needs the same number of steps.",
+        on_resume="any"),
     Setting("batch_size", 64, kinds.count_up_to(limits.BATCH),
         "The examples in each step, over all devices and hosts. A batch can span epochs."),
     Setting("microbatches", 1, kinds.COUNT, "Accumulates the gradient over this many parts of the "
         "batch, to save memory. BatchNorm sees one part at a time.", on_resume="any"),
-    Setting("fsdp", 1, kinds.COUNT,
-        "The number of devices that share one copy of the state.", on_resume="any"),
+    Setting("fsdp", 1, kinds.COUNT, "The number of devices that share one copy of the weights and "
+        "the optimizer.", on_resume="any"),
     Setting("log_every", 20, kinds.COUNT, "Steps between reports of the loss.", on_resume="any"),
     Setting("eval_every", 0, kinds.NATURAL,
         "Steps between measurements of accuracy. Zero measures only at the end.", on_resume="any"),
@@ -38,8 +39,8 @@ SETTINGS = (
         "`$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.", "train evaluate", on_resume="any"),
     Setting("data.train_split", "train", kinds.TEXT,
         "The split to train on, or a slice of it, such as `train[:90%]`."),
-    Setting("data.eval_split", "test", kinds.TEXT, "The split for the final metrics. Use a slice "
-        "of the training split when you tune.", "train evaluate", "split", on_resume="any"),
+    Setting("data.eval_split", "test", kinds.TEXT, "The split that is measured. When you tune, use "
+        "a slice of the training split.", "train evaluate", "split", on_resume="any"),
     Setting("data.validation_split", None, kinds.TEXT, "The split that `eval_every` measures, and "
         "that chooses the best weights. `None` means `data.eval_split`.", on_resume="any"),
     Setting("data.workers", None, kinds.count_up_to(limits.WORKERS, least=0), "Processes on each "
@@ -65,8 +66,9 @@ SETTINGS = (
     Setting("optimizer.freeze", None, kinds.either(kinds.one_of("backbone"), kinds.NATURAL),
         "`backbone`, or the number of its first stages. Their parameters and the tokenizer's keep "
         "every bit. BatchNorm's running statistics still follow the data."),
-    Setting("optimizer.own_stages", True, kinds.FLAG, "For those two keys, CvT's embedding belongs "
-        "to the stage that it starts, and a U-Net's backbone is its way down.", on_resume="kept"),
+    Setting("optimizer.own_stages", True, kinds.FLAG, "For `layer_decay` and `freeze`, CvT's "
+        "embedding belongs to the stage that it starts, and a U-Net's backbone is its way down.",
+        on_resume="kept"),
     Setting("optimizer.ema_decay", None, kinds.FRACTION, "The decay of a moving average of the "
         "weights, which is then evaluated and loaded. At step t it is at most (1 + t) / (10 + t)."),
 

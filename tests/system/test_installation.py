@@ -111,5 +111,10 @@ def test_plain_install_has_what_the_package_imports_and_no_more():
 
     for_extras = {"jax2onnx", "onnxruntime", "pillow_heif"}
     assert {x for x in libraries if not sources[x] & declared} == for_extras
-    for_other_libraries = {"flatbuffers", "gcsfs", "importlib-resources"}  # pyproject.toml says why
+    for_other_libraries = {
+        "chex",
+        "flatbuffers",
+        "gcsfs",
+        "importlib-resources",
+    }  # pyproject.toml says why
     assert declared.difference(*sources.values()) == for_other_libraries

@@ -31,7 +31,7 @@ def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
     examples = stored.examples(preprocess, margin, shifts.steps_per_pixel)
     examples.notes["crop_fraction"] = preprocess.crop_fraction
     shifts = dataclasses.replace(shifts, batch_size=min(shifts.batch_size, len(stored)))
-    is_central = description.frame == "crop" and baseline is not None and not baseline.chooses
+    is_central = description.spends_margin and baseline is not None and not baseline.chooses
     remarks = ["The baseline takes the central crop of each view."] * is_central
     return measured(saved, baseline, ClassifierMeasure.of, shifts, examples, remarks)
 

@@ -57,7 +57,7 @@ class ClassifierMeasure:
         """Chooses the functions and the margin for one of our models."""
         names, preprocess = side.description.metadata.class_names, side.preprocessing
         (classify, bare), margin = side.functions(bind), margin_for(preprocess, settings)
-        crop = preprocess.image_size if side.frame == "crop" else None
+        crop = preprocess.image_size if side.spends_margin else None
         kind = ClassifierMeasure if names else EmbeddingMeasure
         return kind(classify, settings, names, margin, bare, preprocess, crop, is_ours=True)
 

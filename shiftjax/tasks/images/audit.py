@@ -13,6 +13,7 @@ from shiftjax.evaluation.audit.result import Audit, described
 from shiftjax.evaluation.audit.summary import Examples, gather
 from shiftjax.evaluation.measures import Measure, Settings
 from shiftjax.evaluation.sides import Bind, Side, contrast, with_weights
+from shiftjax.frames.table import title
 from shiftjax.log import say
 from shiftjax.models.registry import is_source
 from shiftjax.tasks.base import Subject
@@ -109,8 +110,8 @@ def _remarks(description: Description, settings: Settings, baseline: Side | None
     if description.model.policy.landmark:
         yield "This model has a landmark, so no circular figure says anything of its layers."
     if frame is not None:
-        yield f"The {frame} frame steadies any network, so its figures say nothing of the layers."
+        yield f"The {title(frame)} steadies any network, so its figures say nothing of the layers."
     if baseline is not None and not baseline.chooses and views > 1:
         yield f"The baseline averages {views} views too."
-    if frame == "crop" and settings.shifts != "whole":
+    if description.spends_margin and settings.shifts != "whole":
         yield "The radius is a promise for whole pixels without noise, not for these shifts."

@@ -130,7 +130,7 @@ def _other_split(
     (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
     clips = dataclasses.replace(clips, looks_back=True).checked()
     whole = source_of(name, clips, survey(clips, accept), accept)
-    goes_on = bool(clips.frames and clips.frames.start)
+    goes_on = bool(clips.states and clips.states.start)
     whole = dataclasses.replace(whole, is_searched=not settings["examples"], may_repeat=goes_on)
     source, shared = record_of(subject.source).held_out(whole, split)
     if not source.left_out:

@@ -21,7 +21,8 @@ SETTINGS = (
     Setting("data.class_names", None, kinds.NAMES, "The names of the classes. Their count comes "
         "from this key, `data.colours` or `model.num_classes`, or else from the largest label."),
     Setting("data.ignore_label", 255, kinds.optional(kinds.INTEGER), "The label that the loss and "
-        "the accuracy leave out. With `data.colours` it is an index into them.", "train evaluate"),
+        "the accuracy leave out. With `data.colours` it is an index into them. `None` ignores "
+        "nothing.", "train evaluate"),
     Setting("data.colours", None, kinds.COLOURS, "The colour of each class in colour-coded masks, "
         'as in `"((0,0,0),(255,0,0))"` or `0,128,255`.', "train evaluate"),
     Setting("data.first_label", 0, kinds.NATURAL, "The label of class 0 in the masks. Those that "

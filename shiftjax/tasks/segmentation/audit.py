@@ -45,7 +45,7 @@ def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
             "`max_shift` and `worst_shift`."
         )
     shifts = dataclasses.replace(shifts, batch_size=tiling.tiles_per_device(tile, at_most=2))
-    examples, remarks = scenes(subject, settings), [_MARGIN] * (description.frame == "crop")
+    examples, remarks = scenes(subject, settings), [_MARGIN] * (description.spends_margin)
     return measured(saved, baseline, SegmenterMeasure.of, shifts, examples, remarks)
 
 

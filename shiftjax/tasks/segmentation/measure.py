@@ -79,7 +79,7 @@ class SegmenterMeasure:
             unanchored=(bare, view_size(tile, stride, 0)),
             colours=preprocess,
             segment_tile=side.tile_function(bind),
-            follow=side.frame == "crop",
+            follow=side.spends_margin,
         )
 
     def accuracies(self, examples: Iterable[Example]) -> Iterator[Outcomes]:

@@ -36,7 +36,7 @@ from shiftjax.tasks.images.training import (
 )
 from shiftjax.tasks.segmentation import tiling
 from shiftjax.tasks.segmentation.data import sources
-from shiftjax.tasks.segmentation.data.batches import Augmentation, TrainingScenes
+from shiftjax.tasks.segmentation.data.batches import TrainingScenes
 from shiftjax.tasks.segmentation.data.labels import IGNORED, MEANINGS, SETTINGS, Labelling
 from shiftjax.tasks.segmentation.measure import SegmenterMeasure, example_at
 from shiftjax.tasks.segmentation.metrics import class_ious
@@ -105,11 +105,9 @@ class SegmenterExperiment(ImageExperiment):
     @functools.cached_property
     def examples(self) -> TrainingScenes:
         augment, margin = self.config.augment, self.pairs.margin
-        height, width = (n + 2 * margin for n in self.crop_size)
-        augmentation = Augmentation(
-            (height, width), augment.scale, augment.colour, augment.max_shift - margin, augment.flip
+        return TrainingScenes(
+            self.train_source, self.preprocessing, augment, self.crop_size, margin
         )
-        return TrainingScenes(self.train_source, self.preprocessing, augmentation)
 
     def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
         return self.pairs.cut(key, self.examples.finish(batch), ("image", "label"))

@@ -24,18 +24,18 @@ class Clips(Sequence[Row]):
         dataset: Where they come from.
         split: The name that they were found by.
         trajectories: The numbers of the split's trajectories.
-        frames: The split's part of a single series, counted on across any gaps between its
+        states: The split's part of a single series, counted on across any gaps between its
             trajectories. None is every state of each trajectory.
         steps: How many states a target has.
         spacing: The states from one example to the next.
-        looks_back: Whether an input may lie before `frames`. A target never does.
+        looks_back: Whether an input may lie before `states`. A target never does.
         kept: The stretches that are left of it, if `only` has picked some examples.
     """
 
     dataset: Dataset
     split: str
     trajectories: range
-    frames: range | None = None
+    states: range | None = None
     steps: int = 1
     spacing: int = 1
     looks_back: bool = False
@@ -82,10 +82,10 @@ class Clips(Sequence[Row]):
                 "`axes`, or name `targets` to predict."
             )
         # A series needs only one stretch that is long enough.
-        place = int(self.room.argmax() if self.frames else self.room.argmin())
+        place = int(self.room.argmax() if self.states else self.room.argmin())
         if (short := self.steps - int(self.room[place])) > 0:
             array = dataset.array_of(trajectory := int(self._spans[0, place]))
-            length = int(min(dataset.lengths[trajectory], len(self.frames or ()) or np.inf))
+            length = int(min(dataset.lengths[trajectory], len(self.states or ()) or np.inf))
             raise UsageError(
                 f"The split {self.split!r} of {array.path} is too short: a trajectory has {length} "
                 f"frame(s) and needs {length + short}, with `history` {spec.history} and `unroll` "
@@ -94,10 +94,10 @@ class Clips(Sequence[Row]):
         return self
 
     def __str__(self) -> str:
-        if self.frames:
+        if self.states:
             gaps = len(self.trajectories) - 1
             series = f"a series with {gaps} gap(s)" if gaps else "one series"
-            return f"frames {self.frames[0]} to {self.frames[-1]} of {series}"
+            return f"frames {self.states[0]} to {self.states[-1]} of {series}"
         lengths = self.dataset.lengths[self.trajectories]
         span = " to ".join(map(str, sorted({lengths.min(), lengths.max()})))
         noun = "trajectories" if len(lengths) > 1 else "trajectory"
@@ -109,7 +109,7 @@ class Clips(Sequence[Row]):
         if self.kept is not None:
             return self.kept
         spec, lengths = self.dataset.spec, self.dataset.lengths[self.trajectories]
-        states, passed = self.frames or range(lengths.sum()), np.cumsum(lengths) - lengths
+        states, passed = self.states or range(lengths.sum()), np.cumsum(lengths) - lengths
         first, stop = (np.clip(end - passed, 0, lengths) for end in (states.start, states.stop))
         before = spec.history - 1 + spec.is_forecast
         first = np.maximum(first, before) if self.looks_back else first + before

@@ -125,11 +125,11 @@ def _ends(clips: Clips) -> set[int]:
 def _overlap(first: Clips, second: Clips) -> bool:
     """Whether two splits cover some of the same trajectories of a set, or of the same time."""
     if first.dataset is second.dataset:
-        a, b = (x.frames or x.trajectories for x in (first, second))
+        a, b = (x.states or x.trajectories for x in (first, second))
         return a.start < b.stop and b.start < a.stop
     arrays = first.dataset.main.arrays + second.dataset.main.arrays
     with contextlib.suppress(UsageError):  # their clocks need not be comparable
-        if first.frames and second.frames and (every := times.times(arrays)) is not None:
+        if first.states and second.states and (every := times.times(arrays)) is not None:
             own, other = np.split(every, [first.dataset.lengths.sum()])
             return bool(own[0] <= other[-1] and other[0] <= own[-1])
     return False
@@ -162,7 +162,7 @@ def open_sources(
         sources = [source_of(name, unrolled, found, accept)]
         for clips in others:
             source, overlaps = source_of(name, clips, found, accept), _overlap(training, clips)
-            goes_on = bool(clips.frames) and clips.dataset is training.dataset
+            goes_on = bool(clips.states) and clips.dataset is training.dataset
             sources.append(dataclasses.replace(source, is_searched=overlaps, may_repeat=goes_on))
         return sources, remarks
 
@@ -175,7 +175,7 @@ def open_sources(
 
 def source_of(name: str, clips: Clips, found: Survey, accept: Collection[str]) -> FieldSource:
     system = name if name in SYSTEMS else ""
-    start = (clips.frames or clips.trajectories).start
+    start = (clips.states or clips.trajectories).start
     fingerprint = f"{len(clips)} examples from {start}, {system or found.digest}"
     channels = clips.dataset.spec.shape[2]
     return FieldSource(

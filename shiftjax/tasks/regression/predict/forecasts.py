@@ -90,21 +90,21 @@ def write_forecasts(
     batch_size: int,
     output: str,
     overwrite: bool,
-    **flags: Any,
+    **settings: Any,
 ) -> Iterator[dict[str, Any]]:
     """Yields for each series its `input`, its `arrays` and, for an input's first, a `film`.
 
-    The keywords are flags of `shiftjax predict`.
+    The keywords are the settings of `predict`.
     """
     trained: FieldSpec = saved.description.metadata.preprocessing
-    spec = trained.for_files(flags.pop("axes"), flags.pop("fill_value"))
+    spec = trained.for_files(settings.pop("axes"), settings.pop("fill_value"))
     folder, planned, read = writing.on_disk(output), [], []
     for name in inputs:
         root: Any = splitting.locate(name, None)
         files: list[Any] = [*itertools.chain(*splitting.files_by_split(root).values())]
         read += files
         base = root.parent if [root] == files else root
-        planned += [(x, _paths(x, base, folder)) for x in _jobs(spec, files, **flags)]
+        planned += [(x, _paths(x, base, folder)) for x in _jobs(spec, files, **settings)]
     writing.check(_distinct(planned), overwrite=overwrite, inputs=read)
 
     function = _function_of(saved)

@@ -1,6 +1,5 @@
 """A segmenter's batches: the host decodes, crops and draws, and the devices do the rest."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -24,17 +23,6 @@ from shiftjax.tasks.segmentation.data.labels import IGNORED
 _DOMINANT_SHARE, _DRAWS = 0.75, 10
 # Brightness, contrast and saturation, in turn.
 _ENHANCEMENTS = (colours.black, colours.mean_grey, colours.grey)
-
-
-@dataclasses.dataclass(frozen=True)
-class Augmentation:
-    """The keys of the section `augment` that `TrainingScenes` reads."""
-
-    crop_size: Pair
-    scale: tuple[float, float]
-    colour: float
-    max_shift: int
-    flip: bool
 
 
 class TrainingScenes:

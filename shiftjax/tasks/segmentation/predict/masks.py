@@ -75,7 +75,7 @@ def write_masks(
     """Yields for each `image` the paths of its `mask` and `overlay`, and its largest `classes`.
 
     The crop frame adds the `point` that the tiles were laid from. `top` classes are listed, by
-    `index`, `name` and `share` of the pixels. The other keywords are flags of `shiftjax predict`.
+    `index`, `name` and `share` of the pixels. The other keywords are the settings of `predict`.
     """
     images = ImageFiles(inputs, skip_unreadable=skip_unreadable)
     description, has_remarked = saved.description, False
