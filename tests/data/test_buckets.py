@@ -1,9 +1,12 @@
 """Data under gs:// paths, on a local stand-in."""
 
+import io
+
 import fsspec
+import numpy as np
 import pytest
-import tensorstore
 from etils import epath
+from PIL import Image
 
 from shiftjax.data.tfds import tfds_build
 from shiftjax.errors import UsageError
@@ -11,6 +14,10 @@ from shiftjax.images import UnreadableImage, read_image
 from shiftjax.tasks.classification.data import datasets
 from shiftjax.tasks.classification.data.prepare import prepare
 from shiftjax.tasks.classification.data.survey import check_images
+from shiftjax.training.checkpoints.series import Series
+from shiftjax.weights import runs
+from tests.support import record_files
+from tests.support.arrays import noise
 from tests.support.folders import blocks, save
 from tests.support.record_files import write_set
 from tests.support.sources import open_source
@@ -87,21 +94,24 @@ def test_tfrecords_in_a_bucket_work_once_indexed(bucket, tmp_path):
     assert contents(remote) == contents(local)
 
 
-def test_stand_in_keeps_generations_ranges_and_large_uploads(bucket):
-    store = tensorstore.KvStore.open(f"{bucket.url}/run/").result()
-    first = store.write("key", b"one").result()
-    store.write("key", b"two", if_equal=first.generation).result()
-    store.write("key", b"three", if_equal=first.generation).result()
-    assert store.read("key").result().value == b"two"
+def test_large_shard_goes_up_in_parts_and_its_records_come_back(bucket, monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(1500, 1500, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(large := io.BytesIO(), "png", compress_level=0)
+    small = record_files.picture
+    monkeypatch.setattr(record_files, "picture", lambda i: large.getvalue() if i == 7 else small(i))
+    monkeypatch.setattr(tfds_build, "_has_tensorflow", lambda: True)
+    prepare("like_imagenet", bucket.url)
+    assert max(len(x.data) for x in bucket.objects.values()) > 5 * 2**20  # gcsfs's one request
+    images = [x["image"] for x in open_source("like_imagenet", "train", bucket.url).records]
+    assert sorted(images) == sorted(map(record_files.picture, range(12)))
 
-    path, data = epath.Path(bucket.url, "run/large"), bytes(range(256)) * 50_000
-    with path.open("wb") as file:
-        file.write(data[:7_000_000])
-        file.write(data[7_000_000:])
-    assert store.list().result() == [b"key", b"large"]
-    assert bucket.objects["run/large"].data == data
-    with path.open("rb") as file:
-        file.seek(258)
-        assert file.read(2) == b"\2\3"
-    path.parent.rmtree()
-    assert bucket.objects == {}
+
+def test_large_checkpoint_in_a_bucket_comes_back_and_replaces_the_one_before(bucket):
+    workdir, weights = epath.Path(bucket.url, "run"), {"x": noise(3, 2**20)}
+    series = Series(workdir, 1, "latest")
+    series.save(1, {"variables": {"x": noise(4)}}, {"progress": {}})
+    series.save(2, {"variables": weights}, {"progress": {}})
+    series.close()
+    assert {x.split("/")[2] for x in bucket.objects if x.startswith("run/steps/")} - {""} == {"2"}
+    found = runs.read_arrays(runs.latest_checkpoint(workdir), "variables", {"x": 0 * weights["x"]})
+    np.testing.assert_array_equal(found["x"], weights["x"])

@@ -6,6 +6,7 @@ below, the run's results, and an export of its end. That release wrote no `progr
 `recorded/format_1_runs.tar.xz` is what `scripts/record_runs.py` wrote with commit a09227c, and
 `recorded/format_1_kinds.tar.xz` what it wrote for `WITH_OUTPUTS` with commit 0b1a5f7.
 `recorded/format_1_tuned.tar.xz` has the last two steps of `TUNED`, from that commit too.
+`recorded/format_1_outputs.npz` has that commit's `outputs_of` the runs in the first two archives.
 """
 
 import json
@@ -47,13 +48,28 @@ TUNED = {
 RATE = "optimizer.learning_rate"
 
 
-@pytest.fixture
-def released(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
     for path in ROOT.glob("tests/recorded/*.tar.xz"):
         with tarfile.open(path) as archive:
-            archive.extractall(tmp_path, filter="data")
+            archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def released(unpacked, tmp_path, monkeypatch):
+    """A copy of the archives' files to work in, for a test that changes them."""
+    shutil.copytree(unpacked, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def archives(unpacked, monkeypatch):
+    """The archives' files themselves, for a test that only reads them."""
+    monkeypatch.chdir(unpacked)
+    return unpacked
 
 
 def assert_same_weights(ours, theirs, atol=1e-4):
@@ -62,12 +78,12 @@ def assert_same_weights(ours, theirs, atol=1e-4):
         np.testing.assert_allclose(actual, wanted, atol=atol if actual.ndim > 1 else 5e-3)
 
 
-def test_run_and_export_load(released):
-    (model, earlier), (same, later) = (shiftjax.load(released / x) for x in ("run", "export"))
+def test_run_and_export_load(archives):
+    (model, earlier), (same, later) = (shiftjax.load(archives / x) for x in ("run", "export"))
     assert model == same
     assert set(earlier) == {"params", "batch_stats"}
     chex.assert_trees_all_equal_shapes(earlier, later)
-    assert shiftjax.metadata(released / "run").class_names[-1] == "Ankle boot"
+    assert shiftjax.metadata(archives / "run").class_names[-1] == "Ankle boot"
 
 
 @pytest.mark.slow
@@ -78,18 +94,26 @@ def test_run_resumes_to_where_its_release_took_it(released, data_dir):
     assert_same_weights(*(shiftjax.load(released / x)[1] for x in ("run", "export")))
 
 
-@pytest.mark.parametrize("name", ["segmenter", "ema", "muon", "ema/best"])
-def test_recorded_run_loads_whole(name, released):
+@pytest.mark.parametrize(
+    "name", first_quick(["ema", "ema/best", "muon", "segmenter", "run", "export"])
+)
+def test_recorded_run_loads_whole_and_gives_its_releases_outputs(name, archives):
     (model, variables), metadata = shiftjax.load(name), shiftjax.metadata(name)
-    images = np.zeros((1, *metadata.preprocessing.shape), np.float32)
+    images = np.stack(
+        [metadata.preprocessing(x) for x in sorted(archives.glob("photos/val/*/*"))[:2]]
+    )
     chex.assert_trees_all_equal_shapes(
         variables, jax.eval_shape(model.init, jax.random.key(0), images)
     )
-    assert metadata.class_names == ("0", "1", "2")
+    if name in RUNS or name == "ema/best":
+        assert metadata.class_names == ("0", "1", "2")
+    # The best weights' outputs lie 6e-3 from the last ones', and the export's 9e-3 from its run's.
+    with np.load(ROOT / "tests/recorded/format_1_outputs.npz") as recorded:
+        np.testing.assert_allclose(outputs_of(name, images), recorded[name], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", first_quick(WITH_OUTPUTS))
-def test_recorded_run_and_export_give_their_releases_outputs(name, released):
+def test_recorded_run_and_export_give_their_releases_outputs(name, archives):
     recorded = np.load(f"{name}.npz")
     np.testing.assert_array_equal(inputs_of(name), recorded["inputs"])
     assert shiftjax.metadata(name) == shiftjax.metadata(f"{name}_export")
@@ -139,7 +163,7 @@ def resumed(config, texts):
 
 
 @pytest.mark.parametrize("own", [{}, {RATE: 3e-4}, {RATE: 3e-5, "optimizer.layer_decay": 0.8}])
-def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, released):
+def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, archives):
     texts = stored_texts("tuned")
     texts["config"] |= own
     for _ in range(2):
@@ -157,7 +181,7 @@ def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, released):
         ({"fit_head": True}, {}, f"{RATE} was 0.0001 and is now 3e-05"),
     ],
 )
-def test_fine_tuning_does_not_resume_by_another_command(stored, now, difference, released):
+def test_fine_tuning_does_not_resume_by_another_command(stored, now, difference, archives):
     texts = stored_texts("tuned")
     texts["config"] |= stored
     assert difference in resumed(load_config("finetune", TUNED | now), texts)[0]
@@ -174,7 +198,7 @@ def test_fine_tuning_resumes_to_its_releases_weights(released):
 
 
 @pytest.mark.parametrize("name", ["scenes", "fashion_mnist_small"])
-def test_segmenter_is_not_blamed_for_the_keys_that_its_stored_run_fills_in(name, released):
+def test_segmenter_is_not_blamed_for_the_keys_that_its_stored_run_fills_in(name, archives):
     texts, changes = stored_texts("segmenter"), RUNS["segmenter"][1] | {"data.name": name}
     if name == "scenes":
         for _ in range(2):
