@@ -7,6 +7,7 @@ import pytest
 
 from shiftjax.cli import main
 from shiftjax.training import config_files, loop
+from tests.support.arrays import traced_afresh
 
 
 @pytest.fixture
@@ -27,8 +28,7 @@ def complaint(capsys, caplog, tmp_path):
     """The one line that a mistake gets, having checked that nothing was compiled or written."""
 
     def run(*arguments):
-        jax.clear_caches()
-        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        with traced_afresh(), jax.log_compiles(), caplog.at_level(logging.WARNING):
             assert main(["train", f"--workdir={tmp_path / 'run'}", *arguments]) == 2
         assert "Compiling" not in caplog.text
         assert not (tmp_path / "run").exists()

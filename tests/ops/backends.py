@@ -5,6 +5,8 @@ import contextlib
 import jax
 import pytest
 
+from tests.support.arrays import traced_afresh
+
 
 @contextlib.contextmanager
 def forms_of(backend):
@@ -15,13 +17,10 @@ def forms_of(backend):
         own.append(backend in forms)
         return forms.get(backend, default)(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
+    # A function that is already traced would keep its forms.
+    with pytest.MonkeyPatch.context() as patch, traced_afresh():
         patch.setattr(jax.lax, "platform_dependent", choose)
-        jax.clear_caches()  # a function that is already traced would keep its forms
-        try:
-            yield own
-        finally:
-            jax.clear_caches()
+        yield own
 
 
 def on_cpu_and_gpu(function, *arguments):

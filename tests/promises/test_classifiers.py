@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from shiftjax import create_model
+from shiftjax.layers import smallest_margin
 from tests.support import arrays, promises
 from tests.support.arrays import both_variants
 
@@ -23,15 +24,19 @@ SMALL = {
 }
 MODELS = list(SMALL)
 SOME_SHIFTS = [(0, 1), (1, 0), (3, 2), (-5, 7), (16, 16), (13, -22)]
+EVERY_SHIFT = arrays.every_shift(12, 12)
+# A control that fails under these fails under all. They meet every offset of each axis.
+CONTROL_SHIFTS = [(k, (5 * k + 1) % 12) for k in range(12)]
 
 create = functools.partial(create_model, num_classes=10)
 each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
 
 
-def small_model_errors(name, variant=jax.jit, **options):
+def small_model_errors(name, variant=jax.jit, shifts=EVERY_SHIFT, **options):
     model = create(name, anchor=False, patch=2, num_heads=(1, 2), **SMALL[name], **options)
-    images, shifts = arrays.noise(16, 12, 12, 3), arrays.every_shift(12, 12)
-    return promises.unanchored_errors(model, images, shifts, variant, shifts_per_call=48)
+    images = arrays.noise(16, 12, 12, 3)
+    at_once = 12 if variant is jax.jit else 24  # an eager call costs much the same at any size
+    return promises.unanchored_errors(model, images, shifts, variant, shifts_per_call=at_once)
 
 
 @each_model
@@ -73,7 +78,8 @@ def test_every_shift_of_a_small_model(name, criterion, variant):
 )
 @both_variants
 def test_control_with_one_module_off(name, module, variant):
-    assert small_model_errors(name, variant, **{module: False}).min() > arrays.CLEAR_FAILURE
+    errors = small_model_errors(name, variant, CONTROL_SHIFTS, **{module: False})
+    assert errors.min() > arrays.CLEAR_FAILURE
 
 
 @each_model
@@ -90,9 +96,12 @@ def test_anchor_changes_only_rounding(name, variant):
     images = arrays.noise(16, 32, 32, 1)
     anchored, bare = create(name), create(name, anchor=False)
     variables = arrays.random_variables(bare, images)
-    expected, margins = variant(arrays.with_margin(bare))(variables, images)
-    errors = arrays.relative_errors(variant(anchored.apply)(variables, images), expected)
-    assert errors[arrays.decided(margins)].max() < arrays.TOLERANCE
+    expected, state = promises.shared_apply(bare, variant, mutable="intermediates")(
+        variables, images
+    )
+    actual = promises.shared_apply(anchored, variant)(variables, images)
+    errors = arrays.relative_errors(actual, expected)
+    assert errors[arrays.decided(variant(smallest_margin)(state))].max() < arrays.TOLERANCE
 
 
 @each_model
@@ -101,7 +110,7 @@ def test_anchor_changes_only_rounding(name, variant):
 def test_other_examples_change_nothing(name, anchor, variant):
     model, images = create(name, anchor=anchor), arrays.noise(16, 32, 32, 1)
     variables = arrays.random_variables(model, images)
-    apply = variant(lambda v, x: model.apply(v, x, mutable="intermediates"))
+    apply = promises.shared_apply(model, variant, mutable="intermediates")
 
     others = np.array(100 * arrays.noise(8, 32, 32, 1, seed=1))
     others[0, 3, 4], others[1] = np.nan, np.inf
@@ -136,10 +145,8 @@ def test_bit_identical_at_sizes_that_do_not_divide(name, size):
 def test_panorama_is_bit_identical_along_its_circular_axis_only(name):
     model = create(name, boundary=("open", "circular"))
     images = promises.awkward_images(35, 48)
-    jitted = functools.cache(jax.jit)
-    along = promises.bit_identical(model, images, arrays.every_shift(1, 48), jitted)
-    assert along.all()
-    assert promises.bit_identical(model, images, [(1, 0)], jitted).mean() < 0.5
+    assert promises.bit_identical(model, images, arrays.every_shift(1, 48)).all()
+    assert promises.bit_identical(model, images, [(1, 0)]).mean() < 0.5
 
 
 @each_model

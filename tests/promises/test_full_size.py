@@ -93,6 +93,14 @@ def test_control_the_baseline_is_not_invariant(name):
     assert errors.min() > arrays.CLEAR_FAILURE
 
 
+@pytest.mark.parametrize("name", ["swin_t", *SIDES])
+def test_every_parameter_gets_a_gradient(name):
+    once = functools.partial(
+        jax.jit, compiler_options=QUICKER | {"xla_backend_optimization_level": 0}
+    )
+    assert promises.without_gradient(create_model(name), arrays.noise(1, 224, 224, 3), once) == []
+
+
 @pytest.mark.parametrize("name", SIDES)
 @pytest.mark.parametrize("size", [(512, 512), (180, 240)], ids=str)
 def test_segmenter_without_the_anchor(name, size):

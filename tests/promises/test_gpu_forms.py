@@ -7,6 +7,7 @@ import pytest
 
 from tests.ops.backends import forms_of, on_cpu_and_gpu
 from tests.promises.test_classifiers import (
+    CONTROL_SHIFTS,
     MODELS,
     SMALL,
     SOME_SHIFTS,
@@ -35,7 +36,8 @@ def test_equivariant_without_the_anchor_and_not_with_fixed_windows(name):
     with forms_of("cuda"):
         for criterion in ("peak", "l2"):
             assert small_model_errors(name, criterion=criterion).max() < arrays.TOLERANCE
-        assert small_model_errors(name, adaptive_windows=False).min() > arrays.CLEAR_FAILURE
+        errors = small_model_errors(name, shifts=CONTROL_SHIFTS, adaptive_windows=False)
+        assert errors.min() > arrays.CLEAR_FAILURE
 
 
 @each_model

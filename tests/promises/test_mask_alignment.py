@@ -52,6 +52,7 @@ def aligned_share(name, size, displace=lambda x: x, **options):
         depths=(1, 1, 1),
         num_heads=(1, 1, 1),
         decoder_width=4,
+        auxiliary_width=4,
         **sizes,
         **options,
     )

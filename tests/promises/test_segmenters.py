@@ -18,7 +18,10 @@ slow = pytest.mark.slow
 
 
 def segmenter(name=NAMES[0], **options):
-    return create_model(name, **{"num_classes": 3, **options})
+    """Its widths change no geometry, and at their usual size would be most of the time."""
+    widths = {"widths": (8, 16, 32)} if "cvt" in name else {"width": 8}
+    sizes = {"num_classes": 3, "decoder_width": 8, "auxiliary_width": 8, **widths}
+    return create_model(name, **sizes | options)
 
 
 @pytest.mark.parametrize("name", arrays.first_quick(NAMES))

@@ -1,7 +1,6 @@
 """Random inputs for a layer and its reference, and the comparison of their results."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from hypothesis import strategies as st
 
@@ -51,7 +50,7 @@ def run(function, *args):
     """Calls `function` under jit, on and with NumPy arrays."""
     # Each function runs once on a tiny input, so optimising its machine code only costs time.
     compiled = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-    return jax.device_get(compiled(*jax.tree.map(jnp.asarray, args)))
+    return jax.device_get(compiled(*args))
 
 
 def trace(layer, *args):

@@ -1,13 +1,13 @@
 """Random weights, awkward images, and the measurement of equivariance."""
 
 import itertools
+import uuid
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from shiftjax.data.fashion_mnist import read_split
 from shiftjax.layers import smallest_margin
 
 # A choice that leads by less than this may be decided by rounding, and promises nothing.
@@ -40,8 +40,17 @@ def eager(function):
 both_variants = pytest.mark.parametrize("variant", first_quick([jax.jit, eager]))
 
 
+_generation = jax.make_user_context()
+
+
+def traced_afresh():
+    """A context in which JAX's caches start empty. Outside it they keep what they hold."""
+    return _generation(uuid.uuid4().int)
+
+
 def noise(*shape, seed=0):
-    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
+    # Here and below, `jnp.asarray` would compile a program for each new shape.
+    return jax.device_put(np.random.default_rng(seed).standard_normal(shape, np.float32))
 
 
 def scenes(count, height, width):
@@ -50,7 +59,7 @@ def scenes(count, height, width):
     frequency[0, 0] = np.inf
     spectrum = np.fft.fft2(np.asarray(noise(count, 3, height, width))) / frequency
     images = np.fft.ifft2(spectrum).real.transpose(0, 2, 3, 1)
-    return jnp.asarray(images / images.std(), jnp.float32)
+    return jax.device_put(np.float32(images / images.std()))
 
 
 def random_variables(module, *inputs, seed=0):
@@ -74,9 +83,10 @@ def random_variables(module, *inputs, seed=0):
                 values *= 0.5
             case "log_scale":
                 values = 2 + 0.3 * values
-        return jnp.asarray(values)
+        return values
 
-    return jax.tree.map_with_path(draw, jax.eval_shape(module.init, jax.random.key(0), *inputs))
+    shapes = jax.eval_shape(module.init, jax.random.key(0), *inputs)
+    return jax.device_put(jax.tree.map_with_path(draw, shapes))
 
 
 def every_shift(rows, columns):
@@ -88,6 +98,8 @@ def rolled(x, shift):
 
 
 def fashion_images(count):
+    from shiftjax.data.fashion_mnist import read_split  # with TFDS, which is slow to import
+
     images = np.pad(read_split("test")[0][:count], ((0, 0), (2, 2), (2, 2)))
     return images[..., None].astype(np.float32) / 64
 
@@ -143,7 +155,7 @@ def shift_errors(function, x, shifts, *, shifts_per_call=1, rounding=ROUNDING):
 
     def call(group):
         filled = itertools.islice(itertools.cycle(group), shifts_per_call)
-        return function(jnp.asarray(np.concatenate([rolled(x, shift) for shift in filled])))
+        return function(jax.device_put(np.concatenate([rolled(x, shift) for shift in filled])))
 
     originals, margins = call([(0, 0)])
     errors = []

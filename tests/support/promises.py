@@ -22,7 +22,24 @@ def each_module_of(names):
 
 
 def logits_and_levels(model, images):
-    return model(images), model.features(images)
+    """Both come from one pass through the encoder, which halves the program."""
+    encodings = []
+
+    def once(call, arguments, keywords, context):
+        if context.method_name != "encode_canvas":
+            return call(*arguments, **keywords)
+        if not encodings:
+            encodings.append(call(*arguments, **keywords))
+        return encodings[0]
+
+    with nn.intercept_methods(once):
+        return model(images), model.features(images)
+
+
+@functools.cache
+def shared_apply(model, variant=jax.jit, **options):
+    """`model.apply`, compiled once for all tests. It is not for those that patch the model."""
+    return variant(functools.partial(model.apply, **options))
 
 
 def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, **options):
@@ -45,10 +62,10 @@ def unanchored_errors(model, images, shifts, variant=jax.jit, *, levels=True, **
 
 def bit_identical(model, images, shifts, variant=jax.jit):
     """Tells for each example whether its logits keep every bit under all `shifts`."""
-    apply = functools.partial(variant(model.apply), arrays.random_variables(model, images))
+    apply = functools.partial(shared_apply(model, variant), arrays.random_variables(model, images))
 
     def bits(shift):
-        logits = np.asarray(apply(jnp.asarray(arrays.rolled(images, shift))))
+        logits = np.asarray(apply(jax.device_put(arrays.rolled(images, shift))))
         assert logits.dtype == model.dtype
         assert np.isfinite(logits.astype(np.float32)).all()
         return logits.view(np.uint8)
@@ -64,7 +81,7 @@ def awkward_images(height, width):
     return np.concatenate([*images, np.pad(arrays.fashion_images(4), padding)])
 
 
-def without_gradient(model, images):
+def without_gradient(model, images, variant=jax.jit):
     """The paths of the parameter arrays whose gradient is zero or not finite.
 
     A softmax ignores what is added to all keys alike, so their biases may have none.
@@ -78,7 +95,7 @@ def without_gradient(model, images):
         return jnp.sum(logits**2) + (jnp.sum(levels[-1].tokens) if "class_token" in params else 0)
 
     variables = arrays.random_variables(model, images)
-    gradients = jax.device_get(jax.jit(jax.grad(loss))(variables["params"]))
+    gradients = jax.device_get(variant(jax.grad(loss))(variables["params"]))
     return [
         path
         for path, gradient in traverse_util.flatten_dict(gradients, sep="/").items()

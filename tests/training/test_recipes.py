@@ -167,6 +167,9 @@ def test_fine_tuning_runs_on_fewer_photos_than_a_batch(tmp_path):
 
 
 def assert_traces(config):
+    # After its second block, a stage only repeats itself.
+    with config.unlocked():
+        config.model.depths = tuple(min(x, 2) for x in create_model(**config.model).depths)
     _, metrics = trace_step(config).out_info
     assert (metrics["loss"].shape, metrics["loss"].dtype) == ((), jnp.float32)
 
