@@ -46,6 +46,9 @@ def start_processes_quickly():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     paths = [os.environ.get("PYTHONPATH"), str(Path(sitecustomize.__file__).parent)]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # As the commands do, they keep freed memory, which glibc would map afresh at every call.
+    for name, value in {"ARENA_MAX": 1, "MMAP_MAX_": 0, "TRIM_THRESHOLD_": 2**30}.items():
+        os.environ.setdefault(f"MALLOC_{name}", str(value))
 
 
 def share_compiled_programs(config):

@@ -16,10 +16,10 @@ from tests.promises.test_classifiers import (
 )
 from tests.support import arrays, promises
 
-each_model = pytest.mark.parametrize("name", arrays.first_quick(MODELS))
+pytestmark = pytest.mark.slow
+each_model = pytest.mark.parametrize("name", MODELS)
 
 
-@pytest.mark.slow
 @each_model
 def test_bit_identical_with_the_anchor_and_not_without(name):
     images = promises.awkward_images(32, 32)
@@ -30,7 +30,6 @@ def test_bit_identical_with_the_anchor_and_not_without(name):
         assert not promises.bit_identical(create(name, anchor=False), images, SOME_SHIFTS).all()
 
 
-@pytest.mark.slow
 @each_model
 def test_equivariant_without_the_anchor_and_not_with_fixed_windows(name):
     with forms_of("cuda"):
@@ -41,7 +40,7 @@ def test_equivariant_without_the_anchor_and_not_with_fixed_windows(name):
 
 
 @each_model
-@pytest.mark.parametrize("size", arrays.first_quick([(12, 12), (16, 21)]))
+@pytest.mark.parametrize("size", [(12, 12), (16, 21)])
 def test_the_grids_the_features_and_the_gradients_are_those_of_the_cpu(name, size):
     model = create(name, patch=2, num_heads=(1, 2), **SMALL[name])
     images = arrays.noise(4, *size, 3)

@@ -62,6 +62,7 @@ def test_panorama_moves_along_its_circular_axis():
     assert errors.max() < arrays.TOLERANCE
 
 
+@slow
 def test_published_parameter_count_less_the_norm_that_is_never_applied():
     def count(name):
         shapes = jax.eval_shape(

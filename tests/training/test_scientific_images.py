@@ -54,7 +54,8 @@ def config_of(folder, changes=(), name="fashion_mnist"):
     return load_config(name, {**TINY, "data.name": folder, **dict(changes)})
 
 
-@pytest.mark.parametrize("draw", arrays.first_quick([six_bands, twelve_bits]))
+@pytest.mark.slow
+@pytest.mark.parametrize("draw", [six_bands, twelve_bits])
 def test_classes_that_no_photo_shows_are_learned_and_every_command_agrees(draw, tmp_path, shell):
     data, run = write_classes(tmp_path / "data", draw), tmp_path / "run"
     assert train(config_of(data), run)["top1"] > 95

@@ -210,12 +210,7 @@ def test_oblong_window_and_image_can_be_changed_and_exported(tmp_path):
 
 
 @pytest.fixture(
-    scope="module",
-    params=[
-        "transformers_swinv2",
-        pytest.param("transformers_upernet", marks=pytest.mark.slow),
-        pytest.param("transformers_vit", marks=pytest.mark.slow),
-    ],
+    scope="module", params=["transformers_swinv2", "transformers_upernet", "transformers_vit"]
 )
 def export(request, tmp_path_factory):
     source = write_checkpoint(request.param, tmp_path_factory.mktemp("source"))
@@ -246,6 +241,7 @@ VALUES = st.sampled_from([ABSENT, {}, {"0": "a"}, [[1, 2], 3], *SCALARS]) | st.l
 )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unchecked_annotations")
 @hypothesis.settings(
     max_examples=150, suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture]
