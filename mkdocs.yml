@@ -37,11 +37,13 @@ plugins:
 
 nav:
   - index.md
+  - The method:
+      - promises.md
+      - frames.md
+      - glossary.md
   - Models:
       - models.md
       - pretrained.md
-      - frames.md
-      - promises.md
       - auditing.md
       - own-code.md
       - deployment.md
@@ -68,7 +70,6 @@ nav:
       - reference/testing.md
       - reference/training.md
       - settings.md
-      - glossary.md
   - Contributing:
       - development.md
       - extending.md
