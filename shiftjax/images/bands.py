@@ -109,11 +109,9 @@ def read_bands(source: Encoded, *, name: str | None = None) -> Bands:
 
 
 def bands_in(file: BinaryIO) -> Bands:
-    if is_tiff(file):
-        with Tiff(file) as tiff:
-            if tiff.is_measured:
-                pixels, hidden = upright(tiff.read(), tiff.orientation), tiff.hidden()
-                return Bands.of(pixels, has_alpha=tiff.has_alpha, nodata=tiff.nodata, hidden=hidden)
+    if is_tiff(file) and (tiff := Tiff(file)).is_measured:
+        pixels, hidden = upright(tiff.read(), tiff.orientation), tiff.hidden()
+        return Bands.of(pixels, has_alpha=tiff.has_alpha, nodata=tiff.nodata, hidden=hidden)
     hidden = np.any(gaps, axis=0)[..., None] if (gaps := gaps_in(file)) else False
     with as_picture(file) as image:
         if not (image.format == "PNG" and is_deep(image)):

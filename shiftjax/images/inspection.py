@@ -24,7 +24,8 @@ def check_headers(paths: Iterable[str]) -> list[str]:
     """
     unusual = []
     for path in paths:
-        with opened(path) as file, read_header(file) as x:
+        with opened(path) as file:
+            x = read_header(file)
             if (x.has_alpha or not x.is_plain) if isinstance(x, Tiff) else is_deep(x):
                 unusual.append(path)
     return unusual
@@ -50,10 +51,8 @@ def fill_16_bits(peaks: Iterable[int]) -> bool:
 
 
 def holds_more_than_a_photo(file: BinaryIO) -> bool:
-    if is_tiff(file):
-        with Tiff(file) as tiff:
-            if not (tiff.is_plain and tiff.has_alpha):
-                return not tiff.is_plain
+    if is_tiff(file) and not ((tiff := Tiff(file)).is_plain and tiff.has_alpha):
+        return not tiff.is_plain
     with as_picture(file) as image:
         return photos.lost_as_photo(file, image) is not None
 
@@ -70,5 +69,4 @@ def read_either(source: Encoded) -> tuple[Image.Image | Bands, int]:
 
 
 def orientation_in(file: BinaryIO) -> int:
-    with read_header(file) as image:
-        return image.orientation if isinstance(image, Tiff) else orientation_of(image)
+    return Tiff(file).orientation if is_tiff(file) else orientation_of(with_pillow(file))

@@ -12,8 +12,8 @@ from PIL import Image, UnidentifiedImageError
 from shiftjax.errors import UsageError
 from shiftjax.images.bands import as_bands, bands_in, is_deep, is_measurement
 from shiftjax.images.contract import Contract
-from shiftjax.images.files import Encoded, opened, orientation_of
-from shiftjax.images.tiff import Tiff, as_picture, gaps_in, is_tiff
+from shiftjax.images.files import Encoded, opened, orientation_of, with_pillow
+from shiftjax.images.tiff import Tiff, gaps_in, is_tiff
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -74,11 +74,11 @@ def lost_as_photo(file: BinaryIO, image: Image.Image) -> str | None:
     """Says what a photo would lack of an image that has not been loaded yet."""
     has_more_bits = is_deep(image)
     if image.format in ("TIFF", None):  # one that tifffile decoded has no format
-        with Tiff(file) as tiff:
-            is_whole = tiff.is_plain or (tiff.is_deep and tiff.bands <= len(image.getbands()))
-            if not (is_whole or _has_spare_band(tiff, image)):
-                return "not all of its bands or pages are read"
-            has_more_bits = tiff.is_deep and not tiff.is_plain
+        tiff = Tiff(file)
+        is_whole = tiff.is_plain or (tiff.is_deep and tiff.bands <= len(image.getbands()))
+        if not (is_whole or _has_spare_band(tiff, image)):
+            return "not all of its bands or pages are read"
+        has_more_bits = tiff.is_deep and not tiff.is_plain
     return _FADED if _has_band_as_alpha(image) else _LOWER_BITS if has_more_bits else None
 
 
@@ -92,15 +92,13 @@ def _has_band_as_alpha(image: Image.Image) -> bool:
 
 
 def _as_photo(file: BinaryIO) -> Image.Image:
-    try:
-        return as_picture(file)
-    except UnidentifiedImageError:
-        if not is_tiff(file):
-            raise
-    with Tiff(file) as tiff:
-        raise UsageError(
-            f"It has {tiff.bands} band(s) of {tiff.dtype}, and the model takes photos. {_KEEPS_ALL}"
-        )
+    if not is_tiff(file):
+        return with_pillow(file)
+    with contextlib.suppress(UnidentifiedImageError):
+        return (tiff := Tiff(file)).picture()
+    raise UsageError(
+        f"It has {tiff.bands} band(s) of {tiff.dtype}, and the model takes photos. {_KEEPS_ALL}"
+    )
 
 
 def plain(image: Image.Image) -> Image.Image:
@@ -149,11 +147,8 @@ def as_image(image: Any, contract: Contract = _ANY_PHOTO) -> Image.Image:
 
 
 def _of_array(pixels: np.ndarray) -> Image.Image:
-    if (
-        pixels.dtype != np.uint8
-        or pixels.ndim < 2
-        or pixels.shape[2:] not in [(), (1,), (3,), (4,)]
-    ):
+    has_shape = pixels.ndim >= 2 and pixels.shape[2:] in [(), (1,), (3,), (4,)]
+    if pixels.dtype != np.uint8 or not has_shape:
         raise UsageError(
             "Expected one Pillow image or one uint8 array (height, width[, channels]), "
             f"got {pixels.dtype} of shape {pixels.shape}."

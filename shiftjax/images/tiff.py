@@ -4,7 +4,7 @@ import io
 import math
 import struct
 import warnings
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -40,30 +40,16 @@ def is_tiff(file: BinaryIO) -> bool:
 
 def as_picture(file: BinaryIO) -> Image.Image:
     """Opens a file of any format as one of Pillow's images, whatever a TIFF's compression."""
-    if is_tiff(file):
-        with Tiff(file) as tiff:
-            if tiff.is_beyond_pillow:
-                return tiff.picture()
-            file = tiff.starting_with_image(file)
-    return with_pillow(file)
+    return Tiff(file).picture() if is_tiff(file) else with_pillow(file)
 
 
 def gaps_in(file: BinaryIO) -> Gaps | None:
     """Returns None for a file of any format that has no missing pixels."""
-    if not is_tiff(file):
-        return None
-    with Tiff(file) as tiff:
-        if not tiff.may_have_gaps:
-            return None
-        pixels = upright(tiff.read(), tiff.orientation)[..., : tiff.bands - tiff.has_alpha]
-        with np.errstate(over="ignore"):
-            is_nodata = pixels == (np.nan if tiff.nodata is None else tiff.nodata)
-        gaps = Gaps((tiff.hidden() | np.isnan(pixels)).any(axis=-1), is_nodata.all(axis=-1))
-    return gaps if np.any(gaps) else None
+    return Tiff(file).gaps() if is_tiff(file) else None
 
 
 class Tiff:
-    """The image in an open file, of which only the header has been read.
+    """The image in an open file, of which only the header has been read. It needs no closing.
 
     Attributes:
         bands: Their number, alpha included.
@@ -71,14 +57,12 @@ class Tiff:
         is_deep: Whether its values are more than unsigned bytes.
         is_plain: Whether it is one picture of 8 bits, in grey or colour, and perhaps with alpha.
         nodata: The value that GDAL's tag gives to missing pixels.
-        may_have_gaps: Whether it has that tag, a mask of missing pixels, or room for NaN.
-        is_beyond_pillow: Whether it is plain, and only `picture` can decode it for Pillow.
     """
 
     def __init__(self, file: BinaryIO) -> None:
         import tifffile
 
-        self._file = tifffile.TiffFile(file, name="image", offset=0)
+        self._stream, self._file = file, tifffile.TiffFile(file, name="image", offset=0)
         if not self._file.pages:
             raise UsageError("It is cut short")
         masks = [x for x in self._file.series if x.keyframe.is_mask]
@@ -103,7 +87,7 @@ class Tiff:
 
         # tifffile itself calls a fifth band and those after it unspecified, and a fourth alpha.
         self.has_alpha = is_single and [int(x) for x in page.extrasamples] in ([1], [2])
-        kind = getattr(page.photometric, "name", "")
+        self._kind = kind = getattr(page.photometric, "name", "")
         colours = {"RGB": 3, "MINISBLACK": 1, "MINISWHITE": 1}.get(kind, page.samplesperpixel)
         self.is_deep = self.dtype.kind not in "bu" or self.dtype.itemsize > 1
         is_picture = is_single and self.bands - self.has_alpha <= colours
@@ -114,18 +98,6 @@ class Tiff:
         self.orientation = int(tag) if tag in range(1, 9) else 1
         nodata = page.tags.valueof("GDAL_NODATA")
         self.nodata = float(nodata.replace(",", ".")) if nodata else None
-        self.may_have_gaps = self.nodata is not None or bool(self._masks) or self.dtype.kind == "f"
-        self.is_beyond_pillow = (
-            self.is_plain
-            and kind in (*_MEASURED, "PALETTE")
-            and _compression(page).startswith(_BEYOND_PILLOW)
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     def read(self) -> np.ndarray:
         """The stored pixels, `(height, width, bands)`."""
@@ -138,22 +110,31 @@ class Tiff:
         masks = np.concatenate([_bands_last(x) for x in self._masks], axis=-1)
         return upright(np.atleast_3d(~masks.all(axis=-1)), self.orientation)
 
-    def starting_with_image(self, file: BinaryIO) -> BinaryIO:
-        """Pillow reads the page that the header points to, which may be a scan's thumbnail."""
-        if self._page.offset == self._file.pages.first.offset:
-            return file
-        data = first_bytes(file, -1)
-        pointer = struct.pack(self._file.tiff.offsetformat, self._page.offset)
-        return io.BytesIO(data[: len(pointer)] + pointer + data[2 * len(pointer) :])
+    def gaps(self) -> Gaps | None:
+        if self.nodata is None and not self._masks and self.dtype.kind != "f":
+            return None
+        pixels = upright(self.read(), self.orientation)[..., : self.bands - self.has_alpha]
+        with np.errstate(over="ignore"):
+            is_nodata = pixels == (np.nan if self.nodata is None else self.nodata)
+        gaps = Gaps((self.hidden() | np.isnan(pixels)).any(axis=-1), is_nodata.all(axis=-1))
+        return gaps if np.any(gaps) else None
 
     def picture(self) -> Image.Image:
-        """The pixels of a plain file, with its palette and its orientation."""
-        pixels = self.read()
-        image = Image.fromarray(pixels[..., 0] if self.bands == 1 else pixels)
-        if self._page.photometric.name == "PALETTE":
-            image.putpalette((self._page.colormap.T >> 8).astype(np.uint8).tobytes())
-        image.getexif()[ExifTags.Base.Orientation] = self.orientation
-        return image
+        """As one of Pillow's images, with its palette and its orientation."""
+        page, is_simple = self._page, self.is_plain and self._kind in (*_MEASURED, "PALETTE")
+        if is_simple and _compression(page).startswith(_BEYOND_PILLOW):
+            pixels = self.read()
+            image = Image.fromarray(pixels[..., 0] if self.bands == 1 else pixels)
+            if self._kind == "PALETTE":
+                image.putpalette((page.colormap.T >> 8).astype(np.uint8).tobytes())
+            image.getexif()[ExifTags.Base.Orientation] = self.orientation
+            return image
+        if page.offset == self._file.pages.first.offset:
+            return with_pillow(self._stream)
+        # Pillow reads the page that the header points to, which may be a scan's thumbnail.
+        data = first_bytes(self._stream, -1)
+        pointer = struct.pack(self._file.tiff.offsetformat, page.offset)
+        return with_pillow(io.BytesIO(data[: len(pointer)] + pointer + data[2 * len(pointer) :]))
 
 
 def _size(series: Any) -> tuple[int, int]:
