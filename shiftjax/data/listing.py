@@ -29,6 +29,7 @@ _FORECASTS = tuple(f"_{x}.{y}" for x in ("forecast", "prediction") for y in ("nc
 # A run that has no mark is known by a checkpoint.
 _RUN = re.compile(r"(.+)/steps/\d+/description")
 _ENCODE = "Save it as UTF-8, or name its `encoding`, such as cp1252, gbk or utf-16."
+_warn_once = functools.cache(warn)  # a command may list a folder several times
 
 
 def is_litter(name: str) -> bool:
@@ -104,7 +105,10 @@ def list_tree(
     own = {path for path in _written(root, tree, marks) if not named(path)}
     if len(own) in (0, sum(map(len, tree.values()))):
         return tree
-    _report(root, len(own), min(own))
+    _warn_once(
+        f"Left out {len(own):,} file(s) that shiftjax wrote, such as {root}/{min(own)}. "
+        "To read such a file, name it, or a folder that holds no others."
+    )
     for folder in (changed := set(map(posixpath.dirname, own))):
         tree[folder] = [x for x in tree[folder] if posixpath.join(folder, x) not in own]
     emptied = _with_parents(changed) - _with_parents(filter(tree.get, tree))
@@ -172,14 +176,6 @@ def _written(root: str, tree: Tree, marks: Tree) -> Iterator[str]:
 def _with_parents(folders: Iterable[str]) -> set[str]:
     paths = [x.split("/") for x in set(folders)]
     return {"/".join(parts[:end]) for parts in paths for end in range(len(parts) + 1)}
-
-
-@functools.cache  # a command may list a folder several times
-def _report(root: str, count: int, example: str) -> None:
-    warn(
-        f"Left out {count:,} file(s) that shiftjax wrote, such as {root}/{example}. "
-        "To read such a file, name it, or a folder that holds no others."
-    )
 
 
 def check_heic(paths: Iterable[str]) -> None:

@@ -17,11 +17,12 @@ import pytest
 from PIL import Image
 
 from shiftjax.data.pipeline import loader
-from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.pipeline.loader import prefetched
 from shiftjax.data.source import Source
 from shiftjax.errors import UsageError
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification.data.batches import TrainingImages
+from shiftjax.training.config import complete
 from tests.support.augment import augment_section
 from tests.support.sources import decode, evaluation_batches, trained_on
 
@@ -105,7 +106,6 @@ def test_finished_run_has_no_batches_and_starts_no_workers():
     [
         (2, {"host": loader.Host(0, 4)}, "multiple of the 4 hosts"),
         (2, {"host": loader.Host(2, 2)}, "no host 2"),
-        (2, {"workers": -1}, "workers"),
         (0, {}, "no examples"),
     ],
 )
@@ -114,6 +114,11 @@ def test_mistakes_are_refused_before_any_reading(count, options, message):
         training(photos(count), **options)
     with pytest.raises(UsageError, match=message):
         evaluation_batches(photos(count), COLOUR, batch_size=6, **options)
+
+
+def test_negative_count_of_workers_is_refused():
+    with pytest.raises(UsageError, match="workers"):
+        complete({"data": {"workers": -1}})
 
 
 @pytest.mark.parametrize(("size", "batch_size", "hosts"), [(13, 6, 3), (2, 8, 4), (40, 40, 2)])
@@ -226,7 +231,7 @@ TRAINER = """
 import multiprocessing, signal, sys, threading, time
 import jax
 from shiftjax.data.pipeline import loader
-from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.pipeline.loader import prefetched
 
 def report():
     while len(workers := multiprocessing.active_children()) < 2:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from shiftjax.data.pipeline import loader, machine, workers
-from shiftjax.data.pipeline.cache import Cache
+from shiftjax.data.pipeline.machine import Cache
 
 GIB, PIECE = 2**30, 16 * 224 * 224 * 3
 

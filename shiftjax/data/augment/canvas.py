@@ -67,12 +67,13 @@ class Canvas(NamedTuple):
             image = image.resize((width, height), self.preprocessing.resampling, box)
         return Sent.of(image, (height, width), size)
 
-    def row(self, sent: Sent) -> dict[str, np.ndarray]:
-        pixels = sent.pixels
+    def row(self, sent: Sent, corner: Any, extent: Any) -> dict[str, Any]:
+        """`corner` is where the model's input starts in the enlarged pixels, of size `extent`."""
+        pixels, place = sent.pixels, np.array([corner, extent], np.int32)
         if pixels.dtype != self.dtype:  # a raw image, which is read as floats
             bounds = np.iinfo(self.dtype)
             pixels = np.rint(pixels).clip(bounds.min, bounds.max).astype(self.dtype)
-        return {"image": self.padded(pixels), "window": sent.window}
+        return {"image": self.padded(pixels), "window": sent.window, "place": place}
 
     def padded(self, x: np.ndarray) -> np.ndarray:
         if x.shape[:2] == self.size:
@@ -93,8 +94,8 @@ class Canvas(NamedTuple):
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and the type of each array of a `row`."""
-        image = (*self.size, len(self.preprocessing.mean))
-        return {"image": (image, self.dtype), "window": ((4, 2), np.int32)}
+        image = (*self.size, len(self.preprocessing.mean)), self.dtype
+        return {"image": image, "window": ((4, 2), np.int32), "place": ((2, 2), np.int32)}
 
     def taps(self, batch: Mapping[str, Any], size: Pair) -> Any:
         """What `enlarged` needs for a batch of rows."""

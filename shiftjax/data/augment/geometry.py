@@ -5,7 +5,7 @@ its top left corner, and the functions are told its size.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,8 @@ from shiftjax.ops.arrays import Pair
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 # Pillow weighs 8-bit pixels by integers with this many bits after the point.
 _BITS = 22
-
-
-class Taps(NamedTuple):
-    """The lines that each new line is made of, and their weights: `(taps, batch, lines)`."""
-
-    indices: Any
-    weights: Any
+# The lines that each new line is made of, and their weights. Both are `(taps, batch, lines)`.
+Taps = tuple[Any, Any]
 
 
 def taps(windows: Any, size: Pair, interpolation: str) -> tuple[Taps, Taps]:
@@ -51,7 +46,7 @@ def taps(windows: Any, size: Pair, interpolation: str) -> tuple[Taps, Taps]:
         weights = weights * ((first + numbers >= 0) & (first + numbers < extent))
         total = weights.sum(axis=0, keepdims=True)
         weights = xp.round(2**_BITS * weights / xp.where(total == 0, 1, total))
-        return Taps(xp.clip(first + numbers, 0, extent - 1), weights.astype(np.int32))
+        return xp.clip(first + numbers, 0, extent - 1), weights.astype(np.int32)
 
     return along(0), along(1)
 
@@ -73,8 +68,8 @@ def enlarge(images: jax.Array, rows: Taps, columns: Taps) -> jax.Array:
 
 def nearest(maps: jax.Array, windows: jax.Array, size: Pair) -> jax.Array:
     """Enlarges maps of labels, each to the label under a new pixel's centre."""
-    rows, columns = taps(windows, size, "nearest")
-    return _pixels(maps, rows.indices[0], columns.indices[0])
+    (rows, _), (columns, _) = taps(windows, size, "nearest")
+    return _pixels(maps, rows[0], columns[0])
 
 
 @functools.partial(jax.jit, static_argnames="size")

@@ -1,25 +1,32 @@
-"""Stacks examples into batches, in threads or worker processes. Each host reads its own rows."""
+"""Stacks examples into batches, in threads or processes, and keeps a few ready on the devices."""
 
+import atexit
 import contextlib
+import functools
 import itertools
+import time
+import weakref
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import grain
 import numpy as np
 
 from shiftjax.data.pipeline import machine
-from shiftjax.data.pipeline.prefetch import closed_at_exit
 from shiftjax.data.pipeline.workers import in_processes, within_limits
 from shiftjax.data.source import Row
-from shiftjax.errors import UsageError, check_integer
+from shiftjax.errors import UsageError
 
+P = ParamSpec("P")
+T = TypeVar("T")
+Placed = TypeVar("Placed")
 Batch = dict[str, np.ndarray]
 Batches = Generator[Batch, None, None]
 
 # All workers share each batch, in pieces of this many rows. If each had whole batches in hand,
 # memory would grow with their number, and the first batch and a stop would be slow to come.
 _PIECE = 16
+_OPEN: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Host(NamedTuple):
@@ -53,7 +60,6 @@ def training_batches(
     """
     check_not_empty(examples)
     processes = workers if workers is not None else 0 if is_kept else machine.usual_workers()
-    check_integer("workers", processes, minimum=0)
     stream = grain.MapDataset.source(examples).seed(seed).shuffle().repeat().random_map(augment)
     rows = host_rows(host, batch_size, steps)
     threads = machine.usual_threads() if workers is None and is_kept and not is_quick else 1
@@ -62,7 +68,6 @@ def training_batches(
 
 def host_rows(host: Host, batch_size: int, steps: range) -> tuple[range, int]:
     """Where in the stream of examples a host's part of each batch starts, and its length."""
-    check_integer("batch_size", batch_size)
     if not 0 <= host.index < host.count:
         raise UsageError(f"There is no host {host.index} among {host.count}.")
     rows, rest = divmod(batch_size, host.count)
@@ -77,7 +82,27 @@ def check_not_empty(examples: Any) -> None:
         raise UsageError("There are no examples to make batches of.")
 
 
-@closed_at_exit
+def _closed_at_exit(function: Callable[P, T]) -> Callable[P, T]:
+    """Closes a function's generators at exit, while the modules they clean up with still exist."""
+
+    @functools.wraps(function)
+    def start(*arguments: P.args, **options: P.kwargs) -> T:
+        _OPEN.add(generator := function(*arguments, **options))
+        return generator
+
+    return start
+
+
+@atexit.register
+def _close_all() -> None:
+    # A prefetching thread must stop before the generator that it reads is closed.
+    for generator in sorted(_OPEN, key=lambda x: x.__name__ != prefetched.__name__):
+        if generator.gi_suspended:
+            generator.close()
+            time.sleep(0.1)  # Grain frees shared memory in a thread that nothing waits for
+
+
+@_closed_at_exit
 def stacked(
     example_at: Callable[[int], Row],
     starts: range,
@@ -115,8 +140,26 @@ def _joined(pieces: Iterable[Batch], rows: int) -> Batch:
     for start, piece in zip(range(0, rows, _PIECE), pieces, strict=True):
         for key, x in piece.items():
             if key not in batch:  # a later piece's texts may be longer
-                batch[key] = np.empty(
-                    (rows, *x.shape[1:]), object if x.dtype.kind == "U" else x.dtype
-                )
+                dtype = object if x.dtype.kind == "U" else x.dtype
+                batch[key] = np.empty((rows, *x.shape[1:]), dtype)
             batch[key][start : start + _PIECE] = x
     return batch
+
+
+class _Stateless(map):  # type: ignore[type-arg]
+    """Grain prefetches only from iterators that have a state. Ours start again from a step."""
+
+    get_state = dict
+
+
+@_closed_at_exit
+def prefetched(
+    batches: Generator[T, None, None], place: Callable[[T], Placed], depth: int = 2
+) -> Generator[Placed, None, None]:
+    """Yields `place` of each batch, which a thread works out while `depth` others wait.
+
+    An error is raised in its batch's turn. However this generator ends, it closes `batches`.
+    """
+    ahead = grain.experimental.ThreadPrefetchDatasetIterator(_Stateless(place, batches), depth)
+    with contextlib.closing(batches), contextlib.closing(ahead):
+        yield from ahead

@@ -1,20 +1,24 @@
-"""What this machine can spare for reading data."""
+"""What this machine can spare for reading data, and a cache that stays within that."""
 
 import contextlib
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import joblib
+import numpy as np
 import psutil
+from PIL import Image
 
 # What one worker process takes: it imports JAX, and has queues to the trainer.
 _WORKER_BYTES, _WORKER_DESCRIPTORS = 2**29, 16
 _OTHER_DESCRIPTORS = 256
 _MOST_FOR_A_DEVICE = 16
 _MOST_THREADS = 8  # they run at once only while Pillow works
+_OVERHEAD = 2**10  # of the Python objects round the pixels of a cache's entry
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SHARED_MEMORY = Path("/dev/shm")
 
@@ -66,6 +70,40 @@ def allow_open_files(needed: int) -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
             soft = limit
     return soft if soft >= 0 else needed
+
+
+class Cache:
+    """Keeps every entry or, if they would not fit, none: a shuffled set seldom meets a part again.
+
+    Args:
+        count: The number of entries.
+        expected: The bytes of a typical one.
+        copies: The processes that each keep their own.
+    """
+
+    def __init__(self, count: int, expected: float, copies: int = 1) -> None:
+        self._room = memory() // copies
+        self.keeps = count * (expected + _OVERHEAD) <= self._room
+        self._entries: dict[int, Any] = {}
+
+    def get(self, index: int, load: Callable[..., Any], *arguments: Any) -> Any:
+        if index in self._entries:
+            return self._entries[index]
+        entry = load(index, *arguments)
+        if self.keeps and self._room > 0:  # the estimate may have been too low
+            self._room -= bytes_of(entry) + _OVERHEAD
+            self._entries[index] = entry
+        return entry
+
+
+def bytes_of(x: Any) -> int:
+    """Those of the images and the arrays in an entry."""
+    if isinstance(x, Image.Image):
+        return x.width * x.height * (1 if x.mode == "L" else 4)
+    if isinstance(x, tuple):
+        return sum(map(bytes_of, x))
+    x = getattr(x, "pixels", x)
+    return x.nbytes if isinstance(x, np.ndarray) else 0
 
 
 def _neighbours() -> int:

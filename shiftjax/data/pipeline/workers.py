@@ -68,15 +68,11 @@ def in_processes(elements: grain.MapDataset, count: int, ahead: int) -> Generato
         # Grain closes only the workers that it has had an element from.
         with _script_hidden(), ThreadPoolExecutor(1, initializer=_block_stop_signals) as thread:
             first_round = thread.submit(list, itertools.islice(iterator, count)).result()
-        for element in itertools.chain(_drained(first_round), iterator):
+        for _ in range(len(elements)):
+            element = first_round.pop(0) if first_round else next(iterator)
             if isinstance(element, Exception):
                 raise element
             yield element
-
-
-def _drained(elements: list[Any]) -> Generator[Any, None, None]:
-    while elements:
-        yield elements.pop(0)
 
 
 @contextlib.contextmanager

@@ -4,17 +4,49 @@ import contextlib
 import importlib.util
 import io
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import tensorflow_datasets as tfds
+from PIL import Image
 
 from shiftjax.data import listing
-from shiftjax.data.fashion_mnist import FashionMnistSmall
+from shiftjax.data.fashion_mnist import CLASS_NAMES, read_split
 from shiftjax.data.tfds import tfds_sets
 from shiftjax.data.tfds.tfds_sets import Builder
 from shiftjax.errors import UsageError
 from shiftjax.log import say
+
+
+class FashionMnistSmall(tfds.core.GeneratorBasedBuilder):
+    """The first 1,000 training and 200 test images of each class. Nothing is downloaded."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "image": tfds.features.Image(shape=(28, 28, 1)),
+            "label": tfds.features.ClassLabel(names=CLASS_NAMES),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+            homepage="https://github.com/zalandoresearch/fashion-mnist",
+            citation="Xiao, Rasul and Vollgraf, Fashion-MNIST, arXiv:1708.07747, 2017.",
+            license="MIT, copyright 2017 Zalando SE",
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        return {split: self._generate_examples(split) for split in ("train", "test")}
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        images, labels = read_split(split)
+        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+            # TFDS needs TensorFlow to encode an array, but not a Pillow image.
+            yield index, {"image": Image.fromarray(image), "label": int(label)}
 
 
 def unpack_bundled(data_dir: str) -> None:

@@ -12,11 +12,11 @@ import pytest
 from PIL import Image
 
 from shiftjax.data import listing
+from shiftjax.data.pixels import check_images
 from shiftjax.data.source import BUNDLED
 from shiftjax.errors import UsageError
-from shiftjax.tasks.classification.data import datasets, survey
+from shiftjax.tasks.classification.data import datasets
 from shiftjax.tasks.classification.data.label_tables import LabelOptions
-from shiftjax.tasks.classification.data.survey import check_images
 from shiftjax.tasks.segmentation.data import sources as mask_sources
 from shiftjax.tasks.segmentation.data.labels import Labelling
 from tests.support.folders import blocks, save, write_folder
@@ -186,12 +186,12 @@ def test_early_check_names_a_cut_file_but_allows_a_trailer(tmp_path, kind):
 
 def test_early_check_is_bounded_and_decodes_no_whole_jpeg(tmp_path, monkeypatch):
     source = opened(touch(tmp_path, {"a": 20, "b": 20}))[0]
-    monkeypatch.setattr(survey, "_MOST_LOCAL", 5)
+    monkeypatch.setattr("shiftjax.data.pixels._MOST_LOCAL", 5)
     with pytest.raises(UsageError, match=" 4 more cannot be read"):
         check_images(source)
     for path in paths(source):
         Image.new("RGB", (8, 8)).save(path)
-    monkeypatch.delattr(survey, "read_image")
+    monkeypatch.delattr("shiftjax.data.pixels.read_image")
     check_images(source)
 
 

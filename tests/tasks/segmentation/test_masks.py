@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageEnhance
 
 from shiftjax.data.source import BUNDLED, Source
 from shiftjax.errors import UsageError
+from shiftjax.images import read_image
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.tasks import segmentation
 from shiftjax.tasks.segmentation.data import sources
@@ -244,7 +245,7 @@ def test_camera_files_and_clutter(tmp_path, name):
     for clutter in ("._01.png", "Thumbs.db", ".DS_Store"):
         (folder / clutter).write_bytes(b"0")
     first, _ = opened(tmp_path)[0].records
-    np.testing.assert_allclose(first.read_image(), COLOURS[first.read_classes()], atol=4)
+    np.testing.assert_allclose(read_image(first.image()), COLOURS[first.read_classes()], atol=4)
 
 
 @pytest.mark.parametrize("by_name", [True, False])
@@ -262,7 +263,7 @@ def test_ade20k_ignores_label_0_and_counts_from_1(tmp_path, by_name):
 
 def test_bundled_scenes_label_just_their_garments():
     train, test = sources.open_sources(BUNDLED, ("train[:30]", "test[:30]"), None, Labelling())
-    images = np.array([record.read_image() for record in train.records + test.records])
+    images = np.array([record.image() for record in train.records + test.records])
     masks = np.array(classes(train) + classes(test))
     np.testing.assert_array_equal(images > 0, masks > 0)
     assert np.unique(masks).tolist() == list(range(11))

@@ -14,14 +14,12 @@ from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry, rand_augment, random_crop
 from shiftjax.data.augment.canvas import Canvas, Sent
 from shiftjax.data.pipeline import loader, machine
-from shiftjax.data.pipeline.cache import Cache
 from shiftjax.data.pipeline.loader import ONLY_HOST, Batches, Host
+from shiftjax.data.pipeline.machine import Cache
 from shiftjax.data.source import Row, Source
-from shiftjax.errors import check_integer
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
-from shiftjax.preprocessing.images import Part
 from shiftjax.tasks.classification.data.reader import SKIPPED, Reader, warning_of_skipped
 
 # In a set that no machine keeps, each crop decides how far its JPEG is reduced while it is decoded.
@@ -62,7 +60,7 @@ class TrainingImages:
         expected = math.inf if self._is_vast else self._stored.bytes
         if not self._augment.crop_area:  # only what is sent is kept
             expected = min(expected, _bytes_of(self._canvas))
-        cache = Cache(len(self._reader), expected, max(workers or 1, 1))
+        cache = Cache(len(self._reader), expected, workers or 1)
         example_at = functools.partial(self._example_at, cache)
         batches = loader.training_batches(
             range(len(self._reader)),
@@ -76,10 +74,10 @@ class TrainingImages:
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and the type of each array of an example."""
-        shapes = {"place": ((2, 2), np.int32), "flip": ((), np.bool), "label": ((), np.int32)}
+        shapes = self._canvas.shapes() | {"flip": ((), np.bool), "label": ((), np.int32)}
         if self._augment.rand_augment is not None:
             shapes |= {"operations": ((2,), np.int8), "levels": ((2,), np.float32)}
-        return self._canvas.shapes() | shapes
+        return shapes
 
     def finish(self, batch: Mapping[str, jax.Array]) -> jax.Array:
         """Enlarges a batch's images, distorts, normalises, shifts and flips them."""
@@ -92,26 +90,22 @@ class TrainingImages:
         return geometry.cut(images, corners, self._size, extents=extents, flips=batch["flip"])
 
     def _example_at(self, cache: Cache, index: int, rng: np.random.Generator) -> Row:
-        augment = self._augment
+        augment, canvas = self._augment, self._canvas
         if augment.crop_area:
             crop = random_crop.RandomCrop.draw(rng, augment.crop_area)
             sent, label = self._cropped(cache, index, crop)
             top, left, size = 0, 0, self._size
         else:
-            sent, part, label = cache.get(index, self._fitted)
+            sent, part, label = cache.get(index, self._reader.fitted, canvas)
             (top, left), size = (n - self._margin for n in part.corner), part.size
-        row: Row = self._canvas.row(sent)
-        if augment.rand_augment is not None:
-            row |= rand_augment.draw(rng, augment.rand_augment)
+        draws = {} if augment.rand_augment is None else rand_augment.draw(rng, augment.rand_augment)
         if reach := augment.max_shift - self._margin:
             down, across = rng.integers(2 * reach + 1, size=2).tolist()
             top, left = top + down - reach, left + across - reach
-        row["flip"] = augment.flip and rng.random() < 0.5
-        return row | {"place": np.array([(top, left), size], np.int32), "label": label}
+        flip = augment.flip and rng.random() < 0.5
+        return canvas.row(sent, (top, left), size) | draws | {"flip": flip, "label": label}
 
-    def _cropped(
-        self, cache: Cache, index: int, crop: random_crop.RandomCrop
-    ) -> tuple[Sent, np.int32]:
+    def _cropped(self, cache: Cache, index: int, crop: random_crop.RandomCrop) -> tuple[Sent, Any]:
         if not (cache.keeps or self._preprocessing.raw or self._stored.size):
             side = crop.decode_side(max(self._size)) if self._is_vast else self._decode_side
             image, label = self._reader.cropped(index, side, crop)
@@ -125,21 +119,10 @@ class TrainingImages:
 
     def _whole(self, index: int) -> tuple[Decoded | np.ndarray, np.int32]:
         """In a set of small images, the pixels, which the devices then crop too."""
-        image, label = self._decoded(index)
+        image, label = self._reader.read(index, self._decode_side, self._canvas)
         if self._stored.size and self._canvas.holds(image.size[::-1]):
             return np.asarray(image), label
         return image.copy(), label  # the copy lets go of the file's bytes
-
-    def _decoded(self, index: int) -> tuple[Decoded, np.int32]:
-        image, label = self._reader.read(index, self._decode_side)
-        if self._preprocessing.raw:
-            self._canvas.check_range(image, self._reader.name(index))
-        return image, label
-
-    def _fitted(self, index: int) -> tuple[Sent, Part, np.int32]:
-        image, label = self._decoded(index)
-        part = self._preprocessing.part(image.size[::-1])
-        return _sent(self._canvas, image, part), part, label
 
 
 class EvaluationImages:
@@ -158,8 +141,7 @@ class EvaluationImages:
         is_repeated: bool = False,
     ) -> None:
         loader.check_not_empty(source.records)
-        self._preprocessing, self._margin = preprocessing, margin
-        self._reader = Reader(source, preprocessing, skip_unreadable)
+        self._reader, self._margin = Reader(source, preprocessing, skip_unreadable), margin
         self._size = _with_margin(preprocessing.size, margin)
         # Only 8-bit photos are enlarged to the same bits on every device.
         dtype, enlarges = (np.float32, False) if preprocessing.raw else (np.uint8, True)
@@ -176,8 +158,6 @@ class EvaluationImages:
         `counts` is false for the examples that fill up the last batch, and for those that stand in
         for an unreadable one. Here `workers` are threads, which start at once.
         """
-        check_integer("workers", workers or 0, minimum=0)
-        check_integer("batch_size", batch_size)
         rows = loader.host_rows(host, batch_size, range(-(-len(self._reader) // batch_size)))
         threads = machine.usual_threads() if workers is None else max(workers, 1)
         return warning_of_skipped(loader.stacked(self._example_at, *rows, threads=threads))
@@ -198,28 +178,14 @@ class EvaluationImages:
         return {**row, "index": index, "counts": index < size and not row[SKIPPED]}
 
     def _row(self, index: int, _: np.random.Generator) -> Row:
-        sent, part, label = self._cache.get(index, self._fitted)
-        place = np.array([part.corner, part.size], np.int32)
-        return {**self._canvas.row(sent), "place": place, "label": label}
-
-    def _fitted(self, index: int) -> tuple[Sent, Part, np.int32]:
-        image, label = self._reader.read(index, self._preprocessing.decode_side)
-        part = self._preprocessing.part(image.size[::-1], self._margin)
-        return _sent(self._canvas, image, part), part, label
+        sent, part, label = self._cache.get(index, self._reader.fitted, self._canvas, self._margin)
+        return self._canvas.row(sent, part.corner, part.size) | {"label": label}
 
 
 @functools.partial(jax.jit, static_argnames="canvas")
 def _finish(images: jax.Array, place: jax.Array, taps: Any, canvas: Canvas) -> jax.Array:
     images = colours.normalise(canvas.enlarged(images, taps), canvas.preprocessing)
     return geometry.cut(images, place[:, 0], canvas.size, extents=place[:, 1])
-
-
-def _sent(canvas: Canvas, image: Decoded, part: Part) -> Sent:
-    """An image that is to be enlarged is sent whole, and any other as the part that is seen."""
-    size = image.size[::-1]
-    if canvas.holds(size) and size[0] <= part.scaled[0] and size[1] <= part.scaled[1]:
-        return Sent.of(image, size, part.scaled, np.multiply(part.start, size))
-    return canvas.reduced(part.of(image, canvas.preprocessing.resampling), part.size)
 
 
 def _with_margin(size: Pair, margin: int) -> Pair:

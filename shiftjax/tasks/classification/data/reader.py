@@ -4,20 +4,21 @@ import contextlib
 import time
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from shiftjax.data.augment.canvas import Canvas, Sent
 from shiftjax.data.augment.random_crop import RandomCrop
-from shiftjax.data.pipeline.cache import bytes_of
 from shiftjax.data.pipeline.loader import Batches
+from shiftjax.data.pipeline.machine import bytes_of
 from shiftjax.data.source import Row, Source, in_threads, spaced
 from shiftjax.errors import UsageError
-from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage
+from shiftjax.images import Bands, Decoded, Encoded, UnreadableImage, jpeg
 from shiftjax.images.files import opened
-from shiftjax.images.jpeg import Jpeg
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Preprocessing
+from shiftjax.preprocessing.images import Part
 
 # The key under which the news of a skipped image travels from a worker to the main process.
 SKIPPED = "skipped"
@@ -50,28 +51,39 @@ class Reader:
     def __len__(self) -> int:
         return len(self._records)
 
-    def read(self, index: int, at_least: int) -> tuple[Decoded, np.int32]:
-        """An image in the model's channels, and its label."""
-        record = self._records[index]
-        image = self._decoded(record["image"], self.name(index, record), at_least)
-        return image, np.int32(record["label"])
+    def read(self, index: int, at_least: int, canvas: Canvas | None = None) -> tuple[Decoded, Any]:
+        """An image in the model's channels, and its label. It must suit the type of a `canvas`."""
+        source, name, label = self._record(index)
+        image = self._decoded(source, name, at_least)
+        if canvas:
+            canvas.check_range(image, name)
+        return image, label
 
-    def cropped(self, index: int, at_least: int, crop: RandomCrop) -> tuple[Decoded, np.int32]:
+    def fitted(self, index: int, canvas: Canvas, margin: int = 0) -> tuple[Sent, Part, Any]:
+        """An image that is to be enlarged is sent whole, and any other as the part that is seen."""
+        image, label = self.read(index, self._preprocessing.decode_side, canvas)
+        part = self._preprocessing.part(size := image.size[::-1], margin)
+        if canvas.holds(size) and size[0] <= part.scaled[0] and size[1] <= part.scaled[1]:
+            return Sent.of(image, size, part.scaled, np.multiply(part.start, size)), part, label
+        seen = part.of(image, self._preprocessing.resampling)
+        return canvas.reduced(seen, part.size), part, label
+
+    def cropped(self, index: int, at_least: int, crop: RandomCrop) -> tuple[Decoded, Any]:
         """The crop of what `read` returns. Of most JPEGs, the rows below it are not decoded."""
-        label = np.int32((record := self._records[index])["label"])
-        with opened(record["image"], name=(name := self.name(index, record))) as file:
-            jpeg = Jpeg.upright(data := file.read())
+        source, name, label = self._record(index)
+        with opened(source, name=name) as file:
+            data = file.read()
         # A larger JPEG is decoded at a fraction of its size instead.
-        is_usual = jpeg and 0 < min(jpeg.size) < 2 * at_least and len(self._preprocessing.mean) == 3
-        if jpeg and is_usual and (part := jpeg.crop(crop.box(*jpeg.size))) is not None:
+        if len(self._preprocessing.mean) == 3 and (part := jpeg.crop(data, crop.box, 2 * at_least)):
             return part, label
         image = self._decoded(data, name, at_least)
         return image.crop(crop.box(*image.size)), label
 
-    def name(self, index: int, record: Row | None = None) -> str:
-        if not isinstance(image := (record or self._records[index])["image"], bytes):
-            return str(image)
-        return f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
+    def _record(self, index: int) -> tuple[Encoded, str, np.int32]:
+        """Its image, what messages call that, and its label."""
+        image = (record := self._records[index])["image"]
+        number = f"record {index}" + (f" of the split {self._split!r}" if self._split else "")
+        return image, number if isinstance(image, bytes) else str(image), np.int32(record["label"])
 
     def _decoded(self, source: Encoded, name: str, at_least: int) -> Decoded:
         image = self._preprocessing.read(source, name=name, at_least=at_least)

@@ -12,7 +12,7 @@ from shiftjax.data import pixels
 from shiftjax.data.augment import colours, geometry
 from shiftjax.data.augment.canvas import Canvas, Sent
 from shiftjax.data.pipeline import loader
-from shiftjax.data.pipeline.cache import Cache
+from shiftjax.data.pipeline.machine import Cache
 from shiftjax.data.source import Row, Source
 from shiftjax.images import Decoded
 from shiftjax.ops.arrays import Pair
@@ -56,7 +56,7 @@ class TrainingScenes:
 
     def batches(self, *, workers: int | None = None, **options: Any) -> loader.Batches:
         """Returns `loader.training_batches` of the examples with their draws."""
-        cache = Cache(len(self._records), self._bytes, max(workers or 1, 1))
+        cache = Cache(len(self._records), self._bytes, workers or 1)
         indices, example_at = range(len(self._records)), functools.partial(self._example_at, cache)
         return loader.training_batches(
             indices, example_at, workers=workers, is_kept=cache.keeps, **options
@@ -66,7 +66,6 @@ class TrainingScenes:
         """The shape and the type of each array of an example."""
         return self._canvas.shapes() | {
             "label": (self._canvas.size, self._label_type),
-            "place": ((2, 2), np.int32),
             "factors": ((len(_ENHANCEMENTS) * self._recolours,), np.float32),
             "flip": ((), np.bool),
         }
@@ -100,9 +99,8 @@ class TrainingScenes:
 
         sent, labels = self._sent(image, classes, start, stop, scaled)
         count, colour = len(_ENHANCEMENTS) * self._recolours, augment.colour
-        return self._canvas.row(sent) | {
+        return self._canvas.row(sent, corner - start, stop - start) | {
             "label": self._canvas.padded(labels),
-            "place": np.array([corner - start, stop - start], np.int32),
             "factors": (1 + rng.uniform(-colour, colour, count)).astype(np.float32),
             "flip": augment.flip and rng.random() < 0.5,
         }

@@ -15,7 +15,6 @@ from shiftjax.data.segmentation import scenes
 from shiftjax.data.source import BUNDLED, Source, fingerprint
 from shiftjax.data.splits import name_of, slice_of
 from shiftjax.errors import UsageError, unknown
-from shiftjax.images import read_image
 from shiftjax.log import say
 from shiftjax.ops.arrays import Pair
 from shiftjax.preprocessing import Labels
@@ -30,16 +29,15 @@ _ADE_FOLDER, _ADE_CLASSES = "ADEChallengeData2016", "objectInfo150.txt"
 
 
 class Record(NamedTuple):
-    """An example's height and width, the means to read its photo and its classes, and its file."""
+    """An example's height and width, the means to get its image and its classes, and its file.
+
+    The image of a file is its path, since the preprocessing decides how that is read.
+    """
 
     size: Pair
-    read_image: Callable[[], Image.Image]
+    image: Callable[[], Path | Image.Image]
     read_classes: Callable[[], np.ndarray]
     path: Path | None = None
-
-    def image(self) -> Path | Image.Image:
-        """What a preprocessing is given, which decides how a file is read."""
-        return self.path or self.read_image()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +94,7 @@ def open_sources(
         if (labels.to_classes(meant, occurring) == IGNORED).all():
             raise UsageError(f"Every pixel of the split {split!r} of {root} is ignored.")
         records = [
-            Record(x.size, partial(read_image, path), partial(x.read_classes, mask, meant), path)
+            Record(x.size, partial(Path, path), partial(x.read_classes, mask, meant), path)
             for (path, mask), x in zip(chosen, own, strict=True)
         ]
         names = [image.relative_to(root).as_posix() for image, _ in chosen]
@@ -128,7 +126,7 @@ def open_images(
     if (found := pairs.find(root, [split] if split else [], labelling)) is None:
         return None
     ((split, chosen),), unread = found.chosen, cast("Any", None)
-    records = [Record(unread, partial(read_image, x), unread, x) for x, _ in chosen]
+    records = [Record(unread, partial(Path, x), unread, x) for x, _ in chosen]
     names = [image.relative_to(root).as_posix() for image, _ in chosen]
     return MaskSource(records, (), 3, split, paths=names, root=str(root))
 
