@@ -17,7 +17,6 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m 'slow and not full_size'
-	$(PYTEST) -m full_size
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

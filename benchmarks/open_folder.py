@@ -10,8 +10,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from shiftjax.data.pixels import check_images
 from shiftjax.tasks.classification.data import datasets
-from shiftjax.tasks.classification.data.survey import check_images
 
 _CLASSES = 1000
 _TARGET_SECONDS = 30

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from shiftjax import writing
 from shiftjax.data import listing
-from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.pipeline.loader import prefetched
 from shiftjax.data.source import Source
 from shiftjax.data.training_files import DIGESTS
 from shiftjax.distributed import hosts

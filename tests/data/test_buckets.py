@@ -8,12 +8,12 @@ import pytest
 from etils import epath
 from PIL import Image
 
+from shiftjax.data.pixels import check_images
 from shiftjax.data.tfds import tfds_build
 from shiftjax.errors import UsageError
 from shiftjax.images import UnreadableImage, read_image
 from shiftjax.tasks.classification.data import datasets
 from shiftjax.tasks.classification.data.prepare import prepare
-from shiftjax.tasks.classification.data.survey import check_images
 from shiftjax.training.checkpoints.series import Series
 from shiftjax.weights import runs
 from tests.support import record_files

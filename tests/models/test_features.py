@@ -14,12 +14,7 @@ from tests.support import arrays
 
 @pytest.mark.parametrize(
     ("boundary", "height"),
-    [
-        ("circular", 32),
-        ("open", 32),
-        ("circular", 33),
-        pytest.param("circular", 36, marks=pytest.mark.slow),
-    ],
+    arrays.first_rows_quick([("circular", 33), ("circular", 32), ("open", 32), ("circular", 36)]),
 )
 def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
     """With windows of one token, a row of tokens depends on just the pixel rows that it names."""

@@ -19,6 +19,7 @@ TINY = {"depths": (1, 2), "num_heads": (1, 1), "channels": 2}
 call = nnx.jit(lambda model, x: model(x))
 
 
+@pytest.mark.slow
 def test_train_and_eval_reach_a_model_inside_another_module():
     rngs = nnx.Rngs(0)
     cvt = shiftjax.nnx.create_model("a_cvt_micro", widths=(4, 4), drop_path=0.5, rngs=rngs, **TINY)

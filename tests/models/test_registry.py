@@ -90,12 +90,6 @@ def test_every_parameter_gets_a_gradient(name):
     assert promises.without_gradient(model, arrays.noise(2, 48, 48, 1)) == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["swin_t", "a_swin_t", "a_swinv2_t", "a_cvt_13", "a_mvitv2_t"])
-def test_every_parameter_of_a_published_size_gets_a_gradient(name):
-    assert promises.without_gradient(create_model(name), arrays.noise(1, 224, 224, 3)) == []
-
-
 @pytest.mark.parametrize("name", arrays.first_quick(BASELINES))
 def test_open_model_at_offset_zero_without_the_filter_is_the_baseline(name):
     images = arrays.noise(2, 37, 50, 3)

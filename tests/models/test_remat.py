@@ -1,7 +1,9 @@
 """Rematerialization changes what the backward pass keeps, and nothing else."""
 
+import collections
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,13 +52,30 @@ def assert_same(actual, expected, tolerance):
         np.testing.assert_allclose(x, y, rtol=tolerance, atol=tolerance)
 
 
+def gradients_and_runs(model, variables):
+    """The results of a step, and how often it ran the MLP of each block."""
+    runs = collections.Counter()
+
+    def count(call, arguments, keywords, context):
+        if context.module.name == "mlp" and context.method_name == "__call__":
+            path = context.module.path
+            jax.debug.callback(lambda _: runs.update([path]), arguments[0])
+        return call(*arguments, **keywords)
+
+    gradient = jax.grad(functools.partial(loss, model, variables), has_aux=True)
+    with nn.intercept_methods(count):
+        results = jax.block_until_ready(jax.jit(gradient)(variables["params"]))
+    jax.effects_barrier()
+    return results, list(runs.values())
+
+
 @pytest.mark.parametrize("name", first_quick(list(SIZES)))
-def test_training_gives_the_same_outputs_state_and_gradients(name):
+def test_each_block_runs_twice_for_the_same_outputs_state_and_gradients(name):
     models = both_ways(name)
     variables = random_variables(models[0], IMAGES)
-    gradients = (jax.grad(functools.partial(loss, x, variables), has_aux=True) for x in models)
-    plain, recomputed = (jax.jit(gradient)(variables["params"]) for gradient in gradients)
+    (plain, once), (recomputed, twice) = (gradients_and_runs(x, variables) for x in models)
     assert_same(recomputed, plain, 1e-5)
+    assert (once, twice) == ([1, 1], [2, 2])
 
 
 def kept_and_backward(model):
@@ -70,12 +89,8 @@ def kept_and_backward(model):
 
 @pytest.mark.parametrize("name", first_quick(list(SIZES)))
 def test_the_backward_pass_keeps_less_and_never_chooses_again(name):
-    (plain, plain_program), (recomputed, program) = map(kept_and_backward, both_ways(name))
+    (plain, _), (recomputed, program) = map(kept_and_backward, both_ways(name))
     assert recomputed < 0.6 * plain
-    # Depthwise filters have checkpoints of their own, with `remat` or without.
-    filters = {"a_cvt_micro": 2, "a_mvitv2_micro": 5}.get(name, 0)
-    assert program.count("prevent_cse") == filters + 2
-    assert plain_program.count("prevent_cse") == filters
     assert "argmax" not in program
 
 

@@ -82,15 +82,19 @@ def test_every_input_exists(check):
 
 
 @pytest.mark.slow
-def test_full_size_tests_import_only_their_inputs():
+@pytest.mark.parametrize("check", ["core", "full-size"])
+def test_tests_import_only_their_inputs(check):
+    inputs = inputs_of(check)
+    tests = [x for x in ROOT.glob("tests/*/test_*.py") if any(map(x.is_relative_to, inputs))]
     program = """
-import sys, tests.promises.test_full_size
+import runpy, sys
+for path in sys.argv[1:]:
+    runpy.run_path(path)
 for name, module in list(sys.modules.items()):
     if name.partition(".")[0] in ("shiftjax", "tests", "scripts", "configs"):
         print(module.__file__)
 """
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", program, *tests], cwd=ROOT, text=True)
     files = [path for path in map(Path, printed.splitlines()) if path.stat().st_size]
     assert ROOT / "shiftjax/models/swin.py" in files
-    inputs = inputs_of("full-size")
     assert [path for path in files if not any(map(path.is_relative_to, inputs))] == []

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftjax.data import listing
+from shiftjax.data.pixels import advice, check_images
 from shiftjax.data.source import spaced
 from shiftjax.evaluation.audit.summary import Examples
 from shiftjax.evaluation.camera import finer_scene
@@ -17,7 +18,6 @@ from shiftjax.log import say
 from shiftjax.preprocessing import DensePreprocessing, Preprocessing
 from shiftjax.tasks.classification.data import class_matching, datasets
 from shiftjax.tasks.classification.data.label_tables import LabelOptions
-from shiftjax.tasks.classification.data.survey import advice, check_images
 from shiftjax.tasks.classification.measure import margin_for
 from shiftjax.tasks.images.audit import Data
 

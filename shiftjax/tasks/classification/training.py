@@ -17,7 +17,8 @@ from jax.experimental import multihost_utils
 
 from shiftjax.data.augment import geometry, mixing
 from shiftjax.data.pipeline import loader
-from shiftjax.data.pipeline.prefetch import prefetched
+from shiftjax.data.pipeline.loader import prefetched
+from shiftjax.data.pixels import check_images
 from shiftjax.data.source import FileRecords, Source, Subset, spaced
 from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
@@ -28,7 +29,6 @@ from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification.data import datasets
 from shiftjax.tasks.classification.data.batches import EvaluationImages, TrainingImages
 from shiftjax.tasks.classification.data.label_tables import LabelOptions
-from shiftjax.tasks.classification.data.survey import check_images
 from shiftjax.tasks.classification.measure import ClassifierMeasure
 from shiftjax.tasks.classification.probe import fit_probe
 from shiftjax.tasks.experiment import STAND_IN_EXAMPLES, Request, Start, by_class, pooled
