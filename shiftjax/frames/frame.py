@@ -15,7 +15,7 @@ from shiftjax.errors import UsageError, check_integer
 from shiftjax.frames import outputs
 from shiftjax.frames.averaging import mean_of_views
 from shiftjax.frames.placement import Placement
-from shiftjax.frames.table import FRAMES, FrameName, names_in, placement_of
+from shiftjax.frames.table import FRAMES, FrameName, names_in, placements_of
 from shiftjax.ops.arrays import Pair, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes
 
@@ -66,7 +66,7 @@ def framed(
         raise UsageError(f"Expected a function of images, got {type(function).__name__}.")
     known_strides, names = outputs.as_strides(strides), names_in(frame)
     check_frame(frame, views)
-    settings = Frame(names, placement_of(frame, boundary, size), views, known_strides)
+    settings = Frame(names, placements_of(frame, boundary, size), views, known_strides)
     outputs.check_output(output)
 
     @functools.wraps(function, updated=())
@@ -78,10 +78,10 @@ def framed(
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """A placement, with the `names` that it was built from and its views. See `framed`."""
+    """Placements, outermost first, with the `names` that they were built from. See `framed`."""
 
     names: tuple[str, ...]
-    placement: Placement
+    placements: tuple[Placement, ...]
     views: int = 1
     strides: tuple[int, ...] = ()
 
@@ -89,6 +89,11 @@ class Frame:
     def name(self) -> FrameName:
         """The option `frame`, as it is stored."""
         return self.names if len(self.names) > 1 else self.names[0]
+
+    @property
+    def placement(self) -> Placement:
+        """The one that sees the caller's images."""
+        return self.placements[0]
 
     def apply(
         self,
@@ -99,12 +104,15 @@ class Frame:
     ) -> Any:
         """Places the images, runs the function there, and returns its outputs to their places."""
         extent(images)  # refuses anything but a batch of maps
-        images = jnp.asarray(images)
-        position = self.placement.choose(images)
-        located = self._located(function, self.placement.place(images, position), each, output)
-        return outputs.each_located(
-            lambda x: outputs.bare(self.placement.restore(x, position, images)), located
-        )
+        images, steps = jnp.asarray(images), []
+        for placement in self.placements:  # each chooses in what those before it have placed
+            position = placement.choose(images)
+            steps.append(functools.partial(placement.restore, position=position, images=images))
+            images = placement.place(images, position)
+        located = self._located(function, images, each, output)
+        for restore in reversed(steps):
+            located = outputs.each_located(restore, located)
+        return outputs.each_located(outputs.bare, located)
 
     def average(
         self, function: Callable[[Array], Any], placed: Array, each: Mapper = jax.lax.map
@@ -125,7 +133,8 @@ class Frame:
 
         if self.views == 1:
             return run(placed)
-        boundary = self.placement.view_boundary
+        # A photo's edges are real ones once it is placed, and only data that wraps may roll on.
+        boundary = "open" if self.placements[-1].for_photos else self.placements[-1].boundary
         move = functools.partial(ops.shift, boundary=boundary, fill="reflect")
         # A field's open edge, such as a pole, stays where the network has learnt it to be.
         wraps = circular_axes(boundary)

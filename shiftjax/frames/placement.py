@@ -1,17 +1,23 @@
 """A placement chooses a position, puts the images there, and brings the outputs back."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from shiftjax import ops
+from shiftjax.errors import UsageError
 from shiftjax.frames.level import Level
 from shiftjax.frames.outputs import Located, PerPixel, Points
-from shiftjax.ops.arrays import Pair, extent, widen
+from shiftjax.ops.anchoring import select_anchor
+from shiftjax.ops.arrays import Offset, Pair, extent, widen
 from shiftjax.ops.boundaries import Boundary, circular_axes
+from shiftjax.ops.crops import crop_size
+from shiftjax.ops.seams import select_seam
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,11 +71,73 @@ class Placement:
         """The height and width that the function sees of images of this size."""
         return size
 
-    @property
-    def view_boundary(self) -> Boundary:
-        """That of the placed images. A photo's edges are real ones once it is placed."""
-        return "open" if self.for_photos else self.boundary
-
     def suited_to(self, network: Any, views: int) -> "Placement":
         """Returns the placement for one of our networks, or raises if it would do nothing there."""
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop(Placement):
+    """For photos under real shifts: the crop of `ops.select_crop`, of this `size` or the usual."""
+
+    size: Pair | None = None
+
+    spends_margin = True
+    for_photos = True
+
+    def choose(self, images: Array) -> Offset:
+        return ops.select_crop(images, self.inner_size(extent(images))).offset
+
+    def place(self, images: Array, position: Offset) -> Array:
+        rows, columns = self.inner_size(extent(images))
+        return ops.shift(images, position)[:, :rows, :columns]
+
+    def restore_maps(self, maps: Array, position: Offset, images: Array) -> Array:
+        """Beyond the crop, the nearest pixel's values go on."""
+        rows, columns = extent(images)
+        margins = np.subtract((rows, columns), extent(maps))
+        widths = [*((n, n) for n in margins.tolist()), (0, 0)]
+        # By example, or the gradient of the pad would pass between the shards of a batch.
+        maps = jax.vmap(functools.partial(jnp.pad, pad_width=widths, mode="edge"))(maps)
+        return ops.shift(maps, jnp.asarray(margins[None]) - position)[:, :rows, :columns]
+
+    def inner_size(self, size: Pair) -> Pair:
+        return crop_size(size, self.size)
+
+    def seen(self, images: Array) -> Array:
+        """Marks the pixels that the function sees, `(batch, height, width)`."""
+        rows, columns = self.inner_size(extent(images))
+        inside = jnp.zeros_like(images[..., :1], bool).at[:, :rows, :columns].set(True)
+        return ops.shift(inside, -self.choose(images))[..., 0]
+
+
+class Seam(Placement):
+    """For photos under circular shifts: rolls each back to how it was taken."""
+
+    for_photos = True
+
+    def choose(self, images: Array) -> Offset:
+        return select_seam(images, boundary=self.boundary)
+
+    def suited_to(self, network: Any, views: int) -> Placement:
+        if any(circular_axes(network.policy.boundary)):
+            raise UsageError(
+                'frame="seam" puts a photo\'s edges at the edges of the input, and a circular '
+                'model has none. Give it boundary="open", or use frame="anchor".'
+            )
+        return self
+
+
+class Anchor(Placement):
+    """For data that really wraps: rolls all circular shifts to one array, as `ops.anchor` does."""
+
+    def choose(self, images: Array) -> Offset:
+        return select_anchor(images, self.boundary)
+
+    def suited_to(self, network: Any, views: int) -> Placement:
+        if views > 1 and network.policy.anchored:
+            raise UsageError(
+                f"views={views} would average equal outputs, since this model undoes every roll. "
+                "Leave views out, or take the model with fixed grids."
+            )
         return self

@@ -1,15 +1,9 @@
-"""The frames by name, and the placement that a name or a tuple of names stands for."""
+"""The frames by name, and the placements that a name or a tuple of names stands for."""
 
-import dataclasses
-import functools
 from typing import Any, TypeAlias
 
 from shiftjax.errors import UsageError, unknown
-from shiftjax.frames.anchor import Anchor
-from shiftjax.frames.composed import Composed
-from shiftjax.frames.crop import Crop
-from shiftjax.frames.placement import Placement
-from shiftjax.frames.seam import Seam
+from shiftjax.frames.placement import Anchor, Crop, Placement, Seam
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.ops.boundaries import Boundary, boundary_pair, circular_axes
 
@@ -52,12 +46,13 @@ def spends_margin(frame: FrameName | None) -> bool:
     return any(kind.spends_margin for kind in kinds_in(frame))
 
 
-def placement_of(frame: FrameName, boundary: Boundary, size: int | Pair | None) -> Placement:
-    """Builds a frame's placement. `framed` explains the arguments."""
+def placements_of(
+    frame: FrameName, boundary: Boundary, size: int | Pair | None
+) -> tuple[Placement, ...]:
+    """Builds a frame's placements. `framed` explains the arguments."""
     if size is not None and not spends_margin(frame):
         raise UsageError(f"size is for the crop frame. Leave it out of the {title(frame)}.")
     if not any(circular_axes(boundary := boundary_pair(boundary))):
         raise UsageError("boundary names the axes to roll. Make one of them circular.")
-    parts = (kind(boundary) for kind in kinds_in(frame))
-    placement: Any = functools.reduce(functools.partial(Composed, boundary), parts)
-    return placement if size is None else dataclasses.replace(placement, size=as_pair("size", size))
+    options: Any = {} if size is None else {"size": as_pair("size", size)}
+    return tuple(kind(boundary, **options) for kind in kinds_in(frame))

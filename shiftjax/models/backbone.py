@@ -15,13 +15,12 @@ from jaxtyping import Array
 
 from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer, unknown
-from shiftjax.frames.composed import Rolls
 from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
-from shiftjax.models.canvas import check_images, from_canvas, own_placement
+from shiftjax.models.canvas import check_images, from_canvas, to_canvas
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
 from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
 
@@ -127,17 +126,11 @@ class Backbone(nn.Module, kw_only=True):
         """The pixels from the start of a token of this stride to the middle of what it sees."""
         return (stride - 1) / 2
 
-    @nn.nowrap
-    def placement(self, size: Pair) -> Rolls:
-        """How images of this size are rolled onto the canvas."""
-        return own_placement(self, self.tokenizer, size)
-
-    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
-        """Returns the encoding of the canvas, and where that starts in the caller's images."""
+    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset | None]:
+        """Returns the encoding of the canvas, and where that starts if the images were rolled."""
         check_images(images, self.stride)
-        images, placement = jnp.asarray(images), self.placement(extent(images))
-        origin, wraps = placement.choose(images), circular_axes(self.policy.boundary)
-        canvas = pad_to_multiple(placement.place(images, origin), (self.stride, self.stride), wraps)
+        canvas, origin = to_canvas(self, self.tokenizer, images)
+        canvas = pad_to_multiple(canvas, (self.stride,) * 2, circular_axes(self.policy.boundary))
         tokens, offset = self.tokenizer(canvas)
         return self._encode(Level(tokens, offset, self.patch), train), origin
 

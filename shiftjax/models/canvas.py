@@ -1,22 +1,21 @@
 """The way from the caller's image to the canvas that a backbone works on, and back."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
 import einops
+import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from shiftjax import ops
 from shiftjax.errors import UsageError
-from shiftjax.frames.anchor import Anchor
-from shiftjax.frames.centring import Centring
-from shiftjax.frames.composed import Rolls
-from shiftjax.frames.landmark import Landmark
 from shiftjax.frames.level import Level
-from shiftjax.frames.placement import Placement
+from shiftjax.frames.placement import Anchor, Placement
 from shiftjax.layers import GridPolicy, Tokenizer
+from shiftjax.layers.choices import record
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
 
@@ -41,21 +40,50 @@ def with_sequence(level: Level, sequence: Array) -> Level:
     return level.replace(tokens=sequence[:, -rows * columns :].reshape(level.tokens.shape))
 
 
-def own_placement(
-    network: Any, tokenizer: Tokenizer, size: Pair, normalised: Callable[[Map], Map] = lambda x: x
-) -> Rolls:
-    """The rolls that a network's policy asks for, on images of this size."""
+@dataclasses.dataclass(frozen=True)
+class Landmark(Placement):
+    """Centres the landmark, for fixed grids to follow, and records the choice in the `network`."""
+
+    network: nn.Module
+    normalised: Callable[[Map], Map]
+
+    def choose(self, images: Map) -> Offset:
+        selection = ops.select_landmark(self.normalised(images), boundary=self.boundary)
+        return record(self.network, selection, "landmark")
+
+
+@dataclasses.dataclass(frozen=True)
+class Centring(Placement):
+    """Centres the strongest response, so that padding to `stride` cuts open every shift alike."""
+
+    tokenizer: Tokenizer
+    stride: int
+    normalised: Callable[[Map], Map]
+
+    def choose(self, images: Map) -> Offset:
+        return self.tokenizer.centring_offset(self.normalised(images), self.stride)
+
+
+def to_canvas(
+    network: Any, tokenizer: Tokenizer, images: Map, normalised: Callable[[Map], Map] = lambda x: x
+) -> tuple[Map, Offset | None]:
+    """Rolls the images as a network's policy asks. Returns them, and their origin if they moved."""
     policy, stride, boundary = network.policy, network.stride, network.policy.boundary
-    parts: list[Placement] = [Anchor(boundary)] if policy.anchored else []
+    rolls: list[Placement] = [Anchor(boundary)] if policy.anchored else []
     if policy.landmark:
-        parts.append(Landmark(boundary, network, normalised))
-    axes = zip(circular_axes(boundary), size, strict=True)
+        rolls.append(Landmark(boundary, network, normalised))
+    axes = zip(circular_axes(boundary), extent(images), strict=True)
     if policy.adaptive_tokens and any(wraps and n % stride and n > 1 for wraps, n in axes):
-        parts.append(Centring(boundary, tokenizer, stride, normalised))
-    return Rolls(boundary, tuple(parts))
+        rolls.append(Centring(boundary, tokenizer, stride, normalised))
+
+    images, origin = jnp.asarray(images), None
+    for roll in rolls:  # their offsets add up, so one roll undoes them all
+        offset = roll.choose(images)
+        images, origin = roll.place(images, offset), offset if origin is None else origin + offset
+    return images, origin
 
 
-def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) -> Level:
+def from_canvas(level: Level, origin: Offset | None, size: Pair, policy: GridPolicy) -> Level:
     """Locates a level in the caller's image, without the tokens that can only hold padding."""
     tokens, start, stride = level.tokens, level.offset, level.stride
     circular = circular_axes(policy.boundary)
@@ -69,7 +97,7 @@ def from_canvas(level: Level, origin: Offset, size: Pair, policy: GridPolicy) ->
             for length, cut in zip(size, cut_open, strict=True)
         )
         tokens = tokens[:, :rows, :columns]
-    offset = origin + start
+    offset = start if origin is None else origin + start
     offset = jnp.where(jnp.array([circular]), offset % jnp.array([size], jnp.int32), offset)
     return Level(tokens, offset, stride)
 

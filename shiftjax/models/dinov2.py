@@ -45,7 +45,7 @@ class DINOv2(vit.ViT, kw_only=True):
             shape = (self.registers, self.width)
             self.register_tokens = self.param("register_tokens", weight_init, shape, jnp.float32)
 
-    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset]:
+    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset | None]:
         check_images(images, self.stride)
         height, width = (
             length - length % self.patch if ends else length

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from shiftjax.errors import UsageError
 from shiftjax.frames.frame import Frame
 from shiftjax.frames.level import Level
-from shiftjax.frames.table import FRAMES, FrameName, kinds_in, names_in, placement_of
+from shiftjax.frames.table import FRAMES, FrameName, kinds_in, names_in, placements_of
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.models.backbone import Backbone, OnBackbone
 from shiftjax.models.unet import UNet
@@ -44,8 +44,8 @@ class FramedModel(nn.Module, OnBackbone):
                 raise UsageError(f'frame="{name}" is for photos. A model of fields takes {others}.')
         boundary = network.policy.boundary
         rolled = boundary if any(circular_axes(boundary)) else "circular"
-        placement = placement_of(frame, rolled, size).suited_to(network, views)
-        return cls(network, Frame(names_in(frame), placement, views))
+        placements = tuple(x.suited_to(network, views) for x in placements_of(frame, rolled, size))
+        return cls(network, Frame(names_in(frame), placements, views))
 
     def setup(self) -> None:
         nn.share_scope(self, self.network)

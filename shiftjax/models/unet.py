@@ -7,14 +7,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from shiftjax import limits
+from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.frames.level import Level
 from shiftjax.layers import PatchExpanding, Tokenizer
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.models.backbone import OnBackbone
-from shiftjax.models.canvas import own_placement
+from shiftjax.models.canvas import to_canvas
 from shiftjax.models.swin import Stage, Swin
 from shiftjax.ops.arrays import Map, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis
@@ -68,10 +68,7 @@ class UNet(nn.Module, OnBackbone):
 
         # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
         normalised = functools.partial(self._normalised, count=fields.shape[-1])
-        placement = own_placement(self, tokenizer, size, normalised)
-        unplaced = jnp.asarray(widen(fields))
-        origin = placement.choose(unplaced)
-        fields = placement.place(unplaced, origin)
+        fields, origin = to_canvas(self, tokenizer, widen(fields), normalised)
         canvas, (top, left) = self._padded(normalised(fields))
         tokens, offset = tokenizer(canvas)
         tokens = self._down_and_up(tokens, _along(size, 2), train)
@@ -82,7 +79,7 @@ class UNet(nn.Module, OnBackbone):
         output = mean + scale * output
         if self.residual:
             output += fields[..., (self.history - 1) * count : self.history * count]
-        return placement.restore_maps(output, origin, unplaced)
+        return output if origin is None else ops.unanchor(output, origin)
 
     def _down_and_up(self, x: Map, stride: Pair, train: bool) -> Map:
         def run(stage: Stage, x: Map) -> Map:

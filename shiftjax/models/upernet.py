@@ -53,12 +53,11 @@ class UperNet(nn.Module, OnBackbone, kw_only=True):
             level.replace(tokens=LayerNorm(dtype=self.dtype, name=f"level_norm_{i}")(level.tokens))
             for i, level in enumerate(_pyramid(encoding))
         ]
-        placement = self.backbone.placement(extent(images))
 
         def classify(name: str, level: Level) -> Array:
             logits = self._classify(name, level, extent(images), train)
             # A shift of its own, after all arithmetic, keeps every bit.
-            return placement.restore_maps(logits, origin, images)
+            return logits if origin is None else ops.unanchor(logits, origin)
 
         logits, auxiliary_logits = classify("head", self._decode(levels, train)), None
         if self.auxiliary_width and (auxiliary or self.is_initializing()):

@@ -46,10 +46,15 @@ def anchor(
         >>> bool((anchor(jnp.roll(x, (1, 2), axis=(1, 2)))[0] == anchored).all())
         True
     """
+    offset = select_anchor(images, boundary)
+    return shift(images, offset), offset
+
+
+@explicit_axes
+def select_anchor(images: Array, boundary: Boundary) -> Offset:
     extent(images)
     axes = tuple(axis + 1 for axis, wraps in enumerate(circular_axes(boundary)) if wraps)
-    offset = _origin(jax.lax.stop_gradient(jnp.asarray(images)), axes)
-    return shift(images, offset), offset
+    return _origin(jax.lax.stop_gradient(jnp.asarray(images)), axes)
 
 
 @explicit_axes

@@ -14,7 +14,7 @@ from shiftjax import create_model, framed
 from shiftjax.cli.model_flags import SourceParser
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.sides import Side, contrast
-from shiftjax.frames.table import FRAMES, placement_of
+from shiftjax.frames.table import FRAMES
 from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.exports import write_export
@@ -68,13 +68,11 @@ def test_tuple_of_frames_is_one_inside_the_other_for_every_kind_of_output():
     assert not np.allclose(reverse[0], nested[0], atol=1e-3)
 
 
-def test_composed_placement_restores_the_maps_that_it_placed():
-    placement = placement_of(("seam", "brightest"), "circular", None)
-    x = jnp.asarray(rolled(images(), SHIFT))
-    position = jax.jit(placement.choose)(x)
-    placed = placement.place(x, position)
-    assert (placed[:, 0, 0] == 99).all()
-    np.testing.assert_array_equal(placement.restore_maps(placed, position, x), x)
+def test_tuple_of_frames_restores_the_maps_that_it_placed():
+    x = rolled(images(), SHIFT)
+    same, corner = jax.jit(framed(lambda x: (x, x[:, 0, 0]), ("seam", "brightest")))(x)
+    assert (corner == 99).all()
+    np.testing.assert_array_equal(same, x)
 
 
 def test_toy_goes_through_an_export_and_load(tmp_path):
