@@ -74,10 +74,7 @@ class StridedConv(nn.Module):
 class Pooling(nn.Module):
     """The depthwise 3×3 convolution that CvT and MViTv2 apply to queries, keys and values.
 
-    Attributes:
-        stride: The spacing of the windows.
-        policy: Gives the boundary and the criterion.
-        num_heads: How many groups of channels share the kernel.
+    Its `num_heads` groups of channels share the kernel.
     """
 
     stride: int

@@ -101,13 +101,7 @@ class ConvAttention(nn.Module):
     """CvT's attention: queries, keys and values are pooled, batch-normalised, then projected.
 
     Keys and values share one offset. Queries keep every token, so the output moves with the input.
-
-    Attributes:
-        num_heads: The number of attention heads. It must divide the width of a token.
-        key_stride: The spacing of the keys and values.
-        policy: Its `adaptive_windows` switches the choice on.
-        dtype: The dtype of the computation. Parameters, scores and the softmax stay in float32.
-        kernel_init: Draws the projections.
+    The policy's `adaptive_windows` switches the choice on.
     """
 
     num_heads: int

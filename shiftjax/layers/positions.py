@@ -54,15 +54,8 @@ class RelativePositionBias(nn.Module):
 class ContinuousPositionBias(nn.Module):
     """SwinV2's bias, whose table is a small network's output on the logarithm of each distance.
 
-    Distances wrap as in `RelativePositionBias`.
-
-    Attributes:
-        num_heads: The number of attention heads.
-        window: The size of a window.
-        pretrained_window: The window whose longest distance the network sees as 8. None is the
-            window in use, after it has shrunk to fit the map.
-        policy: Its `circular_positions` switches the wrapping on.
-        kernel_init: Draws the network.
+    Distances wrap as in `RelativePositionBias`. The network sees the longest distance of the
+    `pretrained_window` as 8. None is the window in use, after it has shrunk to fit the map.
     """
 
     num_heads: int
@@ -99,14 +92,9 @@ def _look_up(table: Array, made_for: Pair, windows: ops.Windows, policy: GridPol
 class DecomposedPositionBias(nn.Module):
     """MViTv2's bias: `q · R[row distance] + q · C[column distance]`.
 
-    Queries and keys lie on grids of their own, so a distance counts both grids' strides and
-    offsets. Attention is global, so it wraps along every circular axis.
-
-    Attributes:
-        strides: Those of the queries' grid and the keys'.
-        map_side: The side of the input map that R and C are made for. At other sizes they are
-            interpolated.
-        policy: Its `circular_positions` switches the wrapping on.
+    Queries and keys lie on grids of their own, so a distance counts both grids' `strides` and
+    offsets. Attention is global, so with `circular_positions` it wraps along every circular axis.
+    R and C are made for an input map of `map_side`, and are interpolated at other sizes.
     """
 
     strides: Pair

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -19,27 +19,20 @@ from shiftjax.frames.level import Level
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import MODULES
 from shiftjax.layers.sharding import explicit_axes
-from shiftjax.layers.standard import Initializer, check_heads, fan_in_init, weight_init
-from shiftjax.models.canvas import check_images, from_canvas, to_canvas
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
+from shiftjax.layers.standard import Initializer, Mlp, check_heads, fan_in_init, weight_init
+from shiftjax.models.canvas import Origin, check_images, from_canvas, to_canvas
+from shiftjax.ops.arrays import Map, Pair, as_pair, extent
 from shiftjax.ops.boundaries import circular_axes, pad_to_multiple
 
 # The published 0.02 suits wide models and long runs. A narrow model learns much sooner from more.
 _KERNEL_INITIALIZERS = {"published": weight_init, "quick": fan_in_init}
 
-_Block = TypeVar("_Block", bound=nn.Module)
-
 
 class Encoding(NamedTuple):
-    """What a family makes of its first tokens.
+    """What a family makes of its first tokens."""
 
-    Attributes:
-        stages: For each stage the output of each block, located on the canvas.
-        summary: The tokens that the head normalises and averages, `(batch, ..., width)`.
-    """
-
-    stages: Sequence[Sequence[Level]]
-    summary: Array
+    stages: Sequence[Sequence[Level]]  # for each stage the output of each block, on the canvas
+    summary: Array  # the tokens that the head normalises and averages, `(batch, ..., width)`
 
 
 class Backbone(nn.Module, kw_only=True):
@@ -126,8 +119,8 @@ class Backbone(nn.Module, kw_only=True):
         """The pixels from the start of a token of this stride to the middle of what it sees."""
         return (stride - 1) / 2
 
-    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset | None]:
-        """Returns the encoding of the canvas, and where that starts if the images were rolled."""
+    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Origin]:
+        """Returns the encoding of the canvas, and where that starts in the caller's images."""
         check_images(images, self.stride)
         canvas, origin = to_canvas(self, self.tokenizer, images)
         canvas = pad_to_multiple(canvas, (self.stride,) * 2, circular_axes(self.policy.boundary))
@@ -143,13 +136,13 @@ class Backbone(nn.Module, kw_only=True):
         return jnp.mean(summary, axis=tuple(range(1, summary.ndim - 1)))
 
     @nn.nowrap
-    def _with_remat(self, block: type[_Block]) -> type[_Block]:
-        """The family's block, rematerialized if this model asks for it."""
-        if not self.remat:
-            return block
-        arguments = inspect.signature(block.__call__).parameters.values()
-        static = tuple(i for i, x in enumerate(arguments) if x.annotation in (bool, Pair))
-        return nn.remat(block, static_argnums=static, policy=_is_choice)
+    def _block(self, kind: Any, drop_path: float, **parts: Any) -> Any:
+        """A block of this class with its MLP, rematerialized if this model asks for it."""
+        if self.remat:
+            arguments = inspect.signature(kind.__call__).parameters.values()
+            static = tuple(i for i, x in enumerate(arguments) if x.annotation in (bool, Pair))
+            kind = nn.remat(kind, static_argnums=static, policy=_is_choice)
+        return kind(mlp=Mlp(self.dtype, self._kernel_init), drop_path=drop_path, **parts)
 
     @property
     def _kernel_init(self) -> Initializer:

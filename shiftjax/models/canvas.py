@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import einops
 import flax.linen as nn
@@ -18,6 +18,9 @@ from shiftjax.layers import GridPolicy, Tokenizer
 from shiftjax.layers.choices import record
 from shiftjax.ops.arrays import Map, Offset, Pair, check_floating, extent
 from shiftjax.ops.boundaries import circular_axes
+
+# Where the canvas starts in the caller's images. It is a plain 0 if they were not rolled.
+Origin: TypeAlias = Offset | int
 
 
 def halved(finer: Level, tokens: Array, offset: Offset) -> Level:
@@ -66,8 +69,8 @@ class Centring(Placement):
 
 def to_canvas(
     network: Any, tokenizer: Tokenizer, images: Map, normalised: Callable[[Map], Map] = lambda x: x
-) -> tuple[Map, Offset | None]:
-    """Rolls the images as a network's policy asks. Returns them, and their origin if they moved."""
+) -> tuple[Map, Origin]:
+    """Rolls the images as a network's policy asks. Returns them with their origin."""
     policy, stride, boundary = network.policy, network.stride, network.policy.boundary
     rolls: list[Placement] = [Anchor(boundary)] if policy.anchored else []
     if policy.landmark:
@@ -76,14 +79,20 @@ def to_canvas(
     if policy.adaptive_tokens and any(wraps and n % stride and n > 1 for wraps, n in axes):
         rolls.append(Centring(boundary, tokenizer, stride, normalised))
 
-    images, origin = jnp.asarray(images), None
-    for roll in rolls:  # their offsets add up, so one roll undoes them all
-        offset = roll.choose(images)
-        images, origin = roll.place(images, offset), offset if origin is None else origin + offset
-    return images, origin
+    canvas = jnp.asarray(images)
+    origin: Origin = 0
+    for roll in rolls:
+        offset = roll.choose(canvas)
+        canvas, origin = roll.place(canvas, offset), origin + offset
+    return canvas, origin
 
 
-def from_canvas(level: Level, origin: Offset | None, size: Pair, policy: GridPolicy) -> Level:
+def rolled_back(maps: Array, origin: Origin) -> Array:
+    """Undoes all the rolls in one. Coming after all arithmetic, it keeps every bit."""
+    return maps if isinstance(origin, int) else ops.unanchor(maps, origin)
+
+
+def from_canvas(level: Level, origin: Origin, size: Pair, policy: GridPolicy) -> Level:
     """Locates a level in the caller's image, without the tokens that can only hold padding."""
     tokens, start, stride = level.tokens, level.offset, level.stride
     circular = circular_axes(policy.boundary)
@@ -97,7 +106,7 @@ def from_canvas(level: Level, origin: Offset | None, size: Pair, policy: GridPol
             for length, cut in zip(size, cut_open, strict=True)
         )
         tokens = tokens[:, :rows, :columns]
-    offset = start if origin is None else origin + start
+    offset = origin + start
     offset = jnp.where(jnp.array([circular]), offset % jnp.array([size], jnp.int32), offset)
     return Level(tokens, offset, stride)
 

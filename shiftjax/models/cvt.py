@@ -74,10 +74,7 @@ class CvT(Backbone, kw_only=True):
             self.widths[0], 2 * patch - 1, policy, dtype, stride=patch, padding=patch // 2
         )
         self.merging = [StridedConv(width, policy=policy, dtype=dtype) for width in self.widths[1:]]
-        self.stage = [
-            Stage(LayerNorm(dtype=dtype), [self._block(heads, rate) for rate in rates])
-            for heads, rates in zip(self.num_heads, self._drop_paths, strict=True)
-        ]
+        self.stage = list(map(self._stage, self.num_heads, self._drop_paths))
         self.class_token = self.param("class_token", weight_init, (self.widths[-1],), jnp.float32)
         self.norm = LayerNorm(dtype=dtype)
 
@@ -90,9 +87,10 @@ class CvT(Backbone, kw_only=True):
         last, class_token = self.stage[-1](level, self.class_token, train)
         return Encoding([*stages, last], class_token)
 
-    def _block(self, num_heads: int, drop_path: float) -> Block:
-        attention = ConvAttention(num_heads, 2, self.policy, self.dtype, self._kernel_init)
-        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+    def _stage(self, num_heads: int, rates: Sequence[float]) -> Stage:
+        options = num_heads, 2, self.policy, self.dtype, self._kernel_init
+        blocks = [self._block(Block, rate, attention=ConvAttention(*options)) for rate in rates]
+        return Stage(LayerNorm(dtype=self.dtype), blocks)
 
     @property
     def _drop_paths(self) -> list[list[float]]:

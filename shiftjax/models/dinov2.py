@@ -11,8 +11,8 @@ from shiftjax.frames.level import Level
 from shiftjax.layers.standard import weight_init
 from shiftjax.models import vit
 from shiftjax.models.backbone import Encoding
-from shiftjax.models.canvas import check_images
-from shiftjax.ops.arrays import Map, Offset, Pair, as_pair, extent
+from shiftjax.models.canvas import Origin, check_images
+from shiftjax.ops.arrays import Map, Pair, as_pair, extent
 from shiftjax.ops.boundaries import open_axes
 from shiftjax.ops.positions import resize_as_pytorch
 
@@ -45,7 +45,7 @@ class DINOv2(vit.ViT, kw_only=True):
             shape = (self.registers, self.width)
             self.register_tokens = self.param("register_tokens", weight_init, shape, jnp.float32)
 
-    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Offset | None]:
+    def encode_canvas(self, images: Map, train: bool) -> tuple[Encoding, Origin]:
         check_images(images, self.stride)
         height, width = (
             length - length % self.patch if ends else length

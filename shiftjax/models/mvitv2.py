@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 
@@ -91,7 +91,7 @@ class MViTv2(Backbone, kw_only=True):
             self.width, 2 * patch - 1, self.policy, self.dtype, stride=patch, padding=patch - 1
         )
         self.stage = [
-            Stage([self._block(stage, stage > 0 and i == 0, rate) for i, rate in enumerate(rates)])
+            Stage([self._block_of(stage, i, rate) for i, rate in enumerate(rates)])
             for stage, rates in enumerate(self._drop_paths)
         ]
         self.norm = LayerNorm(dtype=self.dtype)
@@ -103,7 +103,8 @@ class MViTv2(Backbone, kw_only=True):
             level = stages[-1][-1]
         return Encoding(stages, level.tokens)
 
-    def _block(self, stage: int, halves: bool, drop_path: float) -> Block:
+    def _block_of(self, stage: int, index: int, drop_path: float) -> Any:
+        halves = stage > 0 and index == 0
         input_stride = self.patch << (stage - 1 if halves else stage)
         attention = PooledAttention(
             features=self.stage_widths[stage],
@@ -115,7 +116,7 @@ class MViTv2(Backbone, kw_only=True):
             dtype=self.dtype,
             kernel_init=self._kernel_init,
         )
-        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+        return self._block(Block, drop_path, attention=attention)
 
 
 mvitv2_micro = functools.partial(

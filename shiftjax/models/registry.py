@@ -1,10 +1,9 @@
 """Models by name."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +13,7 @@ from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.frames.frame import check_frame
 from shiftjax.layers import GridPolicy
 from shiftjax.layers.policy import CHOOSERS
-from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, unet, upernet, vit
+from shiftjax.models import cvt, dinov2, mvitv2, swin, swinv2, vit
 from shiftjax.models.backbone import Backbone
 from shiftjax.models.framed_model import FramedModel
 from shiftjax.models.unet import UNet
@@ -29,7 +28,7 @@ UNET_SUFFIX = "_unet"
 POLICY_OPTIONS = tuple(field.name for field in dataclasses.fields(GridPolicy))
 FRAME_OPTIONS = ("frame", "views")
 
-_BASELINES: dict[str, functools.partial[Any]] = {
+_BASELINES: dict[str, Any] = {
     "swin_micro": swin.swin_micro,
     "swin_t": swin.swin_t,
     "swin_s": swin.swin_s,
@@ -45,35 +44,9 @@ _BASELINES: dict[str, functools.partial[Any]] = {
     "dinov2_b14": dinov2.dinov2_b14,
     "dinov2_l14": dinov2.dinov2_l14,
 }
+# Each goes round any backbone of its `family`, and its other fields are options too.
+_DECODERS: dict[str, Any] = {SEGMENTER_SUFFIX: UperNet, UNET_SUFFIX: UNet}
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
-
-
-class _Decoder(NamedTuple):
-    """A network round a backbone.
-
-    Attributes:
-        module: Its fields, but for `backbone`, are options of `create_model`.
-        baselines: The backbones that it is offered on.
-        defaults: From a baseline's name to options, its own or the backbone's, that suit it.
-        unused: The backbone's options that it has no use for.
-    """
-
-    module: Any
-    baselines: tuple[str, ...]
-    defaults: Callable[[str], dict[str, Any]]
-    unused: tuple[str, ...] = ()
-
-    @property
-    def options(self) -> list[str]:
-        fields = (field.name for field in dataclasses.fields(self.module))
-        return [name for name in fields if name not in ("backbone", "parent", "name")]
-
-
-_SWINS = tuple(name for name in _BASELINES if name.startswith("swin"))
-_DECODERS = {
-    SEGMENTER_SUFFIX: _Decoder(UperNet, tuple(_BASELINES), upernet.defaults),
-    UNET_SUFFIX: _Decoder(UNet, _SWINS, unet.defaults, unused=("num_classes",)),
-}
 
 
 def list_models() -> list[str]:
@@ -83,16 +56,16 @@ def list_models() -> list[str]:
         >>> list_models()[:2]
         ['swin_micro', 'a_swin_micro']
     """
-    names = []
+    families = {}
     for name, variant in _BASELINES.items():
-        family: Any = variant.func
-        # The prefix stands for the promises.
-        names += [name, ADAPTIVE_PREFIX + name] if family.can_be_equivariant else [name]
-    return names + [
+        families[name] = variant.func
+        if variant.func.can_be_equivariant:  # the prefix stands for the promises
+            families[ADAPTIVE_PREFIX + name] = variant.func
+    return list(families) + [
         name + suffix
         for suffix, decoder in _DECODERS.items()
-        for name in names
-        if name.removeprefix(ADAPTIVE_PREFIX) in decoder.baselines
+        for name, family in families.items()
+        if issubclass(family, decoder.family)
     ]
 
 
@@ -139,11 +112,11 @@ def create_model(name: str, **options: Any) -> Model:
             raise unknown("model option", option, valid)
     frame, views = options.pop("frame", None), options.pop("views", 1)
     check_frame(frame, views)
-    network = _network(name, options)
+    network: Network = _network(name, options)
     return network if frame is None else FramedModel.of(network, frame, views)
 
 
-def _network(name: str, options: dict[str, Any]) -> Network:
+def _network(name: str, options: dict[str, Any]) -> Any:
     if options.get("num_classes") is not None:
         check_integer("num_classes", options["num_classes"], maximum=limits.CLASSES)
     if (dtype := options.pop("dtype", None)) is not None:
@@ -156,15 +129,11 @@ def _network(name: str, options: dict[str, Any]) -> Network:
     policy = GridPolicy(**choices) if adaptive else GridPolicy.fixed(**choices)
     sizes = as_tuples(options)
     baseline, decoder = _parts(name)
-    network: Network
     if decoder is None:
-        network = _BASELINES[baseline](policy=policy, **sizes)
-        return network
+        return _BASELINES[baseline](policy=policy, **sizes)
     sizes = decoder.defaults(baseline) | sizes
-    own = {key: sizes.pop(key) for key in decoder.options if key in sizes}
-    backbone = _BASELINES[baseline](policy=policy, num_classes=None, **sizes)
-    network = decoder.module(backbone=backbone, **own)
-    return network
+    own = {key: sizes.pop(key) for key in _fields(decoder) if key in sizes}
+    return decoder(backbone=_BASELINES[baseline](policy=policy, num_classes=None, **sizes), **own)
 
 
 def as_tuples(value: Any) -> Any:
@@ -177,17 +146,22 @@ def as_tuples(value: Any) -> Any:
 def option_names(name: str) -> list[str]:
     """Returns the options that `create_model` takes for this model."""
     baseline, decoder = _parts(name)
-    fields = (field.name for field in dataclasses.fields(_BASELINES[baseline].func))  # type: ignore[arg-type]
-    names = (*fields, *POLICY_OPTIONS, *(decoder.options if decoder else ()), *FRAME_OPTIONS)
-    hidden = ("policy", "parent", "name", *(decoder.unused if decoder else ()))
-    return [name for name in dict.fromkeys(names) if name not in hidden]
+    names = [*_fields(_BASELINES[baseline].func), *POLICY_OPTIONS]
+    if decoder and "num_classes" not in _fields(decoder):
+        names.remove("num_classes")  # a decoder's backbone has no head
+    return list(dict.fromkeys([*names, *(_fields(decoder) if decoder else ()), *FRAME_OPTIONS]))
+
+
+def _fields(module: Any) -> list[str]:
+    hidden = ("backbone", "policy", "parent", "name")
+    return [field.name for field in dataclasses.fields(module) if field.name not in hidden]
 
 
 def options_of(name: str, model: Any) -> dict[str, Any]:
     """Returns every option of a model, so that it can be rebuilt after the defaults change."""
     owners = dict.fromkeys(POLICY_OPTIONS, model.policy)
     if decoder := _parts(name)[1]:
-        owners |= dict.fromkeys(decoder.options, network_of(model))
+        owners |= dict.fromkeys(_fields(decoder), network_of(model))
     own = (key for key in option_names(name) if key not in FRAME_OPTIONS)
     options = {key: getattr(owners.get(key, backbone_of(model)), key) for key in own}
     is_framed = isinstance(model, FramedModel)
@@ -201,12 +175,7 @@ def network_of(model: Model) -> Network:
 
 
 def backbone_of(model: Model) -> Backbone:
-    """Returns what `create_model` or `load` gave, without its frame and its decoder.
-
-    Example:
-        >>> backbone_of(create_model("swin_t_upernet", frame="seam")).depths
-        (2, 2, 6, 2)
-    """
+    """Returns the model without its frame and its decoder."""
     return model if isinstance(model, Backbone) else model.backbone
 
 
@@ -221,8 +190,8 @@ def nearest_name(family: str, options: Mapping[str, Any]) -> str:
     return min(names, key=differences)
 
 
-def _parts(name: str) -> tuple[str, _Decoder | None]:
-    """The name of a model's baseline, and its decoder."""
+def _parts(name: str) -> tuple[str, Any]:
+    """The name of a model's baseline, and its decoder's class or None."""
     if name not in list_models():
         raise unknown("model", name, list_models())
     suffix = next(filter(name.endswith, _DECODERS), "")

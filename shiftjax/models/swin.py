@@ -76,6 +76,8 @@ class Swin(Backbone, kw_only=True):
 
     _counts: ClassVar = {"width": limits.WIDTH}
     _pairs: ClassVar = {"window": limits.WINDOW}
+    _block_kind: ClassVar[type[Block]] = Block
+    _attention_kind: ClassVar[type[WindowAttention]] = WindowAttention
 
     @property
     def stage_widths(self) -> Sequence[int]:
@@ -103,8 +105,10 @@ class Swin(Backbone, kw_only=True):
     @nn.nowrap
     def new_stage(self, index: int) -> Stage:
         """The blocks of one stage, for the module that calls this to own."""
-        rates = enumerate(self._drop_paths[index])
-        blocks = [self._block(index, i % 2 == 1, rate) for i, rate in rates]
+        blocks = [
+            self._block(self._block_kind, rate, attention=self._attention(index, i % 2 == 1))
+            for i, rate in enumerate(self._drop_paths[index])
+        ]
         return Stage(WindowGrid(self.window, self.policy), blocks)
 
     @nn.nowrap
@@ -120,29 +124,23 @@ class Swin(Backbone, kw_only=True):
         return Encoding(stages, stages[-1][-1].tokens)
 
     @nn.nowrap
-    def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
-        # Attention that starts out positional learns sooner.
-        table_init = nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init
-        attention = WindowAttention(
-            **self._attention_options(stage, shifted), table_init=table_init
-        )
-        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
-
-    @nn.nowrap
-    def _attention_options(self, stage: int, shifted: bool) -> dict[str, Any]:
-        return {
-            "num_heads": self.num_heads[stage],
-            "window": self.window,
-            "shifted": shifted,
-            "shift_first": self.shift_first,
-            "whole_windows": self.whole_windows,
-            "square_windows": self.square_windows,
-            "rolled_ahead": all(circular_axes(self.policy.boundary)),
+    def _attention(self, stage: int, shifted: bool, **options: Any) -> WindowAttention:
+        return self._attention_kind(
+            num_heads=self.num_heads[stage],
+            window=self.window,
+            shifted=shifted,
+            shift_first=self.shift_first,
+            whole_windows=self.whole_windows,
+            square_windows=self.square_windows,
+            rolled_ahead=all(circular_axes(self.policy.boundary)),
             # A block takes the grid that its stage gives it.
-            "policy": dataclasses.replace(self.policy, adaptive_windows=False),
-            "dtype": self.dtype,
-            "kernel_init": self._kernel_init,
-        }
+            policy=dataclasses.replace(self.policy, adaptive_windows=False),
+            dtype=self.dtype,
+            kernel_init=self._kernel_init,
+            # Attention that starts out positional learns sooner.
+            table_init=nn.initializers.normal(2.0) if self.initializer == "quick" else weight_init,
+            **options,
+        )
 
 
 swin_micro = functools.partial(

@@ -8,18 +8,14 @@ import flax.linen as nn
 
 from shiftjax import limits
 from shiftjax.errors import check_positive
-from shiftjax.layers import CosineWindowAttention, PatchMerging
-from shiftjax.layers.standard import DropPath, LayerNorm, Mlp
+from shiftjax.layers import CosineWindowAttention, PatchMerging, WindowAttention
+from shiftjax.layers.standard import DropPath, LayerNorm
 from shiftjax.models import swin
 from shiftjax.ops.arrays import Map, Offset, Pair, as_pair
 
 
-class Block(nn.Module):
+class Block(swin.Block):
     """Window attention and an MLP, each a residual branch that ends with a LayerNorm."""
-
-    attention: CosineWindowAttention
-    mlp: Mlp
-    drop_path: float
 
     @nn.compact
     def __call__(self, x: Map, offset: Offset | None, train: bool) -> Map:
@@ -43,14 +39,14 @@ class SwinV2(swin.Swin, kw_only=True):
     pretrained_windows: Sequence[int | Pair] | None = None
     mask_penalty: float = 100.0
 
+    _block_kind = Block
+    _attention_kind = CosineWindowAttention
+
     @nn.nowrap
-    def _block(self, stage: int, shifted: bool, drop_path: float) -> nn.Module:
-        attention = CosineWindowAttention(
-            **self._attention_options(stage, shifted),
-            pretrained_window=self.pretrained_windows[stage] if self.pretrained_windows else None,
-            mask_penalty=self.mask_penalty,
-        )
-        return self._with_remat(Block)(attention, Mlp(self.dtype, self._kernel_init), drop_path)
+    def _attention(self, stage: int, shifted: bool, **options: Any) -> WindowAttention:
+        window = self.pretrained_windows[stage] if self.pretrained_windows else None
+        options |= {"pretrained_window": window, "mask_penalty": self.mask_penalty}
+        return super()._attention(stage, shifted, **options)
 
     @nn.nowrap
     def new_merging(self, width: int, stride: int | Pair = 2, **options: Any) -> PatchMerging:

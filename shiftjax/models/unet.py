@@ -1,20 +1,20 @@
 """A U-shaped Swin that maps fields to fields, in their physical units."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from shiftjax import limits, ops
+from shiftjax import limits
 from shiftjax.errors import UsageError, check_flag, check_integer
 from shiftjax.frames.level import Level
 from shiftjax.layers import PatchExpanding, Tokenizer
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.models.backbone import OnBackbone
-from shiftjax.models.canvas import to_canvas
+from shiftjax.models.canvas import rolled_back, to_canvas
 from shiftjax.models.swin import Stage, Swin
 from shiftjax.ops.arrays import Map, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis
@@ -42,6 +42,16 @@ class UNet(nn.Module, OnBackbone):
     out_channels: int | None = None
     history: int = 1
     residual: bool = False
+
+    family: ClassVar = Swin
+
+    @staticmethod
+    def defaults(baseline: str) -> dict[str, Any]:
+        """The options that a U-Net on this baseline starts from."""
+        if "micro" in baseline:
+            return {"width": 64, "depths": (2, 2), "num_heads": (2, 4)}
+        # Simulations come in powers of two, and a forecast gains nothing from dropped branches.
+        return {"window": 8, "drop_path": 0.0}
 
     def setup(self) -> None:
         stages = range(len(self.backbone.depths))
@@ -79,7 +89,7 @@ class UNet(nn.Module, OnBackbone):
         output = mean + scale * output
         if self.residual:
             output += fields[..., (self.history - 1) * count : self.history * count]
-        return output if origin is None else ops.unanchor(output, origin)
+        return rolled_back(output, origin)
 
     def _down_and_up(self, x: Map, stride: Pair, train: bool) -> Map:
         def run(stage: Stage, x: Map) -> Map:
@@ -154,11 +164,3 @@ class UNet(nn.Module, OnBackbone):
 def _along(size: Pair, length: int) -> Pair:
     """A length along each axis that the fields extend in."""
     return 1 if size[0] == 1 else length, length
-
-
-def defaults(baseline: str) -> dict[str, Any]:
-    """Returns the options that a U-Net on this backbone starts from."""
-    if "micro" in baseline:
-        return {"width": 64, "depths": (2, 2), "num_heads": (2, 4)}
-    # Simulations come in powers of two, and a forecast gains nothing from dropped branches.
-    return {"window": 8, "drop_path": 0.0}

@@ -2,21 +2,88 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
 
 from shiftjax import limits, ops
 from shiftjax.errors import UsageError, check_flag, check_fraction, check_integer
 from shiftjax.frames.level import Level
-from shiftjax.layers.decoding import ConvBlock, PyramidPooling
+from shiftjax.layers import GridPolicy
+from shiftjax.layers.choices import record
 from shiftjax.layers.sharding import explicit_axes
-from shiftjax.layers.standard import LayerNorm
+from shiftjax.layers.standard import BatchNorm, LayerNorm, fan_in_init
 from shiftjax.models.backbone import Backbone, Encoding, OnBackbone
-from shiftjax.ops.arrays import Map, Offset, Pair, extent
+from shiftjax.models.canvas import rolled_back
+from shiftjax.ops.arrays import Map, Offset, Pair, extent, widen
 from shiftjax.ops.boundaries import circular_axes
+from shiftjax.ops.resampling import pool_to_bins
+
+
+class ConvBlock(nn.Module):
+    """A convolution that wraps along circular axes, a BatchNorm and a ReLU."""
+
+    features: int
+    kernel_size: int
+    policy: GridPolicy
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Map, train: bool) -> Float[Array, "batch height width features"]:
+        side = self.kernel_size
+        shape = (side, side, x.shape[-1], self.features)
+        kernel = self.param("kernel", fan_in_init, shape, jnp.float32)
+        if side == 1:
+            x = x @ kernel[0, 0].astype(x.dtype)
+        else:
+            x = ops.convolve(x, kernel, 1, padding=side // 2, boundary=self.policy.boundary)
+        # One value has no variance: the running one would collapse, and evaluation blow up.
+        has_statistics = train and math.prod(x.shape[:-1]) > 1
+        return nn.relu(BatchNorm(not has_statistics, dtype=self.dtype, name="norm")(x))
+
+
+class PyramidPooling(nn.Module):
+    """Gives every token the averages of the bins that it lies in, at several sizes of bin.
+
+    `bins` has the number along each axis, for each size. Bins overlap, so no small offset aligns
+    them. With `adaptive_windows`, circular axes are laid with the strongest token in the centre.
+    """
+
+    features: int
+    bins: Sequence[int]
+    policy: GridPolicy
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Map, train: bool = False) -> Float[Array, "batch height width features"]:
+        offset, (rows, columns) = self._centring_offset(x), extent(x)
+        centred = x if offset is None else ops.shift(x, offset)
+        contexts = []
+        for i, bins in enumerate(self.bins):
+            project = ConvBlock(self.features, 1, self.policy, self.dtype, name=f"bins_{i}")
+            # The bins of a lone image differ far less than those of two, so they use and keep
+            # the running statistics.
+            pooled = project(pool_to_bins(centred, bins), train and x.shape[0] != 1)
+            contexts.append(ops.upsample(pooled, (rows / bins, columns / bins), boundary="open"))
+        context = jnp.concatenate(contexts, axis=-1)
+        context = context if offset is None else ops.shift(context, -offset)
+        fuse = ConvBlock(self.features, 3, self.policy, self.dtype, name="fusion")
+        return fuse(jnp.concatenate([x, context], axis=-1), train)
+
+    def _centring_offset(self, x: Map) -> Offset | None:
+        circular = circular_axes(self.policy.boundary)
+        if not self.policy.adaptive_windows or not any(circular):
+            return None
+        # A stride longer than its axis cannot divide it, which makes every position a candidate.
+        rows, columns = (
+            n + 1 if wraps else 1 for n, wraps in zip(extent(x), circular, strict=True)
+        )
+        norms = jnp.sum(jnp.abs(widen(x)), axis=-1, keepdims=True)
+        selection = ops.select_offset(norms, (rows, columns), boundary=self.policy.boundary)
+        return record(self, selection)
 
 
 class UperNet(nn.Module, OnBackbone, kw_only=True):
@@ -41,6 +108,15 @@ class UperNet(nn.Module, OnBackbone, kw_only=True):
     head_dropout: float = 0.1
     stretch: bool = False
 
+    family: ClassVar = Backbone
+
+    @staticmethod
+    def defaults(baseline: str) -> dict[str, Any]:
+        """The options, its own or the backbone's, that a segmenter on this baseline starts from."""
+        micro = {"decoder_width": 32, "auxiliary_width": 32, "head_dropout": 0.0}
+        windows = {"whole_windows": True} if baseline.startswith("swin") else {}
+        return windows | (micro if "micro" in baseline else {})
+
     @explicit_axes
     @nn.compact
     def __call__(self, images: Map, train: bool = False, *, auxiliary: bool = False) -> Any:
@@ -55,9 +131,7 @@ class UperNet(nn.Module, OnBackbone, kw_only=True):
         ]
 
         def classify(name: str, level: Level) -> Array:
-            logits = self._classify(name, level, extent(images), train)
-            # A shift of its own, after all arithmetic, keeps every bit.
-            return logits if origin is None else ops.unanchor(logits, origin)
+            return rolled_back(self._classify(name, level, extent(images), train), origin)
 
         logits, auxiliary_logits = classify("head", self._decode(levels, train)), None
         if self.auxiliary_width and (auxiliary or self.is_initializing()):
@@ -141,10 +215,3 @@ def _pyramid(encoding: Encoding) -> list[Level]:
         return [blocks[-1] for blocks in encoding.stages]
     (blocks,) = encoding.stages
     return [blocks[i - 1] for i in sorted({math.ceil(len(blocks) * k / 4) for k in range(1, 5)})]
-
-
-def defaults(baseline: str) -> dict[str, Any]:
-    """Returns the options that a segmenter on this backbone starts from."""
-    micro = {"decoder_width": 32, "auxiliary_width": 32, "head_dropout": 0.0}
-    windows = {"whole_windows": True} if baseline.startswith("swin") else {}
-    return windows | (micro if "micro" in baseline else {})

@@ -88,9 +88,9 @@ class ViT(Backbone, kw_only=True):
         self.class_token = self.param("class_token", weight_init, (self.width,), jnp.float32)
         shape = (1 + math.prod(self.embedding_size), self.width)
         self.embedding = self.param("position_embedding", weight_init, shape, jnp.float32)
-        block = functools.partial(self._with_remat(Block), layer_scale=self._layer_scale)
+        options = {"epsilon": self.epsilon, "layer_scale": self._layer_scale}
         self.block = [
-            block(self.num_heads[0], Mlp(self.dtype, self._kernel_init), rate, self.epsilon)
+            self._block(Block, rate, num_heads=self.num_heads[0], **options)
             for rate in self._drop_paths[0]
         ]
         self.norm = nn.LayerNorm(self.epsilon, dtype=self.dtype)
@@ -118,7 +118,7 @@ class ViT(Backbone, kw_only=True):
         rows, columns = (math.ceil(n / self.patch) for n in as_pair("image_size", self.image_size))
         return rows, columns
 
-    def _border_bias(self, level: Level, leading: int = 1) -> Array:
+    def _border_bias(self, level: Level, leading: int) -> Array:
         """Weights each key by the cube of the share of its patch that the offset left inside.
 
         A pretrained ViT attends to the reflection at the border as if it were content. Weighting

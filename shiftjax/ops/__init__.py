@@ -6,9 +6,8 @@ stride or a padding is one number or such a pair.
 """
 
 from shiftjax.ops.anchoring import anchor, unanchor
-from shiftjax.ops.convolution import convolve
+from shiftjax.ops.convolution import convolve, low_pass
 from shiftjax.ops.crops import Crop, select_crop
-from shiftjax.ops.filtering import low_pass
 from shiftjax.ops.landmarks import select_landmark
 from shiftjax.ops.patches import patchify, select_patch_offset
 from shiftjax.ops.positions import relative_position_index

@@ -1,7 +1,7 @@
 """Filters that take each channel alone, in the form that each backend runs best."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,7 +11,8 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 from shiftjax.ops.arrays import Pair, extent, widen
-from shiftjax.ops.linear import with_transpose, zero_from
+
+_Linear = Callable[[Array], Array]
 
 
 @functools.partial(jax.jit, static_argnames="stride")
@@ -54,7 +55,7 @@ def _jvp(stride: Pair, primals: Any, tangents: Any) -> tuple[Array, Array]:
     (x, kernel), (dx, dkernel), terms = primals, tangents, []
     if not isinstance(dx, SymbolicZero):
         # Under shard_map, a solve needs all its arrays to vary over the same devices.
-        terms.append(_transposable(dx + zero_from(kernel), kernel + zero_from(x), stride))
+        terms.append(_transposable(dx + _zero_from(kernel), kernel + _zero_from(x), stride))
     if not isinstance(dkernel, SymbolicZero):
         # Transposed, the sum takes a GPU five passes over x, and the convolution one.
         cuda, default = (
@@ -72,7 +73,7 @@ def _transposable(x: Array, kernel: Array, stride: Pair) -> Array:
         y = jax.lax.pad(y, jnp.zeros((), y.dtype), [(0, 0, 0), *spread, (0, 0, 0)])
         return _sum_of_taps(y, kernel[::-1, ::-1], (1, 1))
 
-    return with_transpose(lambda x: _sum_of_taps(x, kernel, stride), transpose, x)
+    return _with_transpose(lambda x: _sum_of_taps(x, kernel, stride), transpose, x)
 
 
 @functools.partial(jax.jit, static_argnames="stride")  # traced once for its several uses
@@ -80,3 +81,25 @@ def _sum_of_taps(x: Array, kernel: Array, stride: Pair) -> Array:
     values = taps(widen(x), (kernel.shape[0], kernel.shape[1]), stride)
     weights = jnp.unstack(jax.lax.collapse(widen(kernel), 0, 2)[:, None, None, None])
     return functools.reduce(jnp.add, map(jnp.multiply, values, weights)).astype(x.dtype)
+
+
+def _with_transpose(function: _Linear, transpose: _Linear, x: Array) -> Array:
+    """`function(x)`, whose gradient in `x` is computed by `transpose`.
+
+    It is posed as the linear system `y - function(z) = 0, z = x`. Unlike `custom_vjp`, that keeps
+    forward mode, and derivatives of any order in the arrays that `function` closes over.
+    """
+    # JAX fails if only a part of the system has a tangent.
+    zero = jnp.broadcast_to(_zero_from(x), jax.eval_shape(function, x).shape)
+    y, _ = jax.lax.custom_linear_solve(
+        lambda pair: (pair[0] - function(pair[1]), pair[1]),
+        (zero, x),
+        solve=lambda _, pair: (pair[0] + function(pair[1]), pair[1]),
+        transpose_solve=lambda _, pair: (pair[0], pair[1] + transpose(pair[0])),
+    )
+    return y
+
+
+def _zero_from(x: Array) -> Array:
+    """A zero that depends on `x` for JAX, and that XLA removes."""
+    return jnp.sum(x[..., :0])

@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 
 from shiftjax.ops.arrays import Map, Offset, Pair, as_offset, as_pair, extent
 from shiftjax.ops.boundaries import Boundary, circular_axes, pad_axis
-from shiftjax.ops.convolution import check_kernel, check_whole_patch
-from shiftjax.ops.filtering import low_pass
+from shiftjax.ops.convolution import check_kernel, check_whole_patch, low_pass
 from shiftjax.ops.responses import norms_by_taps, respond, suits_taps
 from shiftjax.ops.selection import Criterion, Selection, select_offset
 from shiftjax.ops.sharding import explicit_axes

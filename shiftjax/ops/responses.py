@@ -31,11 +31,8 @@ _LARGEST_GROWTH = 3  # of the channels, when each place of the kernel gets its o
 def respond(x: Array, kernel: Array, margins: Margins, *, as_norms: bool) -> Array:
     """A convolution of stride 1. For a few features, it is arranged as a wider product.
 
-    Args:
-        x: The maps.
-        kernel: Full or depthwise, as in `convolve`.
-        margins: For each axis, the widths and the mode of its padding.
-        as_norms: Whether the ℓ2 norm of each response, in one channel, is enough.
+    `margins` has each axis's widths and mode of padding. `as_norms` says that the ℓ2 norm of each
+    response, in one channel, is enough.
     """
     kernel, places = kernel.astype(widen(x).dtype), kernel.shape[0] * kernel.shape[1]
     if kernel.ndim == 4:

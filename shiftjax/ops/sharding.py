@@ -18,17 +18,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclasses.dataclass(frozen=True)
 class Crossing:
-    """The way from explicit axes to automatic ones and back.
-
-    Attributes:
-        mesh: The caller's mesh.
-        batch: The length of the input's first axis.
-        batch_axes: The mesh axes that it is split over.
-    """
+    """The way from the explicit axes of the caller's `mesh` to automatic ones and back."""
 
     mesh: Any
-    batch: Any
-    batch_axes: Any
+    batch: Any  # the length of the input's first axis
+    batch_axes: Any  # the mesh axes that it is split over
 
     @staticmethod
     def of(tree: Any) -> "Crossing | None":

@@ -168,7 +168,7 @@ def _roll(x: Array, offset: Array) -> Array:
         return roll(x, offset)
     # The transpose of a roll is the opposite roll, so the gradient needs no scatter. Posing the
     # roll as a linear solve tells JAX so and, unlike custom_vjp, keeps forward mode working.
-    # A map without an inverse needs the larger system of `linear.with_transpose`.
+    # A map without an inverse needs the larger system of `depthwise._with_transpose`.
     return jax.lax.custom_linear_solve(
         lambda y: roll(y, -offset),
         x,

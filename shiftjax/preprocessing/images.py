@@ -22,19 +22,12 @@ _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
 
 
 class Part(NamedTuple):
-    """The part of an image that a model sees. All pairs are rows first.
+    """The part of an image that a model sees. All pairs are rows first."""
 
-    Attributes:
-        scaled: The size that the whole image is scaled to.
-        start: Where the part starts in the scaled image.
-        size: The part's size.
-        corner: Where the model's input starts in the part. Beyond the part lies the background.
-    """
-
-    scaled: Pair
-    start: Pair
+    scaled: Pair  # the size that the whole image is scaled to
+    start: Pair  # where the part starts in the scaled image
     size: Pair
-    corner: Pair
+    corner: Pair  # where the model's input starts in the part, beyond which lies the background
 
     def of(self, image: Decoded, resampling: Image.Resampling) -> Decoded:
         if self.scaled != image.size[::-1]:

@@ -62,9 +62,7 @@ def is_map(output: Any, size: Pair) -> bool:
 
 def invariance_errors(before: Any, after: Any, atol: float) -> np.ndarray:
     """The largest change of each example, relative to its largest value. NaN counts as infinite."""
-    before, after = (
-        np.atleast_1d(x).astype(np.result_type(x, float)) for x in _plain(before, after)
-    )
+    before, after = _wide(before), _wide(after)
     axes = tuple(range(1, before.ndim))
     with np.errstate(invalid="ignore", divide="ignore"):
         change = np.where(before == after, 0, np.abs(before - after)).max(axes, initial=0)
@@ -100,7 +98,6 @@ def _level_errors(before: Level, after: Level, shift: Any, size: Any, atol: floa
     return np.where((lag % before.stride).any(axis=1), np.maximum(errors, 1), errors)
 
 
-def _plain(*arrays: Any) -> Iterator[np.ndarray]:
-    """NumPy cannot promote bfloat16."""
-    for x in map(np.asarray, arrays):
-        yield x.astype(np.float32) if x.dtype.kind == "V" else x
+def _wide(values: Any) -> np.ndarray:
+    x = np.atleast_1d(values)  # NumPy cannot promote bfloat16, which is of the kind "V"
+    return x.astype(float if x.dtype.kind == "V" else np.result_type(x, float))

@@ -58,8 +58,7 @@ def adapt(saved: Saved, changes: Mapping[str, Any], *, seed: int = 0) -> Saved:
         variables = {path: values[origins[name][0]] for name, (path, _) in places.items()}
         variables |= _drawn(new, [path for path in shapes if path not in variables], seed)
         fitted = {x: _fitted(x, variables[x], shape, old, new) for x, shape in shapes.items()}
-        nested: Variables = traverse_util.unflatten_dict(fitted, sep="/")
-        return nested
+        return dict(traverse_util.unflatten_dict(fitted, sep="/"))
 
     return Saved(new, read)
 
@@ -139,12 +138,8 @@ def _changed(old: Description, changes: dict[str, Any]) -> Description:
         changes.pop("image_size", None)
     if isinstance(backbone, SwinV2) and backbone.pretrained_windows is None:
         # SwinV2 has no table to resize. Each distance keeps the bias that it was trained to have.
-        window = changes.get("window", backbone.window)
-        if (
-            is_retasked
-            or preprocessing.image_size != before.image_size
-            or window != backbone.window
-        ):
+        window, size = changes.get("window", backbone.window), preprocessing.image_size
+        if is_retasked or size != before.image_size or window != backbone.window:
             is_tiled = isinstance(trained, DensePreprocessing)
             side = min(trained.tile) if is_tiled else trained.trained_size
             options["pretrained_windows"] = backbone.windows_at(side)

@@ -36,31 +36,20 @@ class Stored(NamedTuple):
 
 def upgrade(description: Mapping[str, Any], config: Mapping[str, Any] | None = None) -> Stored:
     """Returns a model's description as it would be stored today, and a run's config with it."""
-    if (version := description.get("format_version")) not in tuple(_STEPS):
+    if (version := description.get("format_version")) != FORMAT_VERSION:
         raise UsageError(
             f"This model has format version {version}, and this shiftjax reads version "
             f"{FORMAT_VERSION}. Upgrade shiftjax."
         )
-    stored = Stored(copy.deepcopy(dict(description)), dict(config or {}), {})
-    for step in (step for since, step in _STEPS.items() if since >= version):
-        step(stored)
-    return stored
-
-
-def _format_1(stored: Stored) -> None:
-    description, config, recipe = stored
+    description, config = copy.deepcopy(dict(description)), dict(config or {})
     task = description.setdefault("task", head_of(description["name"]).task)
     description["metadata"].setdefault("problem", "single_label")
     if not config:
-        return
+        return Stored(description, {}, {})
     config |= {"optimizer.own_stages": False} | _BEFORE_THE_KEY.get(task, {}) | config
     config["task"] = config.get("task") or task
     if task in _BEFORE_THE_KEY:  # a run that began before images were checked goes on unchecked
         description["metadata"]["preprocessing"].setdefault("accept", ["bands", "values"])
     known = {"fit_head": False, "optimizer.layer_decay": 1.0} | config
-    if not known["fit_head"]:
-        recipe |= {key: x for key, x in _EARLIER_FINETUNE.items() if known.get(key) == x}
-
-
-# For each format, what brings it to the next or, for the last, to today's keys.
-_STEPS = {1: _format_1}
+    recipe = {key: x for key, x in _EARLIER_FINETUNE.items() if known.get(key) == x}
+    return Stored(description, config, {} if known["fit_head"] else recipe)

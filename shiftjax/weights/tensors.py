@@ -11,17 +11,11 @@ from shiftjax.weights.description import Variables
 
 
 class Origin(NamedTuple):
-    """Where one variable is in a file.
+    """Where one variable is in a file."""
 
-    Attributes:
-        names: The tensors that make it up, joined along its last axis.
-        shape: The shape of each in the file.
-        convert: Takes one tensor to the variable's layout.
-    """
-
-    names: Sequence[str]
-    shape: tuple[int, ...]
-    convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+    names: Sequence[str]  # the tensors that make it up, joined along its last axis
+    shape: tuple[int, ...]  # that of each in the file
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray  # one tensor to the variable's layout
 
 
 def assemble(

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 
 import chex
 import jax
@@ -16,11 +17,13 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation.sides import Side, contrast
 from shiftjax.frames.table import FRAMES
 from shiftjax.preprocessing import DensePreprocessing
+from shiftjax.training.loop import train
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.exports import write_export
 from tests.frames.brightest import Brightest
 from tests.frames.test_frames import dense, photos, pooled
 from tests.support.arrays import random_variables, rolled
+from tests.support.runs import saved_steps
 
 SHIFT = (9, 27)
 TINY = {"width": 8, "depths": (1,), "num_heads": (1,)}
@@ -91,6 +94,31 @@ def test_toy_goes_through_an_export_and_load(tmp_path):
         model, loaded = shiftjax.load(tmp_path, **changes)
         assert moves_exactly(functools.partial(jax.jit(model.apply), loaded)) == expected
     assert contrast(Side(description), Side(description, False)) == "Anchor and brightest frame"
+
+
+def test_run_in_a_tuple_of_frames_resumes_in_that_order_alone(tiny_config, tmp_path):
+    def config(*frame):
+        sizes = {"model.depths": (1,), "model.num_heads": (1,), "total_steps": 2}
+        changes = {"model.name": "swin_micro", "model.frame": frame, "checkpoint_every": 1}
+        return tiny_config(changes | sizes)
+
+    train(config("anchor", "brightest"), tmp_path)
+    expected = shiftjax.load(tmp_path)[1]
+    shutil.rmtree(tmp_path / "steps/2")
+    assert saved_steps(tmp_path) == [1]
+    with pytest.raises(UsageError, match=r"different run: .*frame"):
+        train(config("brightest", "anchor"), tmp_path)
+    train(config("anchor", "brightest"), tmp_path)
+    chex.assert_trees_all_equal(shiftjax.load(tmp_path)[1], expected)
+    assert shiftjax.load(tmp_path)[0].frame.name == ("anchor", "brightest")
+
+
+@pytest.mark.parametrize(("options", "rolls"), [({}, 1), ({"landmark": True}, 2)])
+def test_network_rolls_its_images_once_for_each_placement(options, rolls):
+    model = create_model("a_swin_micro", adaptive_tokens=False, anchor=True, **options, **TINY)
+    traced = jax.make_jaxpr(model.init)(jax.random.key(0), images())
+    calls = [x for x in traced.eqns if x.params.get("name") == "_roll"]
+    assert sum(x.outvars[0].aval.shape == images().shape for x in calls) == rolls
 
 
 def test_models_of_fields_and_the_commands_follow_the_table(monkeypatch):

@@ -88,19 +88,12 @@ _POOLER = ("pooler.dense.weight", "pooler.dense.bias")
 
 
 class Family(NamedTuple):
-    """How to read one `model_type`.
+    """How to read one `model_type`."""
 
-    Attributes:
-        name: Our name for the family.
-        options: Takes its config to our model's options.
-        keys: The key map of a bare model.
-        unapplied: The tensors that a bare model may hold and does not apply to an image.
-    """
-
-    name: str
+    name: str  # ours
     options: Callable[[Config], dict[str, Any]]
-    keys: KeyMap
-    unapplied: tuple[str, ...] = ()
+    keys: KeyMap  # those of a bare model
+    unapplied: tuple[str, ...] = ()  # tensors that it may hold and does not apply to an image
 
 
 def swin_options(config: Config) -> dict[str, Any]:
