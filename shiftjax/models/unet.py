@@ -1,7 +1,7 @@
 """A U-shaped Swin that maps fields to fields, in their physical units."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from shiftjax.layers import PatchExpanding, Tokenizer
 from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.models.backbone import OnBackbone
-from shiftjax.models.canvas import own_placement
+from shiftjax.models.canvas import rolled_back, to_canvas
 from shiftjax.models.swin import Stage, Swin
 from shiftjax.ops.arrays import Map, Pair, check_floating, extent, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis
@@ -43,6 +43,16 @@ class UNet(nn.Module, OnBackbone):
     history: int = 1
     residual: bool = False
 
+    family: ClassVar = Swin
+
+    @staticmethod
+    def defaults(baseline: str) -> dict[str, Any]:
+        """The options that a U-Net on this baseline starts from."""
+        if "micro" in baseline:
+            return {"width": 64, "depths": (2, 2), "num_heads": (2, 4)}
+        # Simulations come in powers of two, and a forecast gains nothing from dropped branches.
+        return {"window": 8, "drop_path": 0.0}
+
     def setup(self) -> None:
         stages = range(len(self.backbone.depths))
         self.encoder = [self.backbone.new_stage(index) for index in stages]
@@ -68,10 +78,7 @@ class UNet(nn.Module, OnBackbone):
 
         # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
         normalised = functools.partial(self._normalised, count=fields.shape[-1])
-        placement = own_placement(self, tokenizer, size, normalised)
-        unplaced = jnp.asarray(widen(fields))
-        origin = placement.choose(unplaced)
-        fields = placement.place(unplaced, origin)
+        fields, origin = to_canvas(self, tokenizer, widen(fields), normalised)
         canvas, (top, left) = self._padded(normalised(fields))
         tokens, offset = tokenizer(canvas)
         tokens = self._down_and_up(tokens, _along(size, 2), train)
@@ -82,7 +89,7 @@ class UNet(nn.Module, OnBackbone):
         output = mean + scale * output
         if self.residual:
             output += fields[..., (self.history - 1) * count : self.history * count]
-        return placement.restore_maps(output, origin, unplaced)
+        return rolled_back(output, origin)
 
     def _down_and_up(self, x: Map, stride: Pair, train: bool) -> Map:
         def run(stage: Stage, x: Map) -> Map:
@@ -157,11 +164,3 @@ class UNet(nn.Module, OnBackbone):
 def _along(size: Pair, length: int) -> Pair:
     """A length along each axis that the fields extend in."""
     return 1 if size[0] == 1 else length, length
-
-
-def defaults(baseline: str) -> dict[str, Any]:
-    """Returns the options that a U-Net on this backbone starts from."""
-    if "micro" in baseline:
-        return {"width": 64, "depths": (2, 2), "num_heads": (2, 4)}
-    # Simulations come in powers of two, and a forecast gains nothing from dropped branches.
-    return {"window": 8, "drop_path": 0.0}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shiftjax import layers, ops
 from shiftjax.errors import UsageError
-from shiftjax.layers.decoding import PyramidPooling
+from shiftjax.models.upernet import PyramidPooling
 from shiftjax.ops.resampling import pool_to_bins
 from tests.support import arrays
 
