@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import contextlib
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -29,13 +30,17 @@ class Parser(argparse.ArgumentParser):
         """
 
         def value(text: str) -> Any:
-            found = text if kind is kinds.TEXT else _value_of_kind(text, kind)
-            if found is None or not kind.accepts(found):
-                message = f"{setting.option} must be {kind.expected.removesuffix(', or None')}"
-                raise argparse.ArgumentError(None, f"{message}, got {text}")
-            return found
+            if kind in (kinds.TEXT, kinds.LIST):
+                return text
+            for read in (float, int, _value):  # Python has no literal `nan` or `007`
+                with contextlib.suppress(ValueError):
+                    if kind.accepts(found := read(text)):
+                        return found
+            message = f"{setting.option} must be {kind.expected}, got {text}"
+            raise argparse.ArgumentError(None, message)
 
-        kind, default, words = setting.kind, setting.flag_default, {**flags, "None": "The default"}
+        kind, default = setting.flag_kind or setting.kind, setting.flag_default
+        words = {**flags, "None": "The default"}
         text = re.sub("`(.*?)`", lambda x: words.get(x[1], x[1]), setting.help).replace("%", "%%")
         text += f" Default: {default}." if default else ""
         form = {"action": "store_true"} if kind is kinds.FLAG else {"type": value}

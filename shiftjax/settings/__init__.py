@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 from shiftjax.settings import kinds
 
@@ -25,6 +25,7 @@ class Setting:
         help: Its meaning, in the manual's Markdown.
         commands: Those that take it: `train` as a key, and the others as a flag.
         flag: The flag's name, if it is not the key's last part.
+        flag_kind: What the flag takes, if that is not what a config can hold.
         on_resume: Whether a run that goes on needs the `"same"` value, takes `"any"`, or has
             its stored one `"kept"` unless another is given.
     """
@@ -35,6 +36,7 @@ class Setting:
     help: str
     commands: str = "train"
     flag: str = ""
+    flag_kind: kinds.Kind | None = None
     on_resume: Literal["same", "any", "kept"] = "same"
     needs: Needs | None = None
 
@@ -59,9 +61,6 @@ class Setting:
     def flag_default(self) -> Any:
         """For a key it is None, which stands for the saved model's own value."""
         return None if "train" in self.commands else self.default
-
-    def only(self, commands: str) -> Self:
-        return dataclasses.replace(self, commands=commands)
 
 
 def spellings(settings: Iterable[Setting], spell: Callable[[Setting], str]) -> dict[str, str]:

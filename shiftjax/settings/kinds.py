@@ -51,6 +51,14 @@ def count_up_to(limit: int, least: int = 1) -> Kind:
     )
 
 
+def at_least(least: int) -> Kind:
+    return Kind(f"an integer of at least {least}", lambda x: _is_integer(x) and x >= least)
+
+
+def _span(expected: str, end: Kind) -> Kind:
+    return Kind(f"a pair {expected}", lambda x: _is_tuple(x, end.accepts, 2) and x[0] <= x[1])
+
+
 def _is_tuple(x: Any, accepts: Callable[[Any], bool], length: int | None = None) -> bool:
     return isinstance(x, tuple) and length in (None, len(x)) and all(map(accepts, x))
 
@@ -88,6 +96,7 @@ WEIGHTS = Kind(
 FLAG = Kind("True or False", lambda x: isinstance(x, bool))
 TEXT = Kind("text", lambda x: isinstance(x, str) and x != "")
 NUMBER = Kind("a number", _is_number)
+FLOAT = Kind("a number", lambda x: isinstance(x, float))  # be it NaN or infinite
 LIST = Kind("a name or several names", lambda x: _is_name(x) or _is_tuple(x, _is_name))
 BOUNDARY = Kind(
     "'circular', 'open' or a pair of them",
@@ -95,23 +104,16 @@ BOUNDARY = Kind(
         x if isinstance(x, tuple) else (x, x), one_of("circular", "open").accepts, 2
     ),
 )
-AT_LEAST_ONE = Kind("an integer of at least 1", lambda x: _is_integer(x) and x > 0)
 INTEGER = Kind("an integer", _is_integer)
 SIZE = Kind(
     f"{SIDE.expected}, or a pair (height, width) of them",
     lambda x: SIDE.accepts(x) or _is_tuple(x, SIDE.accepts, 2),
 )
-SCALES = Kind(
-    "a pair (least, greatest) of numbers from {} to {}".format(*limits.SCALE),
-    lambda x: _is_tuple(x, up_to(*limits.SCALE[::-1]).accepts, 2) and x[0] <= x[1],
+SCALES = _span(
+    "(least, greatest) of numbers from {} to {}".format(*limits.SCALE), up_to(*limits.SCALE[::-1])
 )
-SHARES = Kind(
-    "a pair (least, greatest) of shares above 0 and up to 1",
-    lambda x: _is_tuple(x, SHARE.accepts, 2) and x[0] <= x[1],
-)
-STEPS = Kind(
-    "a pair (first, last) of steps", lambda x: _is_tuple(x, COUNT.accepts, 2) and x[0] <= x[1]
-)
+SHARES = _span("(least, greatest) of shares above 0 and up to 1", SHARE)
+STEPS = _span("(first, last) of steps", COUNT)
 NAMES = Kind("two or more different names", lambda x: _is_table(x, TEXT.accepts))
 COLOURS = Kind(
     "two or more different colours, each (red, green, blue) or a grey level",

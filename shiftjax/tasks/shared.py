@@ -8,7 +8,8 @@ SETTINGS = (
     Setting("task", None, kinds.TEXT,
         "`classification`, `segmentation`, or `regression` for fields. `None` takes the model's."),
     Setting("seed", 0, kinds.NATURAL, "Decides the evaluation's shifts and, in training, the "
-        "initial weights, the order of the examples and the augmentation.", "train evaluate"),
+        "initial weights, the order of the examples and the augmentation.", "train evaluate",
+        flag_kind=kinds.at_least(0)),
     # None only makes way for total_epochs, so the message does not offer it.
     Setting("total_steps", 1000, kinds.COUNT._replace(accepts=kinds.optional(kinds.COUNT).accepts),
         "The length of the run in steps."),
@@ -74,8 +75,8 @@ SETTINGS = (
 
     Setting("compare", False, kinds.FLAG,
         "Puts a framed or adaptive model beside its baseline, on the same views.", "evaluate"),
-    Setting("examples", None, kinds.AT_LEAST_ONE, "Takes this many, evenly spaced.", "evaluate"),
-    Setting("batch_size", 32, kinds.AT_LEAST_ONE, "The examples in each call of the model. A "
+    Setting("examples", None, kinds.at_least(1), "Takes this many, evenly spaced.", "evaluate"),
+    Setting("batch_size", 32, kinds.at_least(1), "The examples in each call of the model. A "
         "segmenter always takes two views at a time.", "evaluate"),
     Setting("output", "audit", kinds.TEXT, "The folder for the JSON and the report.", "evaluate"),
     Setting("overwrite", False, kinds.FLAG, "Replaces files that exist.", "evaluate embed"),
@@ -86,8 +87,9 @@ SETTINGS = (
     Setting("dense", False, kinds.FLAG, "Embeds each token, and not each image.", "embed"),
 )
 # For the tasks whose predictions are files.
+PREDICTIONS = "predictions"
 WRITING = (
-    Setting("output", "predictions", kinds.TEXT, "The folder to write to.", "predict"),
+    Setting("output", PREDICTIONS, kinds.TEXT, "The folder to write to.", "predict"),
     Setting("overwrite", False, kinds.FLAG, "Replaces files that exist.", "predict"),
 )
 # fmt: on

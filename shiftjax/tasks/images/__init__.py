@@ -39,7 +39,7 @@ SETTINGS = (
     Setting("cases", 12, kinds.INTEGER, "The number of images that the report shows.", "evaluate"),
     Setting("no_labels", False, kinds.FLAG,
         "Reads no classes or masks, and so measures no accuracy.", "evaluate", "no-labels"),
-    Setting("top", 5, kinds.AT_LEAST_ONE, "The number of classes that are listed.", "predict"),
+    Setting("top", 5, kinds.at_least(1), "The number of classes that are listed.", "predict"),
 )
 # Keys of a classifier. A segmenter reads images without masks by the same settings.
 READING = (

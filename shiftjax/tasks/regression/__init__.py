@@ -31,7 +31,7 @@ SETTINGS = (
         "latitude, in the loss and the metrics. `None` goes by the coordinates. Rows without any "
         "are taken to span pole to pole."),
     Setting("data.fill_value", None, kinds.NUMBER, "A number that marks missing values, where the "
-        "files do not declare it.", "train evaluate predict"),
+        "files do not declare it.", "train evaluate predict", flag_kind=kinds.FLOAT),
     Setting("data.accept", None, kinds.LIST, "The differences from a model's training data that "
         "are not refused, such as `units,grid`.", "train evaluate predict", on_resume="any"),
     Setting("augment.roll", True, kinds.FLAG, "Rolls each example along the data's circular axes."),
@@ -40,7 +40,7 @@ SETTINGS = (
         needs=Needs("augment.flip", bool, "to True")),
     Setting("evaluation.rollout_steps", ROLLOUT_STEPS, kinds.count_up_to(limits.ROLLOUT),
         "The length of the rollouts that are measured, as far as the trajectories allow.",
-        "train evaluate", "steps", on_resume="any"),
+        "train evaluate", "steps", flag_kind=kinds.at_least(1), on_resume="any"),
 
     Setting("steps", None, kinds.INTEGER,
         f"The length of a forecast. `None` means {ROLLOUT_STEPS}.", "predict"),

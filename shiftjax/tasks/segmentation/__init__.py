@@ -1,5 +1,6 @@
 """One label for each pixel."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from shiftjax.weights.description import Saved
 # fmt: off
 SETTINGS = (
     *images.SETTINGS,
-    *(x.only(x.commands.removeprefix("train ")) for x in images.READING),
+    *(dataclasses.replace(x, commands=x.commands.removeprefix("train ")) for x in images.READING),
     *shared.WRITING,
     Setting("auxiliary_weight", 0.4, kinds.AMOUNT, "The weight of the auxiliary head's loss.",
         needs=Needs("model.auxiliary_width", lambda x: x is not None, "to a width")),
@@ -22,11 +23,11 @@ SETTINGS = (
         "from this key, `data.colours` or `model.num_classes`, or else from the largest label."),
     Setting("data.ignore_label", 255, kinds.optional(kinds.INTEGER), "The label that the loss and "
         "the accuracy leave out. With `data.colours` it is an index into them. `None` ignores "
-        "nothing.", "train evaluate"),
+        "nothing.", "train evaluate", flag_kind=kinds.INTEGER),
     Setting("data.colours", None, kinds.COLOURS, "The colour of each class in colour-coded masks, "
         'as in `"((0,0,0),(255,0,0))"` or `0,128,255`.', "train evaluate"),
     Setting("data.first_label", 0, kinds.NATURAL, "The label of class 0 in the masks. Those that "
-        "`predict` writes always count from 0.", "train evaluate"),
+        "`predict` writes always count from 0.", "train evaluate", flag_kind=kinds.INTEGER),
     Setting("data.images", None, kinds.TEXT,
         "A pattern for the images' paths, such as `photos/{split}/*.jpg`.", "train evaluate"),
     Setting("data.masks", None, kinds.TEXT, "A pattern for the masks' paths.", "train evaluate"),

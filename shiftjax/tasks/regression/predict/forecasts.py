@@ -26,6 +26,7 @@ from shiftjax.tasks.regression.data.files.formats import Place
 from shiftjax.tasks.regression.data.opening import open_dataset
 from shiftjax.tasks.regression.predict import films
 from shiftjax.tasks.regression.predict.layout import Job, lay_out, write
+from shiftjax.tasks.shared import PREDICTIONS
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 from shiftjax.weights.loading import open_saved
@@ -98,7 +99,7 @@ def write_forecasts(
     """
     trained: FieldSpec = saved.description.metadata.preprocessing
     spec = trained.for_files(settings.pop("axes"), settings.pop("fill_value"))
-    folder, planned, read = writing.on_disk(output), [], []
+    folder, planned, read = writing.on_disk(output or PREDICTIONS), [], []
     for name in inputs:
         root: Any = splitting.locate(name, None)
         files: list[Any] = [*itertools.chain(*splitting.files_by_split(root).values())]

@@ -26,6 +26,7 @@ from shiftjax.preprocessing import DensePreprocessing
 from shiftjax.preprocessing.images import normalised
 from shiftjax.tasks.segmentation import tiling
 from shiftjax.tasks.segmentation.predict.seams import seam_of
+from shiftjax.tasks.shared import PREDICTIONS
 from shiftjax.weights.description import Description, Saved
 
 _KINDS = ("mask", "overlay")
@@ -80,7 +81,7 @@ def write_masks(
     images = ImageFiles(inputs, skip_unreadable=skip_unreadable)
     description, has_remarked = saved.description, False
     preprocess, names = description.metadata.preprocessing, description.metadata.class_names
-    preprocess, folder = images.suited(preprocess), writing.on_disk(output)
+    preprocess, folder = images.suited(preprocess), writing.on_disk(output or PREDICTIONS)
     if (tiles := _tiles(description, whole, tile, overlap, batch_size)) is None:
         preprocess = dataclasses.replace(preprocess, image_size=None)
     outputs, boundary = _output_paths(images.files, folder), _promised_boundary(description)
