@@ -83,9 +83,9 @@ def scaling(work: Work, options: argparse.Namespace) -> None:
 
 def tpu(work: Work, _: argparse.Namespace) -> None:
     """The compiler's counts for the train step on one v5e chip. It needs the extra `tpu`."""
-    from shiftjax.training.dry_run import topologies
+    from shiftjax.training.dry_run import slice_named
 
-    chip, counts = topologies.describe("v5e-4")[0][0], []
+    chip, counts = slice_named("v5e-4")[0][0], []
     for case in (work, adaptive(work)):
         step = programs.compiled_for(chip, programs.train_step(case))
         cost: Any = step.cost_analysis()

@@ -22,7 +22,7 @@ from scipy.special import softmax
 import shiftjax
 from experiments.frames import tables, views
 from experiments.frames.views import MARGIN, SIDE
-from shiftjax.evaluation.audit.intervals import bootstrapped
+from shiftjax.evaluation.metrics import bootstrapped
 from shiftjax.inference.batches import each_logits
 from shiftjax.preprocessing.images import normalised
 

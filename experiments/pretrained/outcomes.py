@@ -25,8 +25,9 @@ from shiftjax.weights.loading import open_saved
 def measure(workdir: str, split: str, options: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The outcomes behind a task's metrics, as `shiftjax evaluate` finds them for a run."""
     saved = adapt(original := open_saved(workdir), options)
-    subject = Subject(workdir, saved, original, runs.read_config(workdir))
-    found = audit_saved(subject, split=split, worst_shift=0, cases=0).outcomes
+    settings = {"split": split, "worst_shift": 0, "cases": 0}
+    subject = Subject(workdir, saved, original, runs.read_config(workdir), settings)
+    found = audit_saved(subject).outcomes
     keys = task_named(saved.description.task).metrics
     return {key: np.array(found[key]) for key in keys if key in found}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.pretrained import plan
 from experiments.tables import markdown, number, paper
-from shiftjax.evaluation.audit.intervals import bootstrapped
+from shiftjax.evaluation.metrics import bootstrapped
 from shiftjax.tasks import TASKS
 
 Outcomes = Mapping[str, np.ndarray]

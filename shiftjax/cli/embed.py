@@ -4,7 +4,7 @@ import types
 from collections.abc import Sequence
 
 from shiftjax import writing
-from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options
 from shiftjax.errors import UsageError
 from shiftjax.inference.embeddings import embeddings, write_archive
 from shiftjax.inference.inputs import ImageFiles
@@ -20,7 +20,6 @@ def run(arguments: Sequence[str]) -> None:
     )
     flags, options = parser.parse_with_options(arguments)
     settings = types.SimpleNamespace(**parser.settings(flags))
-    refuse_new_head(options)
     if (path := writing.on_disk(settings.output)).suffix != ".npz":
         raise UsageError(f"--output must be a file that ends in .npz, got {settings.output}.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.audit.result import described, output_paths
 from shiftjax.tasks import audit_saved, task_named
@@ -18,7 +18,6 @@ def run(arguments: Sequence[str]) -> None:
         "that is also a config key defaults to the run's own value.",
     )
     flags, options = parser.parse_with_options(arguments)
-    refuse_new_head(options)
     original, saved = open_with_options(flags.source, options)
     task, config = task_named(saved.description.task), runs.read_config(flags.source)
     settings = parser.settings(flags, task)
@@ -28,7 +27,7 @@ def run(arguments: Sequence[str]) -> None:
     folder, overwrite = settings["output"], settings["overwrite"]
     with parser.spelled(task):
         paths = output_paths(folder, overwrite)  # before the wait
-        audit = audit_saved(Subject(flags.source, saved, original, config), **settings)
+        audit = audit_saved(Subject(flags.source, saved, original, config, settings))
         audit = described(audit, {"source": flags.source, "given_options": options})
         print(audit, flush=True)
         audit.save(folder, overwrite=overwrite)

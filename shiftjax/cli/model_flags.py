@@ -101,6 +101,8 @@ class SourceParser(Parser):
         for key in given.keys() & options.keys():
             if given[key] != options[key]:
                 raise UsageError(f"--{key} and --model.{key} differ. Give only one of them.")
+        if self._command != "export" and (new := options.keys() & {"num_classes", "task"}):
+            raise UsageError(f"--model.{min(new)} would replace the trained head. Leave it out.")
         return flags, given | options
 
 
@@ -119,8 +121,3 @@ def open_with_options(source: str, options: Mapping[str, Any]) -> tuple[Saved, S
             "as it is, use --frame=crop."
         )
     return original, saved
-
-
-def refuse_new_head(options: Mapping[str, Any]) -> None:
-    for option in options.keys() & {"num_classes", "task"}:
-        raise UsageError(f"--model.{option} would replace the trained head. Leave it out.")

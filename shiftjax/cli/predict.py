@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from shiftjax.cli.model_flags import SourceParser, open_with_options, refuse_new_head
+from shiftjax.cli.model_flags import SourceParser, open_with_options
 from shiftjax.tasks import task_named
 
 
@@ -17,7 +17,6 @@ def run(arguments: Sequence[str]) -> None:
         "and a model of fields writes its forecast and a film of it.",
     )
     flags, options = parser.parse_with_options(arguments)
-    refuse_new_head(options)
     _, saved = open_with_options(flags.source, options)
     settings = parser.settings(flags, task := task_named(saved.description.task))
     with parser.spelled(task):

@@ -27,7 +27,7 @@ def run(arguments: Sequence[str]) -> None:
     # The trainer is slow to import, so mistakes are reported first.
     if flags.dry_run:
         jax.config.update("jax_platforms", "cpu")  # it needs no accelerator, so it takes none
-        from shiftjax.training.dry_run.report import dry_run
+        from shiftjax.training.dry_run import dry_run
 
         print(dry_run(config, flags.dry_run))
         return

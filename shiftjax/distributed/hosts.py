@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -65,10 +65,8 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-@contextlib.contextmanager
-def only_primary_prints() -> Iterator[None]:
-    with contextlib.nullcontext() if is_primary() else contextlib.redirect_stderr(io.StringIO()):
-        yield
+def only_primary_prints() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if is_primary() else contextlib.redirect_stderr(io.StringIO())
 
 
 def gather(values: Any) -> np.ndarray:

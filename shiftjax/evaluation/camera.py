@@ -11,7 +11,7 @@ from PIL import Image
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Settings
 from shiftjax.images import cut
-from shiftjax.preprocessing import DensePreprocessing, Preprocessing
+from shiftjax.preprocessing import Preprocessing
 from shiftjax.preprocessing.images import in_channels, normalised
 
 _NOISE = 2 / 255
@@ -23,7 +23,7 @@ class Camera:
     """Turns what was cut from a scene into a view. Only whole shifts need no `colours`."""
 
     settings: Settings
-    colours: Preprocessing | DensePreprocessing | None = None
+    colours: Any = None
 
     def __post_init__(self) -> None:
         if self.settings.shifts in ("noisy", "jpeg") and self.colours and self.colours.raw:
@@ -42,7 +42,6 @@ class Camera:
         """Returns one view of example `index`. Views 0 and 1 are its random pair."""
         view = self.reduced(part)
         if self.settings.shifts == "noisy":
-            assert self.colours is not None
             # The others are known by their offset, so that the range searched changes no view.
             which = [1 + min(number, 2), *(int(n) % 2**16 for n in offset)]
             rng = np.random.default_rng([self.settings.seed, index, *which])
@@ -51,7 +50,6 @@ class Camera:
         return self._through_jpeg(view) if self.settings.shifts == "jpeg" else view
 
     def _through_jpeg(self, view: np.ndarray) -> np.ndarray:
-        assert self.colours is not None
         levels = np.round(255 * (view * self.colours.std + self.colours.mean))
         image, file = in_channels(levels.clip(0, 255).astype(np.uint8), view.shape[2]), io.BytesIO()
         image.save(file, "JPEG", quality=_JPEG_QUALITY)

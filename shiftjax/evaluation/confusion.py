@@ -35,11 +35,6 @@ class Confusion:
             self.add(own.get(KEY, np.zeros((0, 3))))
             yield own
 
-    @property
-    def rows(self) -> np.ndarray:
-        """The counts as `cells`."""
-        return np.array([(*pair, n) for pair, n in self.counts.items()], np.int64).reshape(-1, 3)
-
     def name(self, index: int) -> str:
         if self._names is None:
             return str(index)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.metrics import SHIFT_METRICS, Metric
+from shiftjax.evaluation.measures import Case, Example, Finding, Measure
+from shiftjax.evaluation.metrics import SHIFT_METRICS, Metric, Outcomes, unit_distance
 from shiftjax.evaluation.shifts import common_pixels, view
 from shiftjax.frames.level import Level
 from shiftjax.inference.batches import each_output, finite
@@ -43,17 +43,9 @@ _Change = tuple[float, bool] | None
 
 
 @dataclasses.dataclass(frozen=True)
-class LocatedMeasure:
-    """Measures a function whose outputs lie somewhere in its input.
+class LocatedMeasure(Measure):
+    """Measures an `output` that lies in the input: `"points"`, or a `Level` of a map or tokens."""
 
-    Attributes:
-        function: From a batch of images to points, or to a `Level` for a map or for tokens.
-        settings: The ranges and the batch size.
-        output: `"map"`, `"tokens"` or `"points"`.
-    """
-
-    function: Function
-    settings: Settings
     output: str
     metrics = _METRICS | SHIFT_METRICS
 
@@ -117,37 +109,28 @@ def _is_within(points: np.ndarray, corner: Any, size: np.ndarray) -> np.ndarray:
     return np.asarray(((points >= corner) & (points < corner + size)).all(axis=-1))
 
 
-def _map(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+def _difference(first: np.ndarray, second: np.ndarray, pixels: np.ndarray) -> Any:
     """The root mean square difference, in the map's own units."""
-    first, second, pixels = _overlaps(image, pair, boundary)
-    if not len(pixels):
-        return None
-    squares = np.square(first - second).mean(axis=-1)
-    return float(np.sqrt(np.average(squares, weights=pixels))), np.array_equal(first, second)
+    return np.sqrt(np.average(np.square(first - second).mean(axis=-1), weights=pixels))
 
 
-def _tokens(image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+def _mean_distance(first: np.ndarray, second: np.ndarray, pixels: np.ndarray) -> Any:
     """The mean distance between the two unit-length tokens that cover a pixel."""
-    first, second, pixels = _overlaps(image, pair, boundary)
-    if not len(pixels):
-        return None
-    lengths = [np.linalg.norm(x, axis=-1, keepdims=True) for x in (first, second)]
-    one, other = (x / np.where(n > 0, n, 1) for x, n in zip((first, second), lengths, strict=True))
-    distances = np.linalg.norm(one - other, axis=-1)
-    return float(np.average(distances, weights=pixels)), np.array_equal(first, second)
+    return np.average(unit_distance(first, second), weights=pixels)
 
 
-def _overlaps(
-    image: np.ndarray, pair: Sequence[_Seen], boundary: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each two cells of two views that cover the same pixels, and the number of those pixels."""
+def _levels(distance: Any, image: np.ndarray, pair: Sequence[_Seen], boundary: str) -> _Change:
+    """The `distance` of each two cells that cover the same pixels, given the number of those."""
     cells = [_cells(x.output, image.shape[:2]) for x in pair]
     _, one, other = common_pixels(image, cells, np.array([x.shift for x in pair]), boundary)
     first, second = (x.output.tokens.reshape(-1, x.output.tokens.shape[-1]) for x in pair)
     is_covered = (one >= 0) & (other >= 0)
     codes, pixels = np.unique((one * len(second) + other)[is_covered], return_counts=True)
+    if not len(pixels):
+        return None
     one, other = np.divmod(codes, len(second))
-    return first[one].astype(np.float64), second[other].astype(np.float64), pixels
+    first, second = first[one].astype(np.float64), second[other].astype(np.float64)
+    return float(distance(first, second, pixels)), np.array_equal(first, second)
 
 
 def _cells(level: Level, size: Sequence[int]) -> np.ndarray:
@@ -164,7 +147,7 @@ def _cells(level: Level, size: Sequence[int]) -> np.ndarray:
 
 # For each kind of output, the word in its figures' keys, and how two views are compared.
 _COMPARISONS: dict[str, tuple[str, Callable[[np.ndarray, Sequence[_Seen], str], _Change]]] = {
-    "map": ("map", _map),
-    "tokens": ("token", _tokens),
+    "map": ("map", functools.partial(_levels, _difference)),
+    "tokens": ("token", functools.partial(_levels, _mean_distance)),
     "points": ("point", _points),
 }

@@ -1,8 +1,9 @@
 """What every task's measure takes, and what it finds for one example."""
 
+import abc
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -146,11 +147,13 @@ class Finding(NamedTuple):
         return self._replace(outcomes=outcomes, case=lambda: dataclasses.replace(case(), crop=crop))
 
 
-class Measure(Protocol):
+@dataclasses.dataclass(frozen=True)
+class Measure(abc.ABC):
     """Finds each example's outcomes for its `metrics`, which are in the order of a report."""
 
-    @property
-    def metrics(self) -> Mapping[str, Metric]: ...
-    @property
-    def settings(self) -> Settings: ...
+    function: Function
+    settings: Settings
+    metrics: ClassVar[Mapping[str, Metric]]
+
+    @abc.abstractmethod
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]: ...

@@ -1,13 +1,22 @@
-"""What a metric is, and how it is made of the examples' outcomes."""
+"""What a metric is, and how it and its interval are made of the examples' outcomes."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # What one example adds to each metric, by the metric's key.
 Outcomes = dict[str, Any]
+_RESAMPLES = 1000
+
+
+class Estimate(NamedTuple):
+    """A figure, and the ends of its 95% confidence interval over the choice of examples."""
+
+    value: float
+    low: float
+    high: float
 
 
 class Metric(NamedTuple):
@@ -19,6 +28,10 @@ class Metric(NamedTuple):
 
     def of(self, outcomes: np.ndarray) -> Any:
         return self.of_sum(outcomes.sum(axis=0), len(outcomes))
+
+    def estimate(self, outcomes: Sequence[Any]) -> Estimate:
+        is_share = isinstance(outcomes[0], np.bool_)
+        return wilson(outcomes) if is_share else bootstrapped(outcomes, self.of)
 
 
 class _Median(Metric):
@@ -52,6 +65,25 @@ SHIFT_METRICS = {
 }
 
 
+def wilson(outcomes: Sequence[Any]) -> Estimate:
+    """The share of true outcomes. Wilson's interval keeps its width at 0 and at 100."""
+    from scipy import stats  # slow to import
+
+    count = int(np.count_nonzero(outcomes))
+    low, high = stats.binomtest(count, len(outcomes)).proportion_ci(method="wilson")
+    return Estimate(100 * count / len(outcomes), 100 * float(low), 100 * float(high))
+
+
+def bootstrapped(
+    outcomes: Sequence[Any], statistic: Callable[[np.ndarray], Any] = np.mean
+) -> Estimate:
+    """Any statistic of the outcomes, with the percentile interval of a seeded bootstrap."""
+    values, rng = np.asarray(outcomes, np.float64), np.random.default_rng(0)
+    draws = [statistic(rng.choice(values, len(values))) for _ in range(_RESAMPLES)]
+    low, high = np.percentile(draws, [2.5, 97.5]).tolist()
+    return Estimate(float(statistic(values)), low, high)
+
+
 def summed(
     outcomes: Iterable[Outcomes],
     shapes: Mapping[str, tuple[int, ...]],
@@ -78,3 +110,12 @@ def moved_probability(first: np.ndarray, second: np.ndarray) -> Any:
     from scipy.special import softmax  # slow to import
 
     return 50 * np.abs(softmax(first, axis=-1) - softmax(second, axis=-1)).sum(axis=-1)
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+def unit_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(unit_length(first) - unit_length(second), axis=-1)

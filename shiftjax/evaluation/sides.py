@@ -64,10 +64,6 @@ class Side:
         options = {**description.options, "anchor": False, **unframed}
         return function, self._bound(dataclasses.replace(description, options=options).model, bind)
 
-    def tile_function(self, bind: Bind) -> Function | None:
-        """The model for tiles, where it is another: their lattice makes the crop frame's choice."""
-        return bind(self.description.model, "placed") if self.description.spends_margin else None
-
     def _bound(self, model: Any, bind: Bind) -> Function:
         if self.chooses:
             return bind(model, "__call__")
@@ -86,11 +82,12 @@ class Side:
 def with_weights(saved: Saved) -> Bind:
     """Reads the weights once, for every model that is measured with them."""
     variables = jax.device_put(saved.read())
+    return lambda model, method: functools.partial(applied, variables, model, method)
 
-    def bind(model: Any, method: str) -> Function:
-        return functools.partial(jax.jit(functools.partial(model.apply, method=method)), variables)
 
-    return bind
+@functools.partial(jax.jit, static_argnames=("model", "method"))
+def applied(variables: Any, model: Any, method: str, images: Any) -> Any:
+    return model.apply(variables, images, method=method)
 
 
 def baseline_of(saved: Saved, original: Description) -> Side:

@@ -1,7 +1,5 @@
 """The table of tasks. Whatever differs from task to task is looked up here."""
 
-from typing import Any
-
 from shiftjax.errors import unknown
 from shiftjax.evaluation.audit.result import Audit, described
 from shiftjax.settings import Setting
@@ -26,10 +24,11 @@ def settings_of(command: str, *tasks: Task) -> dict[str, Setting]:
     return {x.key: x for x in (*shared.SETTINGS, *own) if command in x.commands}
 
 
-def audit_saved(subject: Subject, **given: Any) -> Audit:
+def audit_saved(subject: Subject) -> Audit:
     """Audits a model as its task does. Settings that are left out have their defaults."""
     from shiftjax.evaluation.sides import Side
 
     task = task_named((description := subject.saved.description).task)
     defaults = {x.keyword: x.flag_default for x in settings_of("evaluate", task).values()}
-    return described(task.audit(subject, defaults | given), Side(description).circumstances)
+    audit = task.audit(subject._replace(settings={**defaults, **subject.settings}))
+    return described(audit, Side(description).circumstances)

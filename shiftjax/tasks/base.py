@@ -17,16 +17,21 @@ ExperimentClass = type["Experiment"]
 
 
 class Subject(NamedTuple):
-    """A model to audit: with its options, as it was saved, and its config if it is a run."""
+    """A model to audit: with its options, as it was saved, and its config if it is a run.
+
+    `settings` has those of `evaluate`, by their keywords.
+    """
 
     source: str
     saved: Saved
     original: Saved
     config: Mapping[str, Any]
+    settings: Mapping[str, Any]
 
-    def chosen(self, given: Any, key: str, default: Any = None) -> Any:
-        """Returns what was given for a key, or else the run's own value, or else the default."""
-        return next((x for x in (given, self.config.get(key)) if x is not None), default)
+    def chosen(self, keyword: str, key: str, default: Any = None) -> Any:
+        """Returns a setting if it was given, or else the run's own key, or else the default."""
+        values = self.settings[keyword], self.config.get(key)
+        return next((x for x in values if x is not None), default)
 
 
 class Task(abc.ABC):
@@ -52,8 +57,8 @@ class Task(abc.ABC):
         """Returns what brings a run its data, its loss and its evaluation."""
 
     @abc.abstractmethod
-    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
-        """Measures a saved model. `settings` has all those of `evaluate`, by their keywords."""
+    def audit(self, subject: Subject) -> Audit:
+        """Measures a saved model."""
 
     @abc.abstractmethod
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:

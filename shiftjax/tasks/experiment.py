@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
-import optax
 from ml_collections import FrozenConfigDict
 
 from shiftjax.data.pipeline.loader import Batches, Host, training_batches
@@ -21,14 +20,16 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
 from shiftjax.evaluation.measures import Settings
 from shiftjax.evaluation.metrics import Metric, Outcomes, summed
-from shiftjax.evaluation.sides import Bind
+from shiftjax.evaluation.sides import Bind, applied
 from shiftjax.models.registry import Model
 from shiftjax.weights.description import Description, Saved, Variables
 
+Batch = Mapping[str, jax.Array]
+# The loss, and other metrics to log.
+Loss = tuple[jax.Array, dict[str, jax.Array]]
+
 # The key under which a stored config has the fingerprint of its training data.
 FILE_LIST = "the training data"
-# Any count serves for a step that is only compiled.
-STAND_IN_EXAMPLES = 100_000
 
 
 class Request(NamedTuple):
@@ -77,7 +78,6 @@ class Experiment(abc.ABC):
 
     config: FrozenConfigDict
     layout: Layout
-    optimizer: optax.GradientTransformation
     train_source: Source
     eval_source: Source
     validation_source: Source
@@ -107,35 +107,26 @@ class Experiment(abc.ABC):
         return variables
 
     def training_batches(self, steps: range) -> Batches:
-        """Returns this process's rows of the batches, which depend only on seed and step.
+        """Returns this process's rows of the batches, which depend only on seed and step."""
+        size, seed, workers = self.config.batch_size, self.config.seed, self.config.data.workers
+        return self.load(batch_size=size, seed=seed, steps=steps, host=self.host, workers=workers)
 
-        By default each record is a dictionary of arrays, and they are stacked as they are.
-        """
-        config = self.config
-        return training_batches(
-            self.train_source.records,
-            lambda record, _: record,
-            batch_size=config.batch_size,
-            seed=config.seed,
-            steps=steps,
-            host=self.host,
-            workers=config.data.workers,
-        )
+    def load(self, **options: Any) -> Batches:
+        """Starts the loader. By default each record has arrays, which are stacked as they are."""
+        return training_batches(self.train_source.records, lambda record, _: record, **options)
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """Describes a global training batch."""
         rows, record = self.config.batch_size, self.train_source.records[0]
         return {key: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype) for key, x in record.items()}
 
-    def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
+    def augment(self, key: jax.Array, batch: Batch) -> Batch:
         """Returns a global batch after the random changes that are made on the devices."""
         return batch
 
     @abc.abstractmethod
-    def objective(
-        self, model: nn.Module, batch: Mapping[str, jax.Array]
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """Returns the loss of a bound model in training, and other metrics to log."""
+    def objective(self, model: nn.Module, batch: Batch) -> Loss:
+        """Returns the loss of a bound model in training."""
 
     @abc.abstractmethod
     def evaluate(self, variables: Any, source: Source, *, shifts: bool) -> dict[str, Any]:
@@ -174,7 +165,7 @@ class Experiment(abc.ABC):
     def bind(self, variables: Any) -> Bind:
         """Returns what makes a function of images of a model, on this process's devices."""
         place = functools.partial(jax.device_put, device=self.layout.local.batch)
-        return lambda model, method: lambda x: _logits(model, method, variables, place(x))
+        return lambda model, method: lambda x: applied(variables, model, method, place(x))
 
     def settings(self, batch_size: int) -> Settings:
         """The audit's settings that give the trainer's metrics."""
@@ -196,13 +187,9 @@ def pooled(
 
 def by_class(own: Confusion, class_names: Sequence[str]) -> dict[str, Any]:
     """Returns the accuracy of each class and the confusion matrix, over all hosts."""
-    rows, whole = own.rows, Confusion(class_names)
+    rows = np.array([(*pair, n) for pair, n in own.counts.items()], np.int64).reshape(-1, 3)
+    whole = Confusion(class_names)
     padded = np.pad(rows, [(0, hosts.gather(len(rows)).max() + 1 - len(rows)), (0, 0)])
     for gathered in hosts.gather(padded):
         whole.add(gathered.astype(np.int64))
     return whole.to_json()
-
-
-@functools.partial(jax.jit, static_argnames=("model", "method"))
-def _logits(model: nn.Module, method: str, variables: Any, images: jax.Array) -> Any:
-    return model.apply(variables, images, method=method)

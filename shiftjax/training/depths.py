@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-from ml_collections import FrozenConfigDict
-
 from shiftjax.errors import UsageError
 from shiftjax.models.cvt import CvT
 from shiftjax.models.registry import Model, backbone_of, network_of
@@ -33,16 +31,11 @@ class Depths:
     has_encoder: bool = False
 
     @classmethod
-    def of(cls, model: Model) -> Self:
+    def of(cls, model: Model, own_stages: bool) -> Self:
+        """Without `own_stages`, every model is read as Swin is."""
         backbone, network = backbone_of(model), network_of(model)
-        families = isinstance(backbone, CvT), isinstance(network, UNet)
+        families = (isinstance(backbone, CvT), isinstance(network, UNet)) if own_stages else ()
         return cls(backbone.depths, network is not backbone, *families)
-
-    def under(self, config: FrozenConfigDict) -> Self:
-        """Returns these depths, or those of a run that reads every model as it does Swin."""
-        if config.optimizer.own_stages:
-            return self
-        return dataclasses.replace(self, embeds_stages=False, has_encoder=False)
 
     @property
     def top(self) -> int:

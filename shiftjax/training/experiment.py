@@ -19,8 +19,6 @@ from shiftjax.settings import spellings
 from shiftjax.tasks import settings_of, task_named
 from shiftjax.tasks.experiment import Experiment, Request
 from shiftjax.training.config import check_keys_suit, complete, flatten, given
-from shiftjax.training.depths import Depths
-from shiftjax.training.optimizer import create_optimizer
 from shiftjax.weights.description import Description
 from shiftjax.weights.heads import head_of
 from shiftjax.weights.loading import open_saved
@@ -76,7 +74,6 @@ def create_experiment(
     return kind(
         config=config,
         layout=layout,
-        optimizer=create_optimizer(config, Depths.of(description.model)),
         train_source=sources[0],
         eval_source=sources[1],
         validation_source=sources[-1],

@@ -70,7 +70,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]
             run = _Run(experiment, folder, lock, writers)
             with preemption.deferred():
                 run.take_steps(preemption)
-            outcome = run.evaluate() | run.speed(folder / _RESULTS)
+            outcome = run.outcome(folder / _RESULTS)
 
         lock.check()
         if hosts.is_primary():
@@ -168,19 +168,16 @@ class _Run:
         if self.reporter:
             self.reporter.end(self.total)
 
-    def speed(self, results: epath.Path) -> dict[str, Any]:
-        """The figures of these steps or, if there were none, those that the run had before."""
-        figures = self.total.figures(self.config.batch_size, self.experiment.unit)
+    def outcome(self, results: epath.Path) -> dict[str, Any]:
+        """The final evaluation, and the speed of these steps or, if none, of the earlier ones."""
+        metrics = self._measure(self.steps.stop, self.experiment.eval_source, shifts=True)
+        best = {"best": self.best.record} if self.best.record else {}
+        speed = self.total.figures(self.config.batch_size, self.experiment.unit)
         if not self.steps:
             with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
                 before = json.loads(results.read_text())
-                return {key: before.get(key) for key in figures}
-        return figures
-
-    def evaluate(self) -> dict[str, Any]:
-        metrics = self._measure(self.steps.stop, self.experiment.eval_source, shifts=True)
-        best = {"best": self.best.record} if self.best.record else {}
-        return {**metrics, **self.experiment.circumstances(), **best}
+                speed = {key: before.get(key) for key in speed}
+        return {**metrics, **self.experiment.circumstances(), **best, **speed}
 
     def _measure(self, step: int, source: Source, *, shifts: bool) -> dict[str, Any]:
         experiment, weights = self.experiment, self.state.evaluated

@@ -37,7 +37,7 @@ def create_optimizer(config: FrozenConfigDict, depths: Depths) -> optax.Gradient
     limit = settings.clip_norm
     steps = [optax.identity() if limit is None else optax.clip_by_global_norm(limit), rule]
     if settings.layer_decay != 1:  # otherwise the state keeps the shape that stored runs have
-        steps.append(_by_depth(settings.layer_decay, depths.under(config)))
+        steps.append(_by_depth(settings.layer_decay, depths))
     return optax.chain(*steps)
 
 

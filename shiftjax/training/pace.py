@@ -1,6 +1,7 @@
 """How fast a run trains, and how long its devices wait for data."""
 
 import contextlib
+import operator
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,9 +20,7 @@ class Lap(NamedTuple):
     waited: float = 0.0
 
     def plus(self, other: "Lap") -> "Lap":
-        return Lap(
-            self.steps + other.steps, self.seconds + other.seconds, self.waited + other.waited
-        )
+        return Lap(*map(operator.add, self, other))
 
     def figures(self, batch_size: int, unit: str) -> dict[str, Any]:
         """The rate and the share of the time spent waiting, which are None without steps."""

@@ -6,6 +6,7 @@ import jax
 
 from shiftjax.tasks.experiment import Experiment
 from shiftjax.training.depths import Depths
+from shiftjax.training.optimizer import create_optimizer
 from shiftjax.training.steps import TrainState, train_step
 
 
@@ -14,11 +15,12 @@ class Program:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._config = experiment, experiment.config
-        depths = Depths.of(experiment.model).under(self._config)
+        depths = Depths.of(experiment.model, self._config.optimizer.own_stages)
+        self._optimizer = create_optimizer(self._config, depths)
         self._frozen = functools.partial(depths.is_frozen, freeze=self._config.optimizer.freeze)
         self._start = functools.partial(
             TrainState.start,
-            optimizer=experiment.optimizer,
+            optimizer=self._optimizer,
             ema=self._config.optimizer.ema_decay is not None,
             frozen=self._frozen,
         )
@@ -44,7 +46,7 @@ class Program:
             train_step,
             model=experiment.trained_model,
             objective=experiment.objective,
-            optimizer=experiment.optimizer,
+            optimizer=self._optimizer,
             augment=experiment.augment,
             microbatches=config.microbatches,
             ema_decay=config.optimizer.ema_decay,

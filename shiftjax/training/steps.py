@@ -60,14 +60,11 @@ def train_step(
     frozen: Frozen | None = None,
     gathered: jax.sharding.Sharding | None = None,
 ) -> tuple[TrainState, Metrics]:
-    """Takes one step down a task's loss. Its randomness depends only on `key` and `step`.
+    """Steps down a task's loss on a global batch. Its randomness depends only on `key` and `step`.
 
     Args:
-        state: The state before the step.
-        batch: The global batch.
         key: The same at every step.
         step: Counts from one.
-        model: The unbound model.
         objective: From the bound model and a batch to the loss and other figures.
         optimizer: The one that `state` started with.
         augment: What is done to the whole batch on the devices.

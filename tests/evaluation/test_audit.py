@@ -9,7 +9,7 @@ from PIL import Image
 
 import shiftjax
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.audit import intervals
+from shiftjax.evaluation.metrics import bootstrapped, wilson
 from shiftjax.evaluation.shifts import draw_shifts
 from shiftjax.tasks.classification.data import class_matching
 
@@ -116,12 +116,12 @@ def test_segmenter_that_labels_each_pixel_alone_is_consistent_and_one_with_strip
 
 def test_intervals_cover_the_truth_about_95_times_in_100():
     samples = np.random.default_rng(0).random((200, 60))
-    shares = [intervals.percentage(x < 0.8) for x in samples]
+    shares = [wilson(x < 0.8) for x in samples]
     assert 0.91 < np.mean([x.low <= 80 <= x.high for x in shares]) < 0.99
-    assert intervals.percentage([True] * 100) == pytest.approx((100, 96.3, 100), abs=0.01)
+    assert wilson([True] * 100) == pytest.approx((100, 96.3, 100), abs=0.01)
     mean, spread = samples.mean(), 1.96 * samples.std() / samples.size**0.5
     expected = mean, mean - spread, mean + spread
-    assert intervals.bootstrapped(samples.ravel()) == pytest.approx(expected, abs=spread / 5)
+    assert bootstrapped(samples.ravel()) == pytest.approx(expected, abs=spread / 5)
 
 
 class Page(html.parser.HTMLParser):

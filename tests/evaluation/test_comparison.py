@@ -10,8 +10,7 @@ from scipy.special import softmax
 
 import shiftjax
 from shiftjax.cli import main
-from shiftjax.evaluation.audit.comparison import compare
-from shiftjax.evaluation.audit.result import Audit
+from shiftjax.evaluation.audit.result import Audit, compare
 from shiftjax.evaluation.shifts import draw_shifts
 from shiftjax.evaluation.sides import Side, baseline_of, contrast
 from shiftjax.tasks.classification.measure import ClassifierMeasure

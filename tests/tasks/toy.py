@@ -59,10 +59,10 @@ class Brightness(Task):
     def experiment(self):
         return BrightnessExperiment
 
-    def audit(self, subject, settings):
-        tolerance = subject.chosen(settings["tolerance"], TOLERANCE.key, TOLERANCE.default)
+    def audit(self, subject):
+        tolerance = subject.chosen("tolerance", TOLERANCE.key, TOLERANCE.default)
         function = with_weights(subject.saved)(subject.saved.description.model, "__call__")
-        close = are_close(function, open_split(settings["split"] or "test"), tolerance)
+        close = are_close(function, open_split(subject.settings["split"] or "test"), tolerance)
         return Audit({"close": close}, METRICS, {"tolerance": tolerance})
 
     def predict(self, saved, inputs, **settings):

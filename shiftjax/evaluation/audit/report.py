@@ -39,20 +39,6 @@ def as_text(table: Table) -> str:
     return "\n".join("   ".join(map(format, row, forms)).rstrip() for row in table)
 
 
-def findings(
-    table: Table, note: str, by_class: Mapping[str, Any], cases: Mapping[str, Sequence[Case]]
-) -> Element:
-    """Returns the figures, the classes, and the `cases` under their headings."""
-    body = Element("body")
-    add_table(body, *table)
-    add(body, "p", note, "note")
-    if by_class:
-        _add_classes(body, **by_class)
-    for heading, own in cases.items():
-        _add_cases(body, own, heading)
-    return body
-
-
 def page(
     content: Element, summary: str, circumstances: Mapping[str, Any], *, is_comparison: bool
 ) -> str:
@@ -108,7 +94,7 @@ def add_table(body: Element, heads: Sequence[str], *rows: Sequence[str]) -> None
             add(row, tag, text, "" if head in _PROSE else "number")
 
 
-def _add_classes(
+def add_classes(
     body: Element, class_accuracy: Mapping[str, float], confusion: Mapping[str, Mapping[str, int]]
 ) -> None:
     """The confusion matrix, or for many classes the commonest mistake of the least accurate."""
@@ -137,7 +123,7 @@ def _add_classes(
             cell.set("style", f"background: rgb({colour} / {0.7 * share**0.5:.2f})")
 
 
-def _add_cases(body: Element, cases: Sequence[Case], heading: str) -> None:
+def add_cases(body: Element, cases: Sequence[Case], heading: str) -> None:
     if not cases:
         return
     add(body, "h2", heading)

@@ -1,6 +1,6 @@
 """One label for each image."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shiftjax import limits
@@ -47,10 +47,10 @@ class Classification(Task):
 
         return ClassifierExperiment
 
-    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+    def audit(self, subject: Subject) -> Audit:
         from shiftjax.tasks.classification.audit import audit
 
-        return audit(subject, settings)
+        return audit(subject)
 
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
         from shiftjax.tasks.classification.predict import top_classes

@@ -15,8 +15,9 @@ from shiftjax.tasks.classification.stored_images import StoredImages
 from shiftjax.tasks.images.audit import Data, measured, shifts_of
 
 
-def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
-    shifts, metadata = shifts_of(subject, settings), subject.saved.description.metadata
+def audit(subject: Subject) -> Audit:
+    settings, shifts = subject.settings, shifts_of(subject)
+    metadata = subject.saved.description.metadata
     preprocess = _scaled(metadata.preprocessing, settings, shifts.reach)
     metadata = dataclasses.replace(metadata, preprocessing=preprocess)
     description = dataclasses.replace(subject.saved.description, metadata=metadata)
@@ -24,7 +25,7 @@ def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
     baseline = baseline_of(saved, subject.original.description) if settings["compare"] else None
     if (names := metadata.class_names) and (problem := metadata.problem) != "single_label":
         raise UsageError(f"This model's problem is {problem}, and an audit needs single_label.")
-    stored = StoredImages(Data.of(subject, settings))
+    stored = StoredImages(Data.of(subject))
     if names and not settings["no_labels"]:
         stored.match_classes(names, len(names))
     margin = stored.margin(preprocess, shifts)

@@ -12,10 +12,10 @@ from scipy.special import softmax
 
 from shiftjax.data.augment import geometry
 from shiftjax.errors import UsageError
-from shiftjax.evaluation import confusion
+from shiftjax.evaluation import confusion, metrics
 from shiftjax.evaluation.camera import Camera
-from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.metrics import SHIFT_METRICS, moved_probability, root_mean_square
+from shiftjax.evaluation.measures import Case, Example, Finding, Function, Measure, Settings
+from shiftjax.evaluation.metrics import SHIFT_METRICS, Outcomes, unit_distance, unit_length
 from shiftjax.evaluation.shifts import draw_shifts, shift_on_device
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference.batches import batched, finite
@@ -26,12 +26,10 @@ from shiftjax.tasks.classification.metrics import METRICS
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassifierMeasure:
-    """Measures a classifier for the trainer and for the audit.
+class ClassifierMeasure(Measure):
+    """Measures a function from images to logits, for the trainer and for the audit.
 
     Attributes:
-        classify: From a batch of images to logits.
-        settings: The ranges and the batch size.
         class_names: The name of each logit. None numbers them.
         margin: The pixels round each image that only a real shift brings into view: none, or the
             settings' `reach`.
@@ -41,8 +39,6 @@ class ClassifierMeasure:
         is_ours: Whether the functions take arrays on the devices. A user's gets NumPy's.
     """
 
-    classify: Function
-    settings: Settings
     class_names: Sequence[str] | None = None
     margin: int = 0
     unanchored: Function | None = None
@@ -63,7 +59,7 @@ class ClassifierMeasure:
 
     def accuracies(self, images: Any, batch: Sequence[Example]) -> Iterator[Outcomes]:
         """Yields only `top1`, at one pass, for a batch's images without a margin."""
-        logits = self._logits(self.classify, images, batch)
+        logits = self._logits(self.function, images, batch)
         yield from ({"top1": x} for x in _is_right(logits[None], batch)[0])
 
     def findings(self, examples: Iterable[Example]) -> Iterator[Finding]:
@@ -98,20 +94,20 @@ class ClassifierMeasure:
             rolled = (shift_on_device(unshifted, offset) for offset in pairs)
             return np.stack([self._logits(classify, x, batch) for x in rolled])
 
-        round_about, bare = circular(self.classify), None
-        real = np.stack([self._logits(self.classify, view(n), batch) for n in range(len(offsets))])
+        round_about, bare = circular(self.function), None
+        real = np.stack([self._logits(self.function, view(n), batch) for n in range(len(offsets))])
         if self.unanchored is not None:
-            bare = round_about if self.unanchored is self.classify else circular(self.unanchored)
+            bare = round_about if self.unanchored is self.function else circular(self.unanchored)
         outcomes = self._outcomes(batch, real, round_about, bare)
         outcomes["circular_identical"] = (round_about[0] == round_about[1]).all(axis=-1)
         outcomes["real_identical"] = (real[0] == real[1]).all(axis=-1)
 
-        def case(i: int, instability: float, ends: Sequence[int]) -> Case:
+        def case(i: int, instability: float, ends: list[int]) -> Case:
             example, steps = batch[i], settings.steps_per_pixel
             shifts = -offsets[ends, i] / steps if steps > 1 else -offsets[ends, i]
             shown = [as_pixels(np.asarray(view(end))[i], scale=example.image) for end in ends]
             plain = Case.of(example, instability, shifts, shown, self.note)
-            return self._with_labels(plain, example, real[:, i], ends)
+            return self._with_labels(plain, example.label, real[:, i], ends)
 
         for i in range(len(batch)):
             instability, ends = self._extremes(real[:, i])
@@ -131,9 +127,9 @@ class ClassifierMeasure:
         outcomes = {
             "c_cons": _agree(circular),
             "s_cons": _agree(real),
-            "circular_logit_change": root_mean_square(circular[0] - circular[1], axis=1),
-            "real_logit_change": root_mean_square(real[0] - real[1], axis=1),
-            "change": moved_probability(real[0], real[1]),
+            "circular_logit_change": metrics.root_mean_square(circular[0] - circular[1], axis=1),
+            "real_logit_change": metrics.root_mean_square(real[0] - real[1], axis=1),
+            "change": metrics.moved_probability(real[0], real[1]),
         }
         if bare is not None:
             outcomes["c_cons_without_anchor"] = _agree(bare)
@@ -151,25 +147,20 @@ class ClassifierMeasure:
         swinging = shares[:, np.ptp(shares, axis=0).argmax()]
         return float(np.ptp(swinging)), [int(swinging.argmax()), int(swinging.argmin())]
 
-    def _with_labels(
-        self, case: Case, example: Example, outputs: np.ndarray, ends: Sequence[int]
-    ) -> Case:
+    def _with_labels(self, case: Case, label: Any, outputs: np.ndarray, ends: list[int]) -> Case:
         shares, side = softmax(outputs, axis=-1), 2 * self.settings.worst_shift + 1
         grid = shares[2:].reshape(side, side, -1)[::-1, ::-1]  # a shift is minus an offset
-        followed = grid[side // 2, side // 2].argmax() if example.label is None else example.label
-        return dataclasses.replace(
-            case,
-            truth=None if example.label is None else _class_name(self.class_names, example.label),
-            views=[
-                {
-                    **view,
-                    "label": _class_name(self.class_names, shares[end].argmax()),
-                    "probability": float(shares[end].max()),
-                }
-                for view, end in zip(case.views, ends, strict=True)
-            ],
-            probabilities=grid[..., followed].copy() if side > 1 else None,
-        )
+        followed = grid[side // 2, side // 2].argmax() if label is None else label
+        views = [
+            {**view, "label": self._name(own.argmax()), "probability": float(own.max())}
+            for view, own in zip(case.views, shares[ends], strict=True)
+        ]
+        truth = None if label is None else self._name(label)
+        probabilities = grid[..., followed].copy() if side > 1 else None
+        return dataclasses.replace(case, truth=truth, views=views, probabilities=probabilities)
+
+    def _name(self, index: Any) -> str:
+        return str(int(index) if self.class_names is None else self.class_names[index])
 
 
 class EmbeddingMeasure(ClassifierMeasure):
@@ -181,25 +172,23 @@ class EmbeddingMeasure(ClassifierMeasure):
         self, batch: Sequence[Example], real: np.ndarray, circular: np.ndarray, bare: Any
     ) -> dict[str, np.ndarray]:
         outcomes = {
-            "circular_embedding_change": _distance(*circular),
-            "real_embedding_change": _distance(*real[:2]),
+            "circular_embedding_change": unit_distance(*circular),
+            "real_embedding_change": unit_distance(*real[:2]),
         }
         if bare is not None:
-            outcomes["circular_embedding_change_without_anchor"] = _distance(*bare)
+            outcomes["circular_embedding_change_without_anchor"] = unit_distance(*bare)
         if self.settings.worst_shift:
-            grid = real[2:]
-            outcomes["worst_embedding_change"] = _distance(grid, grid[[len(grid) // 2]]).max(axis=0)
+            grid, unshifted = real[2:], real[[2 + len(real[2:]) // 2]]
+            outcomes["worst_embedding_change"] = unit_distance(grid, unshifted).max(axis=0)
         return outcomes
 
     def _extremes(self, outputs: np.ndarray) -> tuple[float, list[int]]:
         from scipy.spatial.distance import cdist  # slow to import
 
-        distances = cdist(_unit(outputs), _unit(outputs))
+        distances = cdist(unit_length(outputs), unit_length(outputs))
         return float(distances.max()), list(divmod(int(distances.argmax()), len(outputs)))
 
-    def _with_labels(
-        self, case: Case, example: Example, outputs: np.ndarray, ends: Sequence[int]
-    ) -> Case:
+    def _with_labels(self, case: Case, *_: Any) -> Case:
         return case
 
 
@@ -220,18 +209,5 @@ def _is_right(logits: np.ndarray, batch: Sequence[Example]) -> np.ndarray:
     return np.argmax(logits, axis=-1) == np.array([[example.label for example in batch]])
 
 
-def _unit(embeddings: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(embeddings.astype(np.float64), axis=-1, keepdims=True)
-    return embeddings / np.where(lengths > 0, lengths, 1)
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(_unit(first) - _unit(second), axis=-1)
-
-
 def _agree(logits: np.ndarray) -> np.ndarray:
     return np.argmax(logits[0], axis=-1) == np.argmax(logits[1], axis=-1)
-
-
-def _class_name(names: Sequence[str] | None, index: Any) -> str:
-    return str(int(index) if names is None else names[index])

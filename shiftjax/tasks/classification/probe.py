@@ -1,7 +1,5 @@
 """A linear classifier of fixed features, in closed form, with logits that suit cross-entropy."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import optimize, special
 
@@ -12,17 +10,10 @@ _JUDGES = 2048
 _LOG_SCALES = (0, 8)
 
 
-class Probe(NamedTuple):
-    """The parameters of a dense layer."""
-
-    kernel: np.ndarray
-    bias: np.ndarray
-
-
 def fit_probe(
     features: np.ndarray, labels: np.ndarray, masses: np.ndarray, smoothing: float = 0.0
-) -> Probe:
-    """Fits a ridge regression to one-hot labels, and scales its scores into logits.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the kernel and the bias of a ridge regression to one-hot labels, scaled into logits.
 
     All classes count alike in the regression, which would otherwise neglect the rare ones, and the
     logarithm of their shares is added to the bias. The penalty and the scale are those with the
@@ -75,4 +66,4 @@ def fit_probe(
     _, scale, penalty = min(map(judged, _PENALTIES * (np.mean(singular**2) or 1)))
     kernel = vt.T * (singular / (singular**2 + penalty)) @ projected.T
     bias = scale * (mean_target - centre @ kernel) + np.log(shares)
-    return Probe((scale * kernel).astype(np.float32), (bias - bias.mean()).astype(np.float32))
+    return (scale * kernel).astype(np.float32), (bias - bias.mean()).astype(np.float32)

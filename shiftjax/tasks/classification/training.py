@@ -22,7 +22,8 @@ from shiftjax.data.source import FileRecords, Source, Subset, spaced
 from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError
 from shiftjax.evaluation.confusion import Confusion
-from shiftjax.evaluation.measures import Example, Outcomes
+from shiftjax.evaluation.measures import Example
+from shiftjax.evaluation.metrics import Outcomes
 from shiftjax.evaluation.sides import Side
 from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification.data import datasets
@@ -31,14 +32,8 @@ from shiftjax.tasks.classification.data.label_tables import LabelOptions
 from shiftjax.tasks.classification.data.survey import check_images
 from shiftjax.tasks.classification.measure import ClassifierMeasure
 from shiftjax.tasks.classification.probe import fit_probe
-from shiftjax.tasks.experiment import STAND_IN_EXAMPLES, Request, Start, by_class, pooled
-from shiftjax.tasks.images.training import (
-    ImageExperiment,
-    check_shifts,
-    check_size,
-    described,
-    starting_point,
-)
+from shiftjax.tasks.experiment import Batch, Loss, Request, Start, by_class, pooled
+from shiftjax.tasks.images import training as shared
 from shiftjax.weights.description import Metadata, Variables, numbered_classes
 from shiftjax.weights.loading import open_saved
 
@@ -48,13 +43,16 @@ _COUNTED = 50_000
 _FITTED = 10_000
 
 
-class ClassifierExperiment(ImageExperiment):
+class ClassifierExperiment(shared.ImageExperiment):
     @staticmethod
     def open_splits(request: Request) -> list[Source]:
         config, splits = request.config, request.splits
         if request.without_data:
             names = numbered_classes(config.model.num_classes)
-            return [Source([{"label": 0}] * STAND_IN_EXAMPLES, names, 3, split) for split in splits]
+            return [
+                Source([{"label": 0}] * shared.STAND_IN_EXAMPLES, names, 3, split)
+                for split in splits
+            ]
         data = config.data
         options = LabelOptions(*(data[key] for key in LabelOptions._fields))
         sources = datasets.open_sources(data.name, splits, data.data_dir, options)
@@ -66,11 +64,11 @@ class ClassifierExperiment(ImageExperiment):
     def describe(request: Request, source: Source) -> Start:
         config = request.config
         new = functools.partial(Preprocessing, image_size=32, enlarge=False)
-        pretrained, preprocessing, settled = starting_point(request, source, new)
+        pretrained, preprocessing, settled = shared.starting_point(request, source, new)
         metadata, side = Metadata(source.class_names, preprocessing), preprocessing.image_size
-        description = described(config, pretrained, metadata, side)
-        check_size(config, description.model.stride, "data.image_size", side)
-        check_shifts(config, size := preprocessing.trained_size)
+        description = shared.described(config, pretrained, metadata, side)
+        shared.check_size(config, description.model.stride, "data.image_size", side)
+        shared.check_shifts(config, size := preprocessing.trained_size)
         if 2 * (shift := config.evaluation.max_shift) >= min(size):
             raise UsageError(
                 f"Shifts of ±{shift} pixels leave two views of {size[0]}×{size[1]} nothing in "
@@ -104,7 +102,7 @@ class ClassifierExperiment(ImageExperiment):
         skips = self.config.data.skip_unreadable
         return EvaluationImages(source, self.preprocessing, skip_unreadable=skips, **options)
 
-    def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+    def augment(self, key: jax.Array, batch: Batch) -> Batch:
         """Also gives each example a `target`: its smoothed and mixed probabilities."""
         augment, (erase_key, mix_key) = self.config.augment, jax.random.split(key)
         images = self.examples.finish(batch)
@@ -119,19 +117,13 @@ class ClassifierExperiment(ImageExperiment):
         mixed = {"image": images, "label": jnp.argmax(targets, axis=-1), "target": targets}
         return self.pairs.cut(jax.random.fold_in(key, 2), mixed, ("image",))
 
-    def objective(
-        self, model: nn.Module, batch: Mapping[str, jax.Array]
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def objective(self, model: nn.Module, batch: Batch) -> Loss:
         pairs = self.pairs
         logits = jnp.asarray(model(pairs.rows(batch["image"]), train=True), float)
-        labels = pairs.repeated(batch["label"])
-        if "target" in batch:
-            targets = pairs.repeated(batch["target"])
-        else:
-            targets = jax.nn.one_hot(labels, logits.shape[1])
+        labels, targets = pairs.repeated(batch["label"]), pairs.repeated(batch["target"])
         if self.weights is not None:
             # An example has its label's weight. Smoothing's share of a rare class must get no more.
-            smoothing = self.config.label_smoothing if "target" in batch else 0
+            smoothing = self.config.label_smoothing
             labelled = (targets - smoothing / targets.shape[1]) / (1 - smoothing)
             targets *= jnp.sum(labelled * self.weights[None], axis=1, keepdims=True)
         loss = optax.softmax_cross_entropy(logits, targets).mean()
@@ -190,9 +182,9 @@ class ClassifierExperiment(ImageExperiment):
                 "Check data.mean, data.std and model.dtype."
             )
         masses = self.class_counts() * (1.0 if self.weights is None else self.weights)
-        probe = fit_probe(features, labels, masses, self.config.label_smoothing)
+        kernel, bias = fit_probe(features, labels, masses, self.config.label_smoothing)
         # Hosts may round differently, and their copies of a parameter must be equal.
-        head = multihost_utils.broadcast_one_to_all(probe._asdict())
+        head = multihost_utils.broadcast_one_to_all({"kernel": kernel, "bias": bias})
         return {**variables, "params": {**variables["params"], "head": head}}
 
     def features(self, variables: Variables, source: Source) -> tuple[np.ndarray, np.ndarray]:

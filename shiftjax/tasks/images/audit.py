@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from shiftjax.data import listing
 from shiftjax.data.training_files import MOSTLY, HeldOut
-from shiftjax.evaluation.audit.comparison import compare
-from shiftjax.evaluation.audit.result import Audit, described
+from shiftjax.evaluation.audit.result import Audit, compare, described
 from shiftjax.evaluation.audit.summary import Examples, gather
 from shiftjax.evaluation.measures import Measure, Settings
 from shiftjax.evaluation.sides import Bind, Side, contrast, with_weights
@@ -26,7 +25,6 @@ class Data(NamedTuple):
     Attributes:
         name: A folder, or the name of a TFDS set.
         split: None is the test or validation split, or else every image.
-        data_dir: Where TFDS sets lie.
         limit: Takes only this many images, evenly spaced.
         skip_unreadable: Whether a damaged image is left out. None if the caller cannot ask for it.
         is_own: Whether they are the data of the run that is audited.
@@ -44,15 +42,16 @@ class Data(NamedTuple):
     held_out: HeldOut = lambda source: (source, [])
 
     @classmethod
-    def of(cls, subject: Subject, settings: Mapping[str, Any]) -> Self:
+    def of(cls, subject: Subject) -> Self:
         """A run's own data, unless the settings name other."""
         from shiftjax.data.record import record_of  # slow to import
 
-        config, skips = subject.config, bool(settings["skip_unreadable"])
+        config, settings = subject.config, subject.settings
         name, split, data_dir = settings["data"], settings["split"], settings["data_dir"]
+        skips = bool(settings["skip_unreadable"])
         if name is None:
             name, split = config["data.name"], split or config["data.eval_split"]
-            data_dir = subject.chosen(data_dir, "data.data_dir")
+            data_dir = subject.chosen("data_dir", "data.data_dir")
             skips = skips or config.get("data.skip_unreadable", False)
         is_own = settings["data"] is None or (
             bool(config)
@@ -74,13 +73,13 @@ def _place(name: str, data_dir: str | None) -> str:
     return path if listing.is_remote(path) else os.path.realpath(path)
 
 
-def shifts_of(subject: Subject, settings: Mapping[str, Any]) -> Settings:
+def shifts_of(subject: Subject) -> Settings:
     """The ranges and the seed: as they are given, or else the run's own."""
     return Settings.for_size(
         subject.saved.description.metadata.preprocessing.trained_size,
-        max_shift=subject.chosen(settings["max_shift"], "evaluation.max_shift"),
-        seed=subject.chosen(settings["seed"], "seed", 0),
-        **{key: settings[key] for key in ("worst_shift", "batch_size", "cases", "shifts")},
+        max_shift=subject.chosen("max_shift", "evaluation.max_shift"),
+        seed=subject.chosen("seed", "seed", 0),
+        **{key: subject.settings[key] for key in ("worst_shift", "batch_size", "cases", "shifts")},
     )
 
 

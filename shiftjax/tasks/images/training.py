@@ -19,12 +19,13 @@ from shiftjax.images.contract import SETTINGS, Contract
 from shiftjax.models.registry import is_source, option_names
 from shiftjax.ops.arrays import Pair
 from shiftjax.tasks.experiment import Experiment, Request
-from shiftjax.tasks.images.class_weights import class_weights
-from shiftjax.tasks.images.steadiness import Pairs
+from shiftjax.tasks.images.losses import Pairs, class_weights
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Description, Metadata, Saved
 from shiftjax.weights.loading import open_saved
 
+# Any count serves for a step that is only compiled.
+STAND_IN_EXAMPLES = 100_000
 # The sets of TFDS whose background is black.
 _MNIST_FAMILY = (
     *(BUNDLED, "emnist", "fashion_mnist", "kmnist"),
@@ -47,15 +48,8 @@ class ImageExperiment(Experiment):
     def examples(self) -> Any:
         """The training split, with its `batches`, their `shapes` and the devices' `finish`."""
 
-    def training_batches(self, steps: range) -> Batches:
-        config = self.config
-        batches: Batches = self.examples.batches(
-            batch_size=config.batch_size,
-            seed=config.seed,
-            steps=steps,
-            host=self.host,
-            workers=config.data.workers,
-        )
+    def load(self, **options: Any) -> Batches:
+        batches: Batches = self.examples.batches(**options)
         return batches
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
@@ -70,7 +64,8 @@ class ImageExperiment(Experiment):
 
     @functools.cached_property
     def pairs(self) -> Pairs:
-        return Pairs.of(self.config)
+        weight, every = self.config.steadiness.weight, self.config.steadiness.every
+        return Pairs(weight, self.config.augment.max_shift if weight else 0, every)
 
     @functools.cached_property
     def weights(self) -> np.ndarray | None:

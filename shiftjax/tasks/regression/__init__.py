@@ -1,6 +1,6 @@
 """Fields from fields: the next state from earlier ones, or one field from another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shiftjax import limits
@@ -59,10 +59,10 @@ class Regression(Task):
 
         return FieldExperiment
 
-    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+    def audit(self, subject: Subject) -> Audit:
         from shiftjax.tasks.regression.audit import audit
 
-        return audit(subject, settings)
+        return audit(subject)
 
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
         from shiftjax.tasks.regression.predict.forecasts import write_forecasts

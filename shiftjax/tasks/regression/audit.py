@@ -29,11 +29,11 @@ from shiftjax.tasks.regression.metrics import METRICS
 from shiftjax.tasks.regression.report import FieldAudit
 
 
-def audit(subject: Subject, settings: Mapping[str, Any]) -> FieldAudit:
+def audit(subject: Subject) -> FieldAudit:
     """Measures a model with and without its anchor, and beside a baseline with the same weights."""
-    _, saved, original, _ = subject
+    _, saved, original, _, settings = subject
     baseline = baseline_of(saved, original.description) if settings["compare"] else None
-    measure, notes = measure_for(subject, settings)
+    measure, notes = measure_for(subject)
     function, unanchored = Side(saved.description).functions(bind := with_weights(saved))
     say(*notes["remarks"])
     errors, by_step = measure.metrics(function, unanchored)
@@ -59,11 +59,10 @@ def audit(subject: Subject, settings: Mapping[str, Any]) -> FieldAudit:
     )
 
 
-def measure_for(
-    subject: Subject, settings: Mapping[str, Any]
-) -> tuple[FieldMeasure, dict[str, Any]]:
+def measure_for(subject: Subject) -> tuple[FieldMeasure, dict[str, Any]]:
     """The measure on a run's own data, unless the settings name other, and notes on that data."""
-    config, spec = subject.config, subject.saved.description.metadata.preprocessing
+    _, saved, _, config, settings = subject
+    spec = saved.description.metadata.preprocessing
     name, data_dir = settings["data"], settings["data_dir"]
     if not name:
         name, data_dir = config["data.name"], data_dir or config["data.data_dir"]
@@ -73,31 +72,26 @@ def measure_for(
         accept += names_in(config.get("data.accept")) or ()
     # No run can be opened with all of its data held out.
     open_split = _own_split if is_own and settings["split"] != ALL else _other_split
-    source, remarks = open_split(name, root, request, accept, settings, subject)
+    source, remarks = open_split(subject, name, root, request, accept)
     remarks += contract.check(source.clips.dataset, spec, accept)
     if unused := source.clips.dataset.unused:
         remarks.append(f"The model has no use for {listed(unused)}.")
     measure = FieldMeasure(
         dataclasses.replace(source.clips, split=source.split),
         source.survey,
-        subject.chosen(settings["steps"], "evaluation.rollout_steps", ROLLOUT_STEPS),
+        subject.chosen("steps", "evaluation.rollout_steps", ROLLOUT_STEPS),
         min(settings["batch_size"], len(source.clips)),
-        subject.chosen(settings["seed"], "seed", 0),
+        subject.chosen("seed", "seed", 0),
         share=lambda indices: spaced(len(indices), settings["examples"]),
     )
     return measure, {"data": name, "remarks": remarks}
 
 
 def _own_split(
-    name: str,
-    root: Any,
-    request: FieldSpec,
-    accept: Collection[str],
-    settings: Mapping[str, Any],
-    subject: Subject,
+    subject: Subject, name: str, root: Any, request: FieldSpec, accept: Collection[str]
 ) -> tuple[FieldSource, list[str]]:
     """A split of a run's own data, less what was trained on."""
-    config, split = subject.config, settings["split"]
+    config, split, limit = subject.config, subject.settings["split"], subject.settings["examples"]
     splits = [config["data.train_split"], split or config["data.eval_split"]]
     (training, source), remarks = open_sources(
         name, root, splits, request, accept, config["unroll"], config[FILE_LIST]
@@ -110,28 +104,23 @@ def _own_split(
             )
         seen = TrainingFiles.of(training, seen)
     most = 1 if split or is_source(config["model.name"]) else MOSTLY
-    source = dataclasses.replace(source, is_searched=source.is_searched or not settings["examples"])
+    source = dataclasses.replace(source, is_searched=source.is_searched or not limit)
     source, shared = seen.held_out(source, splits[1], most)
     return source, remarks + shared
 
 
 def _other_split(
-    name: str,
-    root: Any,
-    request: FieldSpec,
-    accept: Collection[str],
-    settings: Mapping[str, Any],
-    subject: Subject,
+    subject: Subject, name: str, root: Any, request: FieldSpec, accept: Collection[str]
 ) -> tuple[FieldSource, list[str]]:
     """A split of any data, less what was trained on. That part, if there is one, gives the mean."""
     remarks: list[str] = []
-    split = settings["split"]
+    split, limit = subject.settings["split"], subject.settings["examples"]
     splits = [split] if split else []
     (clips,) = splitting.open_splits(root, splits, request, accept, tell=remarks.extend)
     clips = dataclasses.replace(clips, looks_back=True).checked()
     whole = source_of(name, clips, survey(clips, accept), accept)
     goes_on = bool(clips.states and clips.states.start)
-    whole = dataclasses.replace(whole, is_searched=not settings["examples"], may_repeat=goes_on)
+    whole = dataclasses.replace(whole, is_searched=not limit, may_repeat=goes_on)
     source, shared = record_of(subject.source).held_out(whole, split)
     if not source.left_out:
         return source, [*remarks, *shared, "The mean is that of the frames measured."]

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from shiftjax.errors import UsageError
-from shiftjax.evaluation.measures import Function, Outcomes
-from shiftjax.evaluation.metrics import summed
+from shiftjax.evaluation.measures import Function
+from shiftjax.evaluation.metrics import Outcomes, summed
 from shiftjax.inference.batches import batched
 from shiftjax.inference.rollout import advance, latest_frame
 from shiftjax.ops.boundaries import circular_axes
@@ -33,7 +33,6 @@ class FieldMeasure:
         clips: The examples of one step.
         survey: That of the training data, which gives the mean and each field's scale.
         steps: The length of a rollout, if the trajectories are long enough.
-        batch_size: How many examples a function gets at once.
         seed: Draws the shifts.
         share: Picks this process's examples from all.
         pool: Adds an array over the processes.

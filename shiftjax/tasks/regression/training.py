@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -25,7 +25,7 @@ from shiftjax.ops.boundaries import boundary_pair, circular_axes
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.preprocessing.fields import DIFFERENCES
 from shiftjax.settings.kinds import names_in
-from shiftjax.tasks.experiment import FILE_LIST, Experiment, Request, Start
+from shiftjax.tasks.experiment import FILE_LIST, Batch, Experiment, Loss, Request, Start
 from shiftjax.tasks.regression.data import clips, contract, splitting
 from shiftjax.tasks.regression.data.datasets import input_channels
 from shiftjax.tasks.regression.data.files.arrays import listed
@@ -107,20 +107,11 @@ class FieldExperiment(Experiment):
         normalisation = {name: jnp.asarray(x, jnp.float32) for name, x in statistics.items()}
         return super().initialise(key) | {NORMALISATION: normalisation}
 
-    def training_batches(self, steps: range) -> loader.Batches:
-        config = self.config
-        negated = names_in(config.augment.negated) if config.augment.flip else None
-        return loader.training_batches(
-            self.train_source.records,
-            functools.partial(
-                clips.augment, spec=self.preprocessing, roll=config.augment.roll, negated=negated
-            ),
-            batch_size=config.batch_size,
-            seed=config.seed,
-            steps=steps,
-            host=self.host,
-            workers=config.data.workers,
-        )
+    def load(self, **options: Any) -> loader.Batches:
+        spec, asked = self.preprocessing, self.config.augment
+        negated = names_in(asked.negated) if asked.flip else None
+        augment = functools.partial(clips.augment, spec=spec, roll=asked.roll, negated=negated)
+        return loader.training_batches(self.train_source.records, augment, **options)
 
     def batch_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         spec, rows = self.preprocessing, self.config.batch_size
@@ -128,9 +119,7 @@ class FieldExperiment(Experiment):
         shapes = {"input": (rows, *spec.shape), "target": target}
         return {key: jax.ShapeDtypeStruct(shape, np.float32) for key, shape in shapes.items()}
 
-    def objective(
-        self, model: nn.Module, batch: Mapping[str, jax.Array]
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def objective(self, model: nn.Module, batch: Batch) -> Loss:
         """The mean square error of each unrolled step, in units of the output's scale."""
         spec, inputs = self.preprocessing, batch["input"]
         scale = model.variables[NORMALISATION]["output_scale"]

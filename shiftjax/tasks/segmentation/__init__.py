@@ -1,7 +1,7 @@
 """One label for each pixel."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shiftjax.evaluation.audit.result import Audit
@@ -67,10 +67,10 @@ class Segmentation(Task):
 
         return SegmenterExperiment
 
-    def audit(self, subject: Subject, settings: Mapping[str, Any]) -> Audit:
+    def audit(self, subject: Subject) -> Audit:
         from shiftjax.tasks.segmentation.audit import audit
 
-        return audit(subject, settings)
+        return audit(subject)
 
     def predict(self, saved: Saved, inputs: Sequence[str], **settings: Any) -> Iterator[Answer]:
         from shiftjax.tasks.segmentation.predict.masks import write_masks

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from shiftjax.data.source import spaced
 from shiftjax.errors import UsageError
@@ -29,10 +27,10 @@ _MARGIN = (
 )
 
 
-def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
-    saved, description = subject.saved, subject.saved.description
-    shifts = shifts_of(subject, settings)
-    baseline = baseline_of(saved, subject.original.description) if settings["compare"] else None
+def audit(subject: Subject) -> Audit:
+    _, saved, original, _, settings = subject
+    description, shifts = saved.description, shifts_of(subject)
+    baseline = baseline_of(saved, original.description) if settings["compare"] else None
     if shifts.steps_per_pixel > 1:
         raise UsageError(
             f"`shifts`={shifts.shifts} moves by half pixels, so two masks would have no pixels "
@@ -45,14 +43,14 @@ def audit(subject: Subject, settings: Mapping[str, Any]) -> Audit:
             "`max_shift` and `worst_shift`."
         )
     shifts = dataclasses.replace(shifts, batch_size=tiling.tiles_per_device(tile, at_most=2))
-    examples, remarks = scenes(subject, settings), [_MARGIN] * (description.spends_margin)
+    examples, remarks = scenes(subject), [_MARGIN] * description.spends_margin
     return measured(saved, baseline, SegmenterMeasure.of, shifts, examples, remarks)
 
 
-def scenes(subject: Subject, settings: Mapping[str, Any]) -> Examples:
+def scenes(subject: Subject) -> Examples:
     """The images to audit on, with their masks if they have any."""
-    data, has_labels = Data.of(subject, settings), not settings["no_labels"]
-    model, labelling = _labelling(subject, settings, data.is_own)
+    data, has_labels = Data.of(subject), not subject.settings["no_labels"]
+    model, labelling = _labelling(subject, data.is_own)
     # A model without a record may have been trained on all but a tenth of a folder without splits.
     split = data.split or (None if model.labels else "test")
     if (source := sources.open_images(data.name, split, data.data_dir, labelling)) is None:
@@ -82,11 +80,9 @@ def scenes(subject: Subject, settings: Mapping[str, Any]) -> Examples:
     return Examples(examples, len(indices), notes)
 
 
-def _labelling(
-    subject: Subject, settings: Mapping[str, Any], is_own: bool
-) -> tuple[Metadata, Labelling]:
+def _labelling(subject: Subject, is_own: bool) -> tuple[Metadata, Labelling]:
     """Masks are read as the settings say, or else the model's record, or else its run's keys."""
-    model, config = subject.saved.description.metadata, subject.config
+    model, config, settings = subject.saved.description.metadata, subject.config, subject.settings
     stored = {key: config[f"data.{key}"] for key in SETTINGS if f"data.{key}" in config}
     is_stored = bool(config) and model.labels is None
     if is_stored and not settings["no_labels"]:

@@ -12,8 +12,8 @@ from PIL import Image
 from shiftjax.errors import UsageError
 from shiftjax.evaluation import confusion
 from shiftjax.evaluation.camera import Camera
-from shiftjax.evaluation.measures import Case, Example, Finding, Function, Outcomes, Settings
-from shiftjax.evaluation.metrics import SHIFT_METRICS, moved_probability, root_mean_square
+from shiftjax.evaluation.measures import Case, Example, Finding, Function, Measure, Settings
+from shiftjax.evaluation.metrics import SHIFT_METRICS, Outcomes, moved_probability, root_mean_square
 from shiftjax.evaluation.shifts import common_pixels, view, view_size
 from shiftjax.evaluation.sides import Bind, Side
 from shiftjax.inference import pictures
@@ -40,45 +40,41 @@ class _Views(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class SegmenterMeasure:
-    """Measures a segmenter for the trainer and for the audit. Several images share a batch.
+class SegmenterMeasure(Measure):
+    """Measures logits for each pixel, for the trainer and the audit. Several images share a batch.
 
     Attributes:
-        segment: From a batch of images to logits for each pixel.
-        settings: The ranges and the batch size.
         tile: The size that accuracy and circular shifts are measured at.
         real_size: That of a view which really moves over the image.
         unanchored: The segmenter without its anchor and the size to roll it at, for a second
             circular figure.
         colours: How the images were normalised, which noise needs to know.
-        segment_tile: What mIoU's tiles go through, if not `segment`.
-        follow: Whether `segment` is in the crop frame, so that the tiles follow the content too.
+        placed: What mIoU's tiles go through in the crop frame, since their lattice is the choice.
+        follow: Whether `function` chooses a crop, so that the tiles follow the content too.
     """
 
-    segment: Function
-    settings: Settings
     tile: Pair
     real_size: Pair
     unanchored: tuple[Function, Pair] | None = None
     colours: DensePreprocessing | None = None
-    segment_tile: Function | None = None
+    placed: Function | None = None
     follow: bool = False
     metrics = METRICS | SHIFT_METRICS
 
     @staticmethod
     def of(side: Side, bind: Bind, settings: Settings) -> "SegmenterMeasure":
         """Chooses the functions and the views for one of our models."""
-        preprocess, stride = side.preprocessing, side.description.model.stride
+        preprocess, model = side.preprocessing, side.description.model
         tile, (segment, bare) = preprocess.tile, side.functions(bind)
         return SegmenterMeasure(
             segment,
             settings,
             tile,
-            real_size=view_size(tile, stride, settings.max_shift),
+            real_size=view_size(tile, model.stride, settings.max_shift),
             # At other sizes the model centres its input, which would stand in for the anchor.
-            unanchored=(bare, view_size(tile, stride, 0)),
+            unanchored=(bare, view_size(tile, model.stride, 0)),
             colours=preprocess,
-            segment_tile=side.tile_function(bind),
+            placed=bind(model, "placed") if side.description.spends_margin else None,
             follow=side.spends_margin,
         )
 
@@ -90,7 +86,7 @@ class SegmenterMeasure:
     def _overlaps(self, examples: Iterable[Example]) -> Iterator[Outcomes]:
         examples, ahead = itertools.tee(examples)
         images = (example.image for example in ahead)
-        segment, batch_size = self.segment_tile or self.segment, self.settings.batch_size
+        segment, batch_size = self.placed or self.function, self.settings.batch_size
         outputs = tiling.tiled_logits(segment, images, self.tile, batch_size, follow=self.follow)
         for example in examples:
             truth, logits = example.label, next(outputs)
@@ -130,8 +126,8 @@ class SegmenterMeasure:
         self, examples: Iterable[Example]
     ) -> Iterator[tuple[Example, Outcomes, _Views, _Views]]:
         plans = {
-            "mascc": (self.segment, self.tile, "circular"),
-            "massc": (self.segment, self.real_size, "open"),
+            "mascc": (self.function, self.tile, "circular"),
+            "massc": (self.function, self.real_size, "open"),
             **({"mascc_without_anchor": (*self.unanchored, "circular")} if self.unanchored else {}),
         }
         distinct = dict.fromkeys(plans.values())  # without an anchor, two of them may be one
@@ -169,7 +165,7 @@ class SegmenterMeasure:
             return {}
         shares = []
         views = self._views(example, offsets, self.real_size, "open", first=2)
-        outputs = each_logits(self.segment, views, settings.batch_size)
+        outputs = each_logits(self.function, views, settings.batch_size)
         for (top, left), logits in zip(reach - offsets, outputs, strict=True):
             part = logits[top : top + inner.shape[0], left : left + inner.shape[1]]
             shares.append(100 * np.mean((np.argmax(part, axis=-1) == inner)[labelled]))

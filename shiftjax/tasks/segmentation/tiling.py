@@ -1,19 +1,17 @@
 """Segmenting images of any size with a model that is compiled for one."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from PIL import Image
 
+from shiftjax.evaluation.measures import Function
 from shiftjax.images import cut
 from shiftjax.inference.batches import each_logits
 from shiftjax.ops.arrays import Pair
 from shiftjax.ops.crops import SMALLEST_SIDE, select_point
-
-Segmenter = Callable[[np.ndarray], jax.Array]
 
 # Logits are large, so this many pixels fill a device's share of a batch.
 PIXELS_PER_DEVICE = 2**19
@@ -25,7 +23,7 @@ def tiles_per_device(tile: Pair, at_most: int) -> int:
 
 
 def tiled_logits(
-    segment: Segmenter,
+    segment: Function,
     images: Iterable[np.ndarray],
     tile: Pair,
     batch_size: int,
@@ -34,12 +32,7 @@ def tiled_logits(
 ) -> Iterator[np.ndarray]:
     """Yields each image's logits, blended from tiles that overlap by at least a third.
 
-    Args:
-        segment: From a batch of tiles to their logits.
-        images: Normalised images of any size.
-        tile: The height and width of a tile.
-        batch_size: The tiles in each call of `segment`.
-        follow: Whether the tiles' lattice is laid from each image's `scene_point`.
+    With `follow`, their lattice is laid from each normalised image's `scene_point`.
     """
     points = ((x, scene_point(x) if follow else None) for x in images)
     overlap = USUAL_OVERLAP, USUAL_OVERLAP
@@ -48,7 +41,7 @@ def tiled_logits(
 
 
 def blended_logits(
-    segment: Segmenter, scenes: Iterable[tuple[np.ndarray, "Lattice"]], batch_size: int
+    segment: Function, scenes: Iterable[tuple[np.ndarray, "Lattice"]], batch_size: int
 ) -> Iterator[np.ndarray]:
     """Yields the logits of each image, given the lattice of its tiles."""
     scenes, ahead = itertools.tee(scenes)

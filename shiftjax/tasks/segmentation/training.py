@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -26,14 +25,8 @@ from shiftjax.models.registry import is_source
 from shiftjax.ops import crops
 from shiftjax.ops.arrays import Pair, as_pair
 from shiftjax.preprocessing import DensePreprocessing
-from shiftjax.tasks.experiment import STAND_IN_EXAMPLES, Request, Start, by_class, pooled
-from shiftjax.tasks.images.training import (
-    ImageExperiment,
-    check_shifts,
-    check_size,
-    described,
-    starting_point,
-)
+from shiftjax.tasks.experiment import Batch, Loss, Request, Start, by_class, pooled
+from shiftjax.tasks.images import training as shared
 from shiftjax.tasks.segmentation import tiling
 from shiftjax.tasks.segmentation.data import sources
 from shiftjax.tasks.segmentation.data.batches import TrainingScenes
@@ -48,7 +41,7 @@ _LARGEST_USUAL_CROP = 256
 _COUNTED = 2000
 
 
-class SegmenterExperiment(ImageExperiment):
+class SegmenterExperiment(shared.ImageExperiment):
     @staticmethod
     def open_splits(request: Request) -> list[Source]:
         config, labelling = request.config, _labelling(request)
@@ -56,7 +49,7 @@ class SegmenterExperiment(ImageExperiment):
         if request.without_data and crop is not None:  # otherwise the crop follows from the images
             unread: Any = None
             record = sources.Record(as_pair("crop_size", crop), unread, lambda: np.zeros(1, int))
-            records, names = [record] * STAND_IN_EXAMPLES, numbered_classes(classes)
+            records, names = [record] * shared.STAND_IN_EXAMPLES, numbered_classes(classes)
             return [sources.MaskSource(records, names, 3, x) for x in request.splits]
         if request.resumed:
             with contextlib.suppress(UsageError):  # of other masks, the checkpoint says more
@@ -73,7 +66,7 @@ class SegmenterExperiment(ImageExperiment):
         assert isinstance(source, sources.MaskSource)
         # The tile depends on the scaling, so it is settled afterwards.
         new = functools.partial(DensePreprocessing, image_size=None, tile=(1, 1))
-        pretrained, scaling, settled = starting_point(request, source, new)
+        pretrained, scaling, settled = shared.starting_point(request, source, new)
         scaling = dataclasses.replace(scaling, keep_aspect=True)
         if scaling.raw and config.augment.colour:
             say("augment.colour is for photos, so these images keep their values.")
@@ -89,7 +82,7 @@ class SegmenterExperiment(ImageExperiment):
         tile = config.evaluation.tile or (size if is_whole else seen)
         tiled = dataclasses.replace(scaling, tile=tile)
         metadata = Metadata(source.class_names, tiled, labels=source.labels)
-        description = described(config, pretrained, metadata, max(seen))
+        description = shared.described(config, pretrained, metadata, max(seen))
         _check_sizes(config, description, crop, as_pair("tile", tile))
         return Start(description, pretrained, settled)
 
@@ -109,12 +102,10 @@ class SegmenterExperiment(ImageExperiment):
             self.train_source, self.preprocessing, augment, self.crop_size, margin
         )
 
-    def augment(self, key: jax.Array, batch: Mapping[str, jax.Array]) -> Mapping[str, jax.Array]:
+    def augment(self, key: jax.Array, batch: Batch) -> Batch:
         return self.pairs.cut(key, self.examples.finish(batch), ("image", "label"))
 
-    def objective(
-        self, model: nn.Module, batch: Mapping[str, jax.Array]
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def objective(self, model: nn.Module, batch: Batch) -> Loss:
         images, labels = (self.pairs.rows(batch[name]) for name in ("image", "label"))
         if self.description.spends_margin:
             crop: Any = self.model.frame.placement
@@ -188,9 +179,9 @@ def _crop_size(config: ConfigDict, source: Source, scaling: DensePreprocessing) 
 def _check_sizes(config: ConfigDict, description: Description, crop: Pair, tile: Pair) -> None:
     """Raises now, and not after training, if the model cannot take one of its inputs."""
     stride, max_shift = description.model.stride, config.evaluation.max_shift
-    check_size(config, stride, "augment.crop_size", crop)
-    check_size(config, stride, "evaluation.tile", tile)
-    check_shifts(config, crop)
+    shared.check_size(config, stride, "augment.crop_size", crop)
+    shared.check_size(config, stride, "evaluation.tile", tile)
+    shared.check_shifts(config, crop)
     if min(view := view_size(tile, stride, max_shift)) <= 0:
         raise UsageError(
             f"A tile of {tile} leaves no view of {stride} pixels to move by ±{max_shift}. Lower "

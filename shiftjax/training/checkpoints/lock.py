@@ -25,11 +25,11 @@ class WorkdirLock:
 
     def __init__(self, workdir: epath.Path) -> None:
         self._workdir = workdir
-        self._lock: _OnDisk | _Lease | None = None
+        self._lock: filelock.BaseFileLock | _Lease | None = None
         is_remote = listing.is_remote(str(workdir))
         if hosts.is_primary():
-            self._lock = (_Lease if is_remote else _OnDisk)(str(workdir))
-        if hosts.total(self._lock is not None and not self._lock.acquire()):
+            self._lock = _Lease(str(workdir)) if is_remote else _on_disk(Path(workdir, _NAME))
+        if hosts.total(self._lock is not None and not _acquired(self._lock)):
             # Without flock, filelock leaves a marker, which other hosts cannot tell to be stale.
             remedy = f" If it was killed, the file system lacks flock: delete {workdir / _NAME}."
             raise UsageError(
@@ -39,7 +39,7 @@ class WorkdirLock:
 
     def check(self) -> None:
         """Raises if this run stalled for so long that another has taken its place."""
-        if hosts.total(self._lock is not None and not self._lock.is_held()):
+        if hosts.total(self._lock is not None and not self._lock.is_locked):
             raise UsageError(
                 f"Another trainer took over {self._workdir} while this one did not respond, so "
                 "this one stops without saving."
@@ -50,22 +50,15 @@ class WorkdirLock:
             self._lock.release()
 
 
-class _OnDisk:
+def _on_disk(path: Path) -> filelock.BaseFileLock:
     """The system frees this lock when its process ends, however that happens."""
+    return filelock.FileLock(path, blocking=False, thread_local=False)
 
-    def __init__(self, folder: str, name: str = _NAME) -> None:
-        self._file = filelock.FileLock(Path(folder, name), blocking=False, thread_local=False)
 
-    def acquire(self) -> bool:
-        with contextlib.suppress(filelock.Timeout):
-            self._file.acquire()
-        return self.is_held()
-
-    def is_held(self) -> bool:
-        return bool(self._file.is_locked)
-
-    def release(self) -> None:
-        self._file.release()
+def _acquired(lock: "filelock.BaseFileLock | _Lease") -> bool:
+    with contextlib.suppress(filelock.Timeout):
+        return bool(lock.acquire())
+    return False
 
 
 class _Lease:
@@ -78,7 +71,7 @@ class _Lease:
     def __init__(self, workdir: str) -> None:
         self._files, self._folder = listing.filesystem(workdir), f"{workdir}/{_LEASE}"
         self._token, self._number = uuid.uuid4().hex, 0
-        self._own, self._ended = _OnDisk(str(_local_locks()), self._token), threading.Event()
+        self._own, self._ended = _on_disk(_local_locks() / self._token), threading.Event()
         self._renewals = threading.Thread(target=self._renew, daemon=True)
 
     def acquire(self) -> bool:
@@ -91,7 +84,7 @@ class _Lease:
             self._write(self._token.encode(), mode="create")
         except FileExistsError:
             self._number = 0
-        if not self.is_held():
+        if not self.is_locked:
             self.release()
             return False
         self._renewals.start()
@@ -100,7 +93,8 @@ class _Lease:
                 self._files.rm_file(f"{self._folder}/{number}")
         return True
 
-    def is_held(self) -> bool:
+    @property
+    def is_locked(self) -> bool:
         return max(self._numbers(), default=None) == self._number
 
     def release(self) -> None:
@@ -122,8 +116,8 @@ class _Lease:
         try:
             if (first := self._files.cat_file(path)) == _RELEASED:
                 return False
-            if (_local_locks() / (token := first.partition(b" ")[0].decode())).is_file():
-                is_free = (probe := _OnDisk(str(_local_locks()), token)).acquire()
+            if (own := _local_locks() / first.partition(b" ")[0].decode()).is_file():
+                is_free = _acquired(probe := _on_disk(own))
                 probe.release()
                 return not is_free
             for _ in range(_MISSED):
@@ -138,7 +132,7 @@ class _Lease:
         for count in itertools.count():
             if self._ended.wait(_RENEWAL_SECONDS):
                 return
-            with contextlib.suppress(Exception):  # should it lapse, `is_held` will tell
+            with contextlib.suppress(Exception):  # should it lapse, `is_locked` will tell
                 self._write(f"{self._token} {count}".encode())
 
     def _write(self, text: bytes, mode: str = "overwrite") -> None:

@@ -18,7 +18,7 @@ from shiftjax.preprocessing import Preprocessing
 from shiftjax.tasks.classification import training as classification
 from shiftjax.tasks.classification.probe import fit_probe
 from shiftjax.training.config_files import load_config
-from shiftjax.training.dry_run.report import trace_step
+from shiftjax.training.dry_run import trace_step
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.program import Program
 from shiftjax.weights.description import Description, Metadata, Saved
@@ -40,7 +40,8 @@ def clouds(counts, width=64, seed=0, spread=0.25):
 
 
 def logits_of(probe, features):
-    return features @ probe.kernel + probe.bias
+    kernel, bias = probe
+    return features @ kernel + bias
 
 
 @pytest.mark.parametrize("counts", [[12] * 4, [200] * 4, [300, 60, 20, 10]])

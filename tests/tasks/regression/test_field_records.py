@@ -62,8 +62,9 @@ def evaluate(tmp_path):
             "regression", data=data and str(data), split=split, batch_size=2, steps=3
         )
         saved = types.SimpleNamespace(description=experiment.description)
-        subject = Subject(str(folder), saved, saved, {} if data else values_of(experiment))
-        measure, notes = audits.measure_for(subject, vars(settings))
+        config = {} if data else values_of(experiment)
+        subject = Subject(str(folder), saved, saved, config, vars(settings))
+        measure, notes = audits.measure_for(subject)
         return measure, " ".join(notes["remarks"])
 
     return run

@@ -224,8 +224,8 @@ def test_run_without_a_record_is_evaluated_by_that_of_its_training_data(tmp_path
     stored = as_stored(experiment_of(tmp_path / "own"), has_record=False)
     settings = evaluate_settings("segmentation", data=f"{tmp_path}/other")
     saved = Saved(Description.from_json(stored.description), dict)
-    subject = Subject(str(tmp_path), saved, saved, stored.config)
-    examples = segmentation.scenes(subject, vars(settings)).stream
+    subject = Subject(str(tmp_path), saved, saved, stored.config, vars(settings))
+    examples = segmentation.scenes(subject).stream
     np.testing.assert_array_equal([x.label for x in examples], MASKS[2:])
 
 
@@ -244,7 +244,7 @@ def test_export_is_scored_on_all_of_a_folder_that_it_has_not_seen(
             (tmp_path / name).write_bytes(content)
     saved = Saved(Description.from_json(as_stored(experiment, has_record).description), dict)
     settings = evaluate_settings("segmentation", data=str(tmp_path / data))
-    examples = segmentation.scenes(Subject(str(tmp_path), saved, saved, {}), vars(settings)).stream
+    examples = segmentation.scenes(Subject(str(tmp_path), saved, saved, {}, vars(settings))).stream
     assert "".join(x.name[-5] for x in examples) == expected
 
 

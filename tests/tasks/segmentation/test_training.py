@@ -21,7 +21,7 @@ from shiftjax.training.config_files import load_config
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.loop import train
 from shiftjax.training.optimizer import learning_rate_schedule
-from shiftjax.training.steps import TrainState, train_step
+from shiftjax.training.program import Program
 from shiftjax.weights.description import Description, Metadata, Saved
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
@@ -213,12 +213,10 @@ def test_each_of_the_paper_s_runs_traces(name, boundary, tmp_path):
     images = jax.eval_shape(experiment.augment, jax.random.key(0), batch)["image"]
     assert (images.shape, experiment.model.num_classes) == ((16, 512, 512, 3), 150)
 
+    program = Program(experiment)
+
     def step(key):
-        state = TrainState.start(experiment.description.initialise(key), experiment.optimizer)
-        parts = {
-            key: getattr(experiment, key) for key in ("model", "objective", "optimizer", "augment")
-        }
-        return train_step(state, batch, key, 0, **parts)[1]
+        return program.step_function()(program.initial_state(), batch, key, 0)[1]
 
     assert jax.eval_shape(step, jax.random.key(0))["loss"].shape == ()
 

@@ -1,10 +1,9 @@
 """Running a saved model of fields on files."""
 
-import functools
 import itertools
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ import xarray as xr
 
 from shiftjax import limits, writing
 from shiftjax.errors import UsageError, check_integer
+from shiftjax.evaluation.measures import Function
+from shiftjax.evaluation.sides import with_weights
 from shiftjax.inference.batches import batched, each_output, finite
 from shiftjax.inference.rollout import ROLLOUT_STEPS, advance, latest_frame
 from shiftjax.log import warn
@@ -30,8 +31,6 @@ from shiftjax.tasks.shared import PREDICTIONS
 from shiftjax.weights.adapting import adapt
 from shiftjax.weights.description import Saved
 from shiftjax.weights.loading import open_saved
-
-_Function = Callable[[np.ndarray], Any]
 
 
 def predict(
@@ -115,12 +114,12 @@ def write_forecasts(
         yield {"input": job.stored[-1].path, "arrays": str(paths[0]), "film": film}
 
 
-def _function_of(saved: Saved) -> _Function:
-    return functools.partial(jax.jit(saved.description.model.apply), jax.device_put(saved.read()))
+def _function_of(saved: Saved) -> Function:
+    return with_weights(saved)(saved.description.model, "__call__")
 
 
 def _write(
-    job: Job, paths: list[Path], function: _Function, batch_size: int, overwrite: bool
+    job: Job, paths: list[Path], function: Function, batch_size: int, overwrite: bool
 ) -> None:
     """The outputs wait on the disk, since they may not fit in memory."""
     with writing.whole(*paths, overwrite=overwrite) as (arrays, *film):
@@ -191,7 +190,7 @@ def _distinct(planned: Sequence[tuple[Job, list[Path]]]) -> list[Path]:
     return list(owners)
 
 
-def _run(function: _Function, job: Job, outputs: np.ndarray, batch_size: int) -> None:
+def _run(function: Function, job: Job, outputs: np.ndarray, batch_size: int) -> None:
     """Fills `outputs`, which has the job's shape."""
     if job.trained.is_forecast:
         _roll_out(function, job, outputs, batch_size)
@@ -202,7 +201,7 @@ def _run(function: _Function, job: Job, outputs: np.ndarray, batch_size: int) ->
         rows[i] = finite(output, job.stored[-1].path)
 
 
-def _roll_out(function: _Function, job: Job, outputs: np.ndarray, batch_size: int) -> None:
+def _roll_out(function: Function, job: Job, outputs: np.ndarray, batch_size: int) -> None:
     step, size = jax.jit(advance, static_argnames="history"), min(batch_size, len(outputs))
     for rows in batched(range(len(outputs)), size):
         starts = [job.dataset.model_input(job.trajectories[i], job.states[0] - 1) for i in rows]

@@ -2,19 +2,19 @@
 
 import collections
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from PIL import Image
 
 from shiftjax import limits, writing
 from shiftjax.errors import UsageError
+from shiftjax.evaluation.measures import Function
+from shiftjax.evaluation.sides import with_weights
 from shiftjax.images import Decoded
 from shiftjax.inference.inputs import ImageFile, ImageFiles
 from shiftjax.inference.pictures import palette, shown
@@ -91,8 +91,7 @@ def write_masks(
         inputs=(file.path for file in images.files),
     )
 
-    apply = functools.partial(description.model.apply, method=description.placed_method)
-    segment = functools.partial(jax.jit(apply), jax.device_put(saved.read()))
+    segment = with_weights(saved)(description.model, description.placed_method)
     done: set[ImageFile] = set()
     for file, image in images.read(preprocess.read, ahead=1):
         scene = _from_seam(image, preprocess, boundary) if boundary else _Scene(preprocess(image))
@@ -126,7 +125,7 @@ def write_masks(
         yield {"image": file.path, **written, "classes": listed, **point}
 
 
-def _logits(segment: tiling.Segmenter, scene: _Scene, tiles: Tiles | None, stride: int) -> Any:
+def _logits(segment: Function, scene: _Scene, tiles: Tiles | None, stride: int) -> Any:
     height, width, _ = scene.pixels.shape
     size, overlap, most = tiles or Tiles((max(height, stride), max(width, stride)), (0, 0), 1)
     lattice = tiling.Lattice.over((height, width), size, overlap, scene.point)

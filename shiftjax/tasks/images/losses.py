@@ -1,16 +1,37 @@
-"""Training for steadiness: two real shifts of an example, and a loss between their outputs."""
+"""How much each class counts in the loss, and a loss between two real shifts of an example."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from ml_collections import ConfigDict
+import numpy as np
 
 from shiftjax import ops
+from shiftjax.errors import UsageError
+from shiftjax.tasks.experiment import Batch, Loss
 
-Batch = Mapping[str, jax.Array]
+
+def class_weights(
+    setting: str | Sequence[float] | None, names: Sequence[str], count: Callable[[], np.ndarray]
+) -> np.ndarray | None:
+    """Returns a weight for each class. `count` gives how often each occurs in training.
+
+    Balanced weights average one over the examples, so the loss keeps its scale.
+    """
+    if setting is None:
+        return None
+    if isinstance(setting, str):
+        counts = np.asarray(count())
+        # The count may be of a sample, so a class that it missed is as rare as the rarest seen.
+        counts = np.maximum(counts, min(counts[counts > 0], default=1))
+        return (counts.mean() / counts).astype(np.float32)
+    if len(setting) != len(names):
+        raise UsageError(
+            f"config.class_weights has {len(setting)} weights, but the data has {len(names)} "
+            f"classes: {', '.join(names[:5])}{', …' * (len(names) > 5)}."
+        )
+    return np.array(setting, np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +47,6 @@ class Pairs:
     weight: float
     margin: int
     every: int
-
-    @classmethod
-    def of(cls, config: ConfigDict) -> Self:
-        weight = config.steadiness.weight
-        return cls(weight, config.augment.max_shift if weight else 0, config.steadiness.every)
 
     def cut(self, key: jax.Array, batch: Batch, maps: tuple[str, ...]) -> dict[str, jax.Array]:
         """Replaces each of `maps` by two views, `(batch, 2, ...)`, and adds their `corners`."""
@@ -54,9 +70,7 @@ class Pairs:
         """Takes one value for each example to one for each of `rows`."""
         return jnp.concatenate([x, x[:: self.every]]) if self.weight else x
 
-    def with_loss(
-        self, loss: jax.Array, metrics: Batch, logits: jax.Array, batch: Batch
-    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def with_loss(self, loss: jax.Array, metrics: Batch, logits: jax.Array, batch: Batch) -> Loss:
         """Adds the loss between the views to a task's own, given the logits of `rows`."""
         if not self.weight:
             return loss, dict(metrics)

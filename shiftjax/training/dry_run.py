@@ -1,21 +1,53 @@
 """Compiling a config's train step for TPUs that are not there."""
 
+import importlib.util
 import itertools
+import math
+import os
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+from jax.experimental import topologies
 from ml_collections import ConfigDict
 
-from shiftjax.errors import UsageError, one_line
-from shiftjax.training.dry_run import topologies
-from shiftjax.training.dry_run.collectives import find_collectives
+from shiftjax.errors import UsageError, one_line, unknown
 from shiftjax.training.experiment import create_experiment
 from shiftjax.training.program import Program
 
 _GIB, _MIB = 2**30, 2**20
+# A name counts chips on a plane, and cores, two to a chip, on a torus of three dimensions.
+_PLANES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+_TORI = {8: "2x2x1", 16: "2x2x2", 32: "2x2x4", 64: "2x4x4", 128: "4x4x4", 256: "4x4x8"}
+# The GiB of a chip, and the grid of each size.
+_GENERATIONS = {"v4": (32, _TORI), "v5e": (16, _PLANES), "v5p": (95, _TORI), "v6e": (32, _PLANES)}
+_NAMES = [f"{name}-{size}" for name, (_, grids) in _GENERATIONS.items() for size in grids]
+
+_KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|collective-broadcast"
+# An asynchronous one is counted at its end, whose result is only what arrived.
+_INSTRUCTION = re.compile(rf" = (.+?) ({_KINDS})(?:-done)?\((?:.*channel_id=(\d+))?")
+_ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
+
+
+def slice_named(name: str) -> tuple[Sequence[Any], int]:
+    """Loads libtpu, and returns the chips of a slice such as `v5e-16`, and the bytes of each."""
+    name = name.replace("v5litepod", "v5e")
+    if name not in _NAMES:
+        raise unknown("TPU topology", name, _NAMES)
+    if importlib.util.find_spec("libtpu") is None:
+        raise UsageError("A dry run needs the TPU compiler. Install shiftjax with the extra `tpu`.")
+    version, size = name.split("-")
+    gibibytes, grids = _GENERATIONS[version]
+    # Without the first, libtpu would ask a cloud's metadata server what the others tell it.
+    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+    os.environ["TPU_ACCELERATOR_TYPE"] = name.replace("v5e", "v5litepod")
+    os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
+    # A real v4 joins a chip's two cores into one device.
+    options = {"chip_config_name": "megacore"} if version == "v4" else {}
+    topology = topologies.get_topology_desc(f"{version}:{grids[int(size)]}", "tpu", **options)
+    return topology.devices, gibibytes * _GIB
 
 
 def trace_step(config: ConfigDict, devices: Sequence[Any] | None = None) -> jax.stages.Traced:
@@ -29,7 +61,7 @@ def trace_step(config: ConfigDict, devices: Sequence[Any] | None = None) -> jax.
 
 def dry_run(config: ConfigDict, topology: str) -> str:
     """Compiles the step for a slice such as `v5e-16`, and returns a report of what a chip does."""
-    chips, capacity = topologies.describe(topology)
+    chips, capacity = slice_named(topology)
     lowered, start = trace_step(config, chips).lower(), time.perf_counter()
     try:
         compiled = lowered.compile()
@@ -75,3 +107,31 @@ def report(compiled: jax.stages.Compiled, capacity: int, microbatches: int) -> l
         _, sizes, arrays = zip(*group, strict=True)
         lines.append(f"{kind:20}{len(sizes):6}{sum(sizes) / _MIB:10.2f}  {arrays[-1]}")
     return lines
+
+
+class Collective(NamedTuple):
+    """An exchange between devices, with the size of its result on each and its largest array."""
+
+    kind: str
+    bytes: int
+    largest: str
+
+
+def find_collectives(program: str) -> list[Collective]:
+    """Reads them from `Compiled.as_text()`. One inside a loop is listed once.
+
+    Example:
+        >>> find_collectives("%x = (f32[4,8]{1,0}, bf16[2]{0}) all-reduce(%a, %b), channel_id=1")
+        [Collective(kind='all-reduce', bytes=132, largest='f32[4,8]')]
+    """
+    found = {}
+    for number, (result, kind, channel) in enumerate(_INSTRUCTION.findall(program)):
+        arrays = [(_bytes(array), array[0]) for array in _ARRAY.finditer(result)]
+        collective = Collective(kind, sum(size for size, _ in arrays), max(arrays)[1])
+        # A TPU spreads one exchange over several fusions, which all repeat it.
+        found[channel or number, collective] = collective
+    return list(found.values())
+
+
+def _bytes(array: re.Match[str]) -> int:
+    return int(array[2] or 8) * math.prod(int(n) for n in array[3].split(",") if n) // 8

@@ -1,1 +1,0 @@
-"""Compiling a train step for TPUs that are not there."""
