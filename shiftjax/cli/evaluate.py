@@ -15,7 +15,8 @@ def run(arguments: Sequence[str]) -> None:
         "evaluate",
         "[--data=FOLDER_OR_NAME] [--output=DIR] [--compare]",
         "Measures how a model responds to shifts, and writes audit.json and report.html. A flag "
-        "that is also a config key defaults to the run's own value.",
+        "that is also a config key defaults to the run's own value. For other data, --split is "
+        "test or val, or else the whole folder.",
     )
     flags, options = parser.parse_with_options(arguments)
     original, saved = open_with_options(flags.source, options)

@@ -40,8 +40,10 @@ class Parser(argparse.ArgumentParser):
             raise argparse.ArgumentError(None, message)
 
         kind, default = setting.flag_kind or setting.kind, setting.flag_default
-        words = {**flags, "None": "The default"}
-        text = re.sub("`(.*?)`", lambda x: words.get(x[1], x[1]), setting.help).replace("%", "%%")
+        text, words = setting.help, {**flags, "None": "The default"}
+        if setting.default is not None:  # then only its key can be None
+            text = re.sub(r" `None`[^.]*\.", "", text)
+        text = re.sub("`(.*?)`", lambda x: words.get(x[1], x[1]), text).replace("%", "%%")
         text += f" Default: {default}." if default else ""
         form = {"action": "store_true"} if kind is kinds.FLAG else {"type": value}
         group.add_argument(setting.option, help=text, default=argparse.SUPPRESS, **form)

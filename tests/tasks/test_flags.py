@@ -34,3 +34,9 @@ def test_flag_of_another_kind_is_refused(given):
     flag, text = given.split("=")
     with pytest.raises(UsageError, match=f"--{flag} must be .*, got {text}"):
         parsed(flag, text)
+
+
+def test_help_calls_none_the_default_only_where_it_is():
+    text = " ".join(SourceParser("evaluate", "", "").format_help().split())
+    assert "The default means UTF-8" in text
+    assert "ignores nothing" not in text

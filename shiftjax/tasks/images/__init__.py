@@ -34,8 +34,8 @@ SETTINGS = (
 
     Setting("worst_shift", None, kinds.INTEGER, "Every real shift within this range is tried, to "
         "find the worst. `None` means `max_shift` up to 3, and zero none.", "evaluate"),
-    Setting("shifts", "whole", kinds.one_of(*SHIFTS),
-        f"The kind of real shift: {', '.join(f'`{x}`' for x in SHIFTS)}.", "evaluate"),
+    Setting("shifts", "whole", kinds.one_of(*SHIFTS), "Real shifts by `whole` pixels, `noisy` with "
+        "noise of 2/255, by `half` pixels, or `jpeg`: by half pixels, through JPEG.", "evaluate"),
     Setting("cases", 12, kinds.INTEGER, "The number of images that the report shows.", "evaluate"),
     Setting("no_labels", False, kinds.FLAG,
         "Reads no classes or masks, and so measures no accuracy.", "evaluate", "no-labels"),
