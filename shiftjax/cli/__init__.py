@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: The command and its arguments. None takes the process's own.
 
     Returns:
-        The exit status: 0, or 1 for a failure such as a full disk, 2 for a mistake, 75 after
+        The exit status. It is 0, or 1 for a failure such as a full disk, 2 for a mistake, 75 after
         SIGTERM and 130 after Ctrl-C.
 
     Example:

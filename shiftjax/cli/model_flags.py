@@ -45,7 +45,7 @@ class SourceParser(Parser):
             "saved)",
         )
         self.add_argument(
-            "--views", metavar="K", type=int, help="average K placements in the frame, at K passes"
+            "--views", metavar="K", type=int, help="average K slightly shifted passes in the frame"
         )
         self.add_argument(
             "--adaptive",

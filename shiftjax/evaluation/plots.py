@@ -176,7 +176,7 @@ def plot_masks(
         boundary: `"circular"`, or `"open"` for a real shift.
 
     Returns:
-        A figure with a row for each segmenter: the two masks, and the changed pixels marked.
+        A figure with a row for each segmenter, of its two masks and the pixels that change.
 
     Example:
         >>> figure = plot_masks({"Brightest": lambda x: x}, np.ones((8, 8, 3)))

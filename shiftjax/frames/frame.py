@@ -43,7 +43,7 @@ def framed(
             `ops.select_crop`. `"seam"`, for photos under circular shifts, rolls each back to how
             it was taken. `"anchor"`, for data that really wraps, rolls it as `ops.anchor` does.
             A tuple of names, outermost first, runs each inside the one before. `"crop"` goes alone.
-        views: Averages the outputs of this many placements, a few pixels from the chosen one.
+        views: Averages the outputs of this many passes, a few pixels from the chosen position.
         size: For `"crop"`: the size that `function` takes. None is 7/8 of each side.
         boundary: For the other two: only circular axes are rolled.
         strides: Those of the maps that `function` returns, where their shapes leave a doubt.

@@ -19,16 +19,16 @@ def rollout(
     """Applies a one-step forecast again and again. It works under `jit`, `vmap` and `grad`.
 
     Args:
-        function: From the frames and the constants, side by side along the channels, to the next
-            frame. For a model, that is `functools.partial(model.apply, variables)`.
-        start: A frame `(batch, height, width, channels)`. For a model with a history of several,
+        function: From the states and the constants, side by side along the channels, to the next
+            state. For a model, that is `functools.partial(model.apply, variables)`.
+        start: A state `(batch, height, width, channels)`. For a model with a history of several,
             `(batch, history, height, width, channels)`, oldest first.
-        steps: How many frames to make.
+        steps: How many states to make.
         constants: `(batch, height, width, count)`, or with a batch of one for all.
 
     Returns:
-        The frames after the start, `(batch, steps, height, width, channels)`. Where the start's
-        latest frame is NaN, as over land, so are they.
+        The states after the start, `(batch, steps, height, width, channels)`. Where the start's
+        latest state is NaN, as over land, so are they.
 
     Example:
         >>> rollout(lambda x: 2 * x, jnp.ones((1, 4, 4, 1)), 3)[0, :, 0, 0, 0].tolist()
@@ -39,35 +39,35 @@ def rollout(
     inputs = einops.rearrange(start, "b t h w c -> b h w (t c)") if jnp.ndim(start) == 5 else start
     check_floating(inputs)
     inputs = widen(jnp.asarray(inputs))
-    frame = (*inputs.shape[:3], inputs.shape[3] // history)
+    state = (*inputs.shape[:3], inputs.shape[3] // history)
     if constants is not None:
-        if jnp.shape(constants)[:-1] not in (frame[:3], (1, *frame[1:3])):
+        if jnp.shape(constants)[:-1] not in (state[:3], (1, *state[1:3])):
             raise UsageError(
-                f"Expected constants of shape {(*frame[:3], 'count')}, got {jnp.shape(constants)}."
+                f"Expected constants of shape {(*state[:3], 'count')}, got {jnp.shape(constants)}."
             )
-        constants = jnp.broadcast_to(constants, (*frame[:3], constants.shape[3]))
+        constants = jnp.broadcast_to(constants, (*state[:3], constants.shape[3]))
         inputs = jnp.concatenate([inputs, constants.astype(inputs.dtype)], axis=-1)
 
     def step(inputs: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        if (output := function(inputs)).shape != frame:
+        if (output := function(inputs)).shape != state:
             raise UsageError(
-                f"A frame of the start has shape {frame}, and the function returns {output.shape}. "
-                "Give earlier frames along a second axis, and constant fields as constants."
+                f"A state of the start has shape {state}, and the function returns {output.shape}. "
+                "Give earlier states along a second axis, and constant fields as constants."
             )
         return advance(inputs, output, history)
 
     return jnp.swapaxes(jax.lax.scan(step, inputs, length=steps)[1], 0, 1)
 
 
-def latest_frame(inputs: Any, history: int, channels: int) -> Any:
-    """Returns the last of the frames in a model's input."""
+def latest_state(inputs: Any, history: int, channels: int) -> Any:
+    """Returns the last of the states in a model's input."""
     return inputs[..., (history - 1) * channels : history * channels]
 
 
 def advance(inputs: Any, output: Any, history: int) -> tuple[jax.Array, jax.Array]:
-    """Returns the next input, and the output with the gaps that the latest frame has."""
+    """Returns the next input, and the output with the gaps that the latest state has."""
     count = output.shape[-1]
-    is_known = jnp.isfinite(latest_frame(inputs, history, count))
+    is_known = jnp.isfinite(latest_state(inputs, history, count))
     output = jnp.where(is_known, output, jnp.nan).astype(inputs.dtype)
     kept, constants = inputs[..., count : history * count], inputs[..., history * count :]
     return jnp.concatenate([kept, output, constants], axis=-1), output

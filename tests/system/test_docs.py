@@ -126,7 +126,7 @@ def test_links_lead_somewhere():
         return {"", *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles)}
 
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

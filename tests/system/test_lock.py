@@ -105,7 +105,7 @@ def test_refusal_to_lengthen_a_run_says_how_to_go_on_from_it(run_copy, tiny_conf
     with pytest.raises(UsageError) as caught:
         train(tiny_config({"total_steps": 90}), run_copy)
     (flag,) = shlex.split(re.search(r"and add (.*)\.$", str(caught.value))[1])
-    key, _, value = flag.removeprefix("--config.").partition("=")
+    key, _, value = flag.removeprefix("config.").partition("=")
     experiment = create_experiment(tiny_config({"total_steps": 90, key: value}))
     chex.assert_trees_all_equal(experiment.pretrained.read(), shiftjax.load(run_copy)[1])
     assert experiment.description.metadata == shiftjax.metadata(run_copy)

@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from shiftjax.cli import main
-from shiftjax.training.dry_run import topologies
-from shiftjax.training.dry_run.collectives import Collective, find_collectives
+from shiftjax.training import dry_run
+from shiftjax.training.dry_run import Collective, find_collectives
 
 SCRIPT = """
 import json, sys
-from shiftjax.training.dry_run.collectives import find_collectives
+from shiftjax.training.dry_run import find_collectives
 from shiftjax.training.config_files import load_config
-from shiftjax.training.dry_run.report import report, trace_step
+from shiftjax.training.dry_run import report, trace_step
 
 for overrides in json.loads(sys.argv[1]):
     compiled = trace_step(load_config(overrides=overrides)).lower().compile()
@@ -81,7 +81,7 @@ def test_asynchronous_collectives_of_a_tpu_are_counted_once():
 )
 def test_mistake_gets_one_line(name, message, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "libtpu", None)
-    monkeypatch.setattr(topologies, "topologies", None)  # so that nothing can load the compiler
+    monkeypatch.setattr(dry_run, "topologies", None)  # so that nothing can load the compiler
     assert main(["train", f"--dry_run={name}"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line

@@ -11,8 +11,7 @@ from flax import traverse_util
 
 import shiftjax
 from shiftjax.errors import UsageError
-from shiftjax.tasks.images.class_weights import class_weights
-from shiftjax.tasks.images.steadiness import Pairs
+from shiftjax.tasks.images.losses import Pairs, class_weights
 from shiftjax.training.config import complete
 from shiftjax.training.depths import Depths
 from shiftjax.training.experiment import create_experiment
@@ -81,7 +80,7 @@ def frozen_modules(name, freeze, own_stages=True):
     widths = {"widths": (8, 8)} if "cvt" in name else {}
     model = shiftjax.create_model(name, depths=(1, 1), num_heads=(1, 1), **widths)
     shapes = jax.eval_shape(model.init, jax.random.key(0), jnp.zeros((1, 16, 16, 1)))["params"]
-    depths = Depths.of(model).under(complete({"optimizer.own_stages": own_stages}))
+    depths = Depths.of(model, own_stages)
     paths = (x for x in traverse_util.flatten_dict(shapes) if depths.is_frozen(x, freeze))
     return {path[path[0] == "backbone"] for path in paths}
 
@@ -112,7 +111,7 @@ def test_class_weights_scale_each_examples_loss(tiny_config):
     with pytest.raises(UsageError, match="2 weights, but the data has 3 classes"):
         class_weights((1, 2), "abc", None)
     experiment = create_experiment(tiny_config({"class_weights": (3,) + (1,) * 9}))
-    batch = {"image": None, "label": jnp.array([0, 1])}
+    batch = {"image": None, "label": jnp.array([0, 1]), "target": jnp.eye(2, 10)}
     loss, _ = experiment.objective(lambda *_, **__: jnp.zeros((2, 10)), batch)
     assert loss == pytest.approx(2 * np.log(10))
 

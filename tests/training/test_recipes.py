@@ -14,7 +14,7 @@ from shiftjax.layers import GridPolicy
 from shiftjax.models import create_model, list_models
 from shiftjax.training.config import flatten
 from shiftjax.training.config_files import load_config
-from shiftjax.training.dry_run.report import trace_step
+from shiftjax.training.dry_run import trace_step
 from shiftjax.training.loop import train
 from tests.support.checkpoints import write_checkpoint
 from tests.support.folders import blocks, save

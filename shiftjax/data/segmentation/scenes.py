@@ -22,7 +22,7 @@ def compose(garments: np.ndarray, labels: np.ndarray, index: int) -> tuple[Image
         index: The scene's number, which decides the garments and their places.
 
     Returns:
-        A grey image of 64×64, and its mask `(64, 64)`: 0 for the ground, or a garment's label + 1.
+        A grey 64×64 image, and its mask of 0 for the ground and of label + 1 for each garment.
 
     Example:
         >>> scene, mask = compose(np.full((1, 28, 28), 255, np.uint8), np.array([4]), index=0)

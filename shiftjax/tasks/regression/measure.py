@@ -12,7 +12,7 @@ from shiftjax.errors import UsageError
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.metrics import Outcomes, summed
 from shiftjax.inference.batches import batched
-from shiftjax.inference.rollout import advance, latest_frame
+from shiftjax.inference.rollout import advance, latest_state
 from shiftjax.ops.boundaries import circular_axes
 from shiftjax.tasks.regression.data.clips import Clips
 from shiftjax.tasks.regression.data.survey import Survey
@@ -208,7 +208,7 @@ class FieldMeasure:
             }
 
     def _latest(self, start: np.ndarray) -> np.ndarray:
-        return np.asarray(latest_frame(start, self._spec.history, len(self._spec.variables)))
+        return np.asarray(latest_state(start, self._spec.history, len(self._spec.variables)))
 
     def _known(self, start: np.ndarray) -> np.ndarray:
         """A forecast is asked for only where its start has a value."""

@@ -17,7 +17,7 @@ from shiftjax.data.source import Source
 from shiftjax.distributed import hosts
 from shiftjax.errors import UsageError, check_integer, unknown
 from shiftjax.evaluation.sides import Side
-from shiftjax.inference.rollout import advance, latest_frame
+from shiftjax.inference.rollout import advance, latest_state
 from shiftjax.log import say
 from shiftjax.models.registry import Model, is_source, network_of
 from shiftjax.models.unet import NORMALISATION
@@ -127,7 +127,7 @@ class FieldExperiment(Experiment):
         weights, losses = self.train_source.clips.dataset.weights[None], []
         known: Any = True
         if spec.is_forecast:
-            known = jnp.isfinite(latest_frame(inputs, spec.history, len(spec.variables)))
+            known = jnp.isfinite(latest_state(inputs, spec.history, len(spec.variables)))
         for target in jnp.swapaxes(batch["target"], 0, 1):
             output, counted = model(inputs, train=True), known & jnp.isfinite(target)
             errors = jnp.where(counted, output - target, 0) / scale

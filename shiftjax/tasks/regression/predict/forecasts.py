@@ -16,7 +16,7 @@ from shiftjax.errors import UsageError, check_integer
 from shiftjax.evaluation.measures import Function
 from shiftjax.evaluation.sides import with_weights
 from shiftjax.inference.batches import batched, each_output, finite
-from shiftjax.inference.rollout import ROLLOUT_STEPS, advance, latest_frame
+from shiftjax.inference.rollout import ROLLOUT_STEPS, advance, latest_state
 from shiftjax.log import warn
 from shiftjax.preprocessing import FieldSpec
 from shiftjax.settings.in_memory import InMemory
@@ -206,7 +206,7 @@ def _roll_out(function: Function, job: Job, outputs: np.ndarray, batch_size: int
     for rows in batched(range(len(outputs)), size):
         starts = [job.dataset.model_input(job.trajectories[i], job.states[0] - 1) for i in rows]
         inputs = np.stack(starts + starts[-1:] * (size - len(rows)))
-        is_known = np.isfinite(latest_frame(inputs, job.trained.history, outputs.shape[-1]))
+        is_known = np.isfinite(latest_state(inputs, job.trained.history, outputs.shape[-1]))
         for i in range(len(job.states)):
             inputs, output = step(inputs, function(inputs), job.trained.history)
             if not np.isfinite(states := np.asarray(output))[is_known].all():
