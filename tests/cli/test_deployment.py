@@ -49,6 +49,7 @@ def check_outputs_and_promise(function, source, options):
     return images, logits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), arrays.first_rows_quick(CASES))
 def test_function_takes_any_batch_and_keeps_its_promise(name, options, tmp_path, shell):
     source, folder = exported(name, options, "jax", tmp_path, shell)

@@ -90,6 +90,7 @@ def test_segmenter_gives_the_figures_of_its_own_results(frame, tiny_overrides, e
     assert [case["name"] for case in unlabelled["least_stable"]] == ["images/val/one.png"]
 
 
+@pytest.mark.slow
 def test_folder_is_taken_whole_and_its_classes_by_name(finished_run, evaluate, tmp_path):
     write_garments(tmp_path / "all", [0, 1, 9])
     write_garments(tmp_path / "split/train", [0, 1, 9])

@@ -85,6 +85,7 @@ def test_ratio_is_left_out_where_the_baseline_may_not_change():
     json.dumps(both.to_json(), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_crop_frame_beside_the_central_crop(evaluate, tmp_path, capsys):
     audit = evaluate("vit", *ON_PHOTOS, "--frame=crop", "--compare")
     baseline, framed, plain = audit["baseline"], outputs(36, frame="crop"), outputs(32)

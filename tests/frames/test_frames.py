@@ -135,6 +135,7 @@ def test_stride_that_the_shape_leaves_in_doubt_is_asked_for(side, count, stride)
             located(**options)
 
 
+@pytest.mark.slow
 def test_gradient_reaches_the_crop_alone_and_vmap_changes_nothing():
     images, steady = photos(), framed(lambda x, scale: scale * x.sum(axis=(1, 2, 3)), "crop")
     gradient = np.asarray(jax.jit(jax.grad(lambda x: steady(x, scale=2.0).sum()))(images))

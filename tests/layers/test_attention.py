@@ -143,6 +143,7 @@ def test_cosine_attention(boundary, extent, pretrained_window, scales):
         assert_close(actual, expected)
 
 
+@pytest.mark.slow
 @given(
     extent=pairs(1, 12),
     window=pairs(2, 4),

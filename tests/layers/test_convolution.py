@@ -84,6 +84,7 @@ def test_max_pool(boundary, extent, stride):
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.slow
 @given(geometry=geometries(), criterion=st.sampled_from(["peak", "l2"]))
 @example(((12, 11), (3, 3, CHANNELS), (4, 2), 1, OPEN), "l2")  # Even strides lean positive.
 @example(((2, 8), (3, 3, CHANNELS), (2, 2), 1, OPEN), "peak")  # No patch fits in the rows.

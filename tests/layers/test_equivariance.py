@@ -121,6 +121,7 @@ def test_control_fixed_twin_fails(case, variant):
     assert errors.min() > arrays.CLEAR_FAILURE
 
 
+@pytest.mark.slow
 @arrays.both_variants
 @pytest.mark.parametrize("case", VARIANTS)
 def test_every_offset_of_a_variant(case, variant):
@@ -129,6 +130,7 @@ def test_every_offset_of_a_variant(case, variant):
     assert errors.max() < arrays.TOLERANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", VARIANTS)
 def test_control_variant_fails_without_each_switch(case):
     build, switches = VARIANTS[case]
@@ -162,6 +164,7 @@ def test_scoring_function_of_the_users_own(case):
     assert errors.max() < arrays.TOLERANCE
 
 
+@pytest.mark.slow
 @given(
     kind=st.sampled_from(
         [partial(Tokenizer, 9), partial(PatchMerging, 9), partial(WindowAttention, 2)]

@@ -66,6 +66,7 @@ def test_patchify(extent, size, offset, boundary, fill):
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.slow
 @given(
     size=pairs(1, 4),
     excess=pairs(0, 8),

@@ -10,6 +10,7 @@ from shiftjax.layers import GridPolicy
 from tests.support import arrays, promises
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("offset", "shares"), [(0, [1, 1]), (1, [1, 0.75]), (2, [0.5, 1])])
 def test_vit_attends_less_to_patches_over_the_border(offset, shares):
     """Each pixel holds its column, so the criterion can ask for an offset. 2 becomes -2."""

@@ -40,6 +40,7 @@ def test_levels_say_which_pixels_their_tokens_came_from(boundary, height):
             assert seen.any(axis=0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", arrays.first_quick(["a_swin_micro", "a_swinv2_micro", "a_cvt_micro", "a_mvitv2_micro"])
 )

@@ -82,6 +82,7 @@ class Encoder(nnx.Module):
         return jax.tree.leaves(tokens)[0].max(axis=(1, 2))
 
 
+@pytest.mark.slow
 def test_breaking_module_is_found_among_nnx_modules():
     rngs = nnx.Rngs(0)
     sound = Encoder(shiftjax.nnx.PatchMerging(8, 8, rngs=rngs), rngs)

@@ -84,7 +84,8 @@ def test_any_channels_and_pooled_features():
     assert not any(path.startswith("head") for path in params)
 
 
-@pytest.mark.parametrize("name", arrays.first_quick([*ADAPTIVE, "swin_micro"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*ADAPTIVE, "swin_micro"])
 def test_every_parameter_gets_a_gradient(name):
     model = create_model(name, num_classes=10)
     assert promises.without_gradient(model, arrays.noise(2, 48, 48, 1)) == []

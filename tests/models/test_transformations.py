@@ -69,6 +69,7 @@ def test_gradient_flows_through_the_chosen_grid_only(layer):
     assert not np.allclose(gradients(None)[-1], gradients(offset + 1)[-1], atol=1e-2)
 
 
+@pytest.mark.slow
 def test_export_with_a_symbolic_batch():
     model, variables, images = small_model(("open", "circular"))
     shape = jax.export.symbolic_shape("batch, 13, 12, 2")

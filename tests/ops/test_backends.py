@@ -29,6 +29,7 @@ def pooled(x, kernel, boundary):
     return ops.convolve(x, kernel, (2, 1), jnp.asarray(OFFSET), padding=1, boundary=boundary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["circular", ("open", "circular")])
 @pytest.mark.parametrize("features", [(), (2,)], ids=["depthwise", "full"])
 @pytest.mark.parametrize("backend", ["tpu", "cuda"])

@@ -62,7 +62,7 @@ def test_every_offset_without_the_anchor(name):
     assert promises.unanchored_errors(model, images, shifts).max() < arrays.TOLERANCE
 
 
-@pytest.mark.parametrize("name", MODELS)
+@each_model
 @pytest.mark.parametrize("criterion", arrays.first_quick(["peak", "l2"]))
 @both_variants
 def test_every_shift_of_a_small_model(name, criterion, variant):
@@ -72,7 +72,7 @@ def test_every_shift_of_a_small_model(name, criterion, variant):
 @pytest.mark.parametrize(
     ("name", "module"),
     [
-        pytest.param(name, x, marks=[] if name == MODELS[0] or "windows" in x else pytest.mark.slow)
+        pytest.param(name, x, marks=[] if name == MODELS[0] else pytest.mark.slow)
         for name, x in promises.each_module_of(MODELS)
     ],
 )
@@ -90,6 +90,7 @@ def test_control_the_baseline_is_not_invariant(name, boundary):
     assert errors.min() > arrays.CLEAR_FAILURE
 
 
+@pytest.mark.slow
 @each_model
 @both_variants
 def test_anchor_changes_only_rounding(name, variant):
@@ -104,6 +105,7 @@ def test_anchor_changes_only_rounding(name, variant):
     assert errors[arrays.decided(variant(smallest_margin)(state))].max() < arrays.TOLERANCE
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize("anchor", [True, False])
 @both_variants
@@ -149,8 +151,9 @@ def test_panorama_is_bit_identical_along_its_circular_axis_only(name):
     assert promises.bit_identical(model, images, [(1, 0)]).mean() < 0.5
 
 
+@pytest.mark.slow
 @each_model
-@pytest.mark.parametrize("size", arrays.first_quick([(33, 48), (48, 80)]))
+@pytest.mark.parametrize("size", [(33, 48), (48, 80)])
 def test_equivariant_at_sizes_that_do_not_divide(name, size):
     model, images = create(name, anchor=False), arrays.noise(16, *size, 2)
     errors = promises.unanchored_errors(model, images, SOME_SHIFTS)

@@ -16,7 +16,7 @@ from shiftjax.cli import main
 from shiftjax.errors import UsageError
 from shiftjax.layers.policy import CHOOSERS
 from shiftjax.training.config_files import load_config
-from tests.support.arrays import ROUNDING, first_quick, noise, patterns, random_variables, scenes
+from tests.support.arrays import ROUNDING, noise, patterns, random_variables, scenes
 
 SIZES = {"depths": (1, 1), "num_heads": (1, 2), "num_classes": 3}
 
@@ -52,8 +52,9 @@ def test_two_crops_of_a_photo_share_their_landmark_more_often_than_their_peak():
     assert agreement(ops.select_landmark) > 1.5 * peak
 
 
-@pytest.mark.parametrize("boundary", first_quick(["circular", ("open", "circular")]))
-@pytest.mark.parametrize("family", first_quick(["swin", "swinv2", "cvt", "mvitv2"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("boundary", ["circular", ("open", "circular")])
+@pytest.mark.parametrize("family", ["swin", "swinv2", "cvt", "mvitv2"])
 def test_masks_follow_the_image_without_the_anchor_and_not_without_the_landmark(family, boundary):
     images, name = scenes(8, 24, 20), f"a_{family}_micro_upernet"
     model, variables = tiny(name, images, landmark=True, anchor=False, boundary=boundary)

@@ -73,6 +73,7 @@ def test_published_parameter_count_less_the_norm_that_is_never_applied():
     assert count("swin_t_upernet") == count("a_swin_t_upernet") == 59_943_398 - 1536
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", arrays.first_quick(["swin_micro_upernet", *NAMES, "vit_b16_upernet"], 2)
 )

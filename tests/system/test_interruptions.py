@@ -82,6 +82,7 @@ def test_run_out_of_room_says_so_and_resumes(finished_run, run_copy, flags, monk
     assert_same_end(run_copy, finished_run)
 
 
+@pytest.mark.slow
 def test_damaged_newest_checkpoint_is_set_aside(finished_run, run_copy, tiny_config):
     shutil.rmtree(run_copy / "steps/60/optimizer")
     damaged = sorted(contents(run_copy / "steps/60").values())

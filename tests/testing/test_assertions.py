@@ -140,6 +140,7 @@ def test_check_that_cannot_work_is_refused(images, options, message, unchecked_a
         assert_shift_invariant(lambda x: x, images, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("switch", "path"),
     [

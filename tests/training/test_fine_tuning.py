@@ -86,6 +86,7 @@ def test_fine_tuning_starts_from_the_source_and_then_needs_only_its_config(overr
     assert train(config, run) == again == read_results(run)  # with no step left, the speed stays
 
 
+@pytest.mark.slow
 def test_a_run_is_a_source_too(overrides, finished_run):
     experiment = create_experiment(load_config(overrides=overrides | {"model.name": finished_run}))
     model, variables = shiftjax.load(finished_run)

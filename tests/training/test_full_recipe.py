@@ -64,6 +64,7 @@ def run(config_of, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_run_lasts_its_epochs_learns_and_leaves_a_trace(run):
     results = read_results(run)
     assert (results["step"], results["split"], results["examples"]) == (26, "test", 6)

@@ -105,6 +105,7 @@ def test_config_takes_paths_and_numpy_values(tmp_path):
     assert stored["data"]["data_dir"] == str(tmp_path)
 
 
+@pytest.mark.slow
 def test_diverged_run_stops_and_saves_nothing_broken(tiny_config, tmp_path):
     changes = {"model.name": "swin_micro", "optimizer.learning_rate": 1e30, "checkpoint_every": 1}
     with pytest.raises(UsageError, match="stopped being finite"):

@@ -144,6 +144,7 @@ def test_seam_moves_with_an_image_whose_cuts_tie():
     assert len(np.unique(np.subtract(seams, shifts) % (20, 30), axis=0)) == 1
 
 
+@pytest.mark.slow
 def test_flags_lay_the_tiles(shell, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     export(tmp_path / "model")

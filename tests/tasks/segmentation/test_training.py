@@ -146,6 +146,7 @@ def test_polynomial_schedule():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     arrays.first_quick(
