@@ -36,6 +36,7 @@ def photo(tmp_path):
     return tmp_path / "photo.png"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run", "transformers_cvt", "timm_swinv2"])
 def test_export_needs_nothing_else(name, shell, tmp_path, request):
     if name == "run":
@@ -59,6 +60,7 @@ def test_export_needs_nothing_else(name, shell, tmp_path, request):
     assert set(stored["options"]) == set(option_names(stored["name"]))
 
 
+@pytest.mark.slow
 def test_export_keeps_its_options(shell, tmp_path):
     source, export = write_checkpoint("transformers_swin", tmp_path / "source"), tmp_path / "export"
     flags = ["--adaptive", "--model.window", "6", "--model.image_size=48", "--model.num_classes=2"]

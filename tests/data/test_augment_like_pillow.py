@@ -56,6 +56,7 @@ def differences(pixels, cases, interpolation="bicubic"):
     return np.abs(np.asarray(actual, int)[:, : SIZE[0], : SIZE[1]] - expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channels", "interpolation"),
     first_rows_quick([(3, "bicubic"), (1, "bilinear"), (3, "nearest")]),
@@ -84,6 +85,7 @@ def test_each_operation_changes_the_photo_and_none_leaves_it_alone():
     assert not differences(pixels, [[]] * 4 * len(OPERATIONS)).any()
 
 
+@pytest.mark.slow
 def test_two_operations_are_applied_in_their_order():
     pairs = [*itertools.permutations(OPERATIONS, 2), *zip(OPERATIONS, OPERATIONS, strict=True)]
     pairs += pairs[:15]  # to a multiple of the batch that is already compiled

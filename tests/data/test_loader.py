@@ -72,6 +72,7 @@ def test_stream_is_grains_shuffle_of_the_examples():
     np.testing.assert_equal({"image": images, "label": labels}, whole(stream[20:60].batch(20)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crop_area", [None, (0.1, 1.0)])
 def test_global_batch_is_the_same_for_any_hosts_and_first_step(crop_area):
     augmentation = augment_section(1, True, crop_area, 9)

@@ -44,6 +44,7 @@ def test_token_error_is_zero_only_for_equivariant_layers_whatever_the_anchor():
     assert max(x.max() for x in maps[3:]) < TOLERANCE
 
 
+@pytest.mark.slow
 def test_grids_follow_the_image_only_in_the_adaptive_model():
     models = {name: tiny(name) for name in ("swin_micro", "a_swin_micro")}
     figure = plots.plot_grids(models, IMAGE, shifts=[(0, 0), (3, 6)])

@@ -170,6 +170,7 @@ for frame in ("crop", "seam", "anchor"):
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
 
+@pytest.mark.slow
 def test_framed_model_has_the_networks_variables_and_runs_it_on_the_crop():
     plain, model = (create_model("swin_micro", frame=x, **TINY) for x in (None, "crop"))
     images = photos()
@@ -188,6 +189,7 @@ def test_framed_model_has_the_networks_variables_and_runs_it_on_the_crop():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_segmenter_with_fixed_grids_is_exact_in_the_seam_frame(dtype):
     images = photos(2, 32)
@@ -197,6 +199,7 @@ def test_segmenter_with_fixed_grids_is_exact_in_the_seam_frame(dtype):
         assert (apply(rolled(images, (5, 3))) == rolled(apply(images), (5, 3))).all() == is_exact
 
 
+@pytest.mark.slow
 def test_models_views_are_those_of_framed_and_training_takes_one():
     plain, model = (
         create_model("swin_micro", **x, **TINY) for x in ({}, {"frame": "crop", "views": 3})

@@ -32,6 +32,7 @@ def cells(x, stride=4):
     return x.reshape(shape).mean(axis=(2, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("frame", "views"), [("crop", 1), ("crop", 4), ("seam", 1), ("anchor", 1), ("anchor", 4)]
 )

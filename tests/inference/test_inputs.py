@@ -62,6 +62,7 @@ def test_two_cuts_of_a_photo_get_one_answer(source, shell, cuts):
     assert "radius" not in first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--dense"]])
 def test_two_cuts_of_a_photo_get_one_embedding(flags, shell, cuts):
     for frame, is_same in [("crop", True), ("none", False)]:
@@ -71,6 +72,7 @@ def test_two_cuts_of_a_photo_get_one_embedding(flags, shell, cuts):
             assert ("radii" in archive) == is_same
 
 
+@pytest.mark.slow
 def test_predict_load_and_an_export_agree_on_a_file_of_the_views_size(shell, folder):
     shell("export", "vit", "framed", "--frame=crop", "--views=2")
     model, variables = shiftjax.load("vit", frame="crop", views=2)
@@ -96,6 +98,7 @@ def test_predict_load_and_an_export_agree_on_a_file_of_the_views_size(shell, fol
     chex.assert_trees_all_equal(same, variables)
 
 
+@pytest.mark.slow
 def test_embeddings_are_the_models_in_the_order_of_their_names(shell, folder):
     names = ["photos/a/1.png", "photos/a/2.PNG", "photos/b.png", "photos/é.png", "one.png"]
     for i, name in enumerate(names):
@@ -118,6 +121,7 @@ def test_embeddings_are_the_models_in_the_order_of_their_names(shell, folder):
     assert [path.name for path in (folder / "x").iterdir() if MARK not in path.name] == ["y.npz"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frame", ["none", "crop"])
 def test_dense_embeddings_are_located_in_the_files_pixels(frame, shell, folder):
     """With no attention, a token depends on its own patch alone."""
@@ -239,6 +243,7 @@ def test_unreadable_file_stops_a_command_unless_it_may_be_skipped(shell, cuts, f
     assert "None of the images" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("enlarges", [True, False])
 def test_file_without_a_margin_is_named_once(enlarges, folder, finished_run, capsys):
     for name, side in [("a", 36), ("b", 32), ("c", 32)]:

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from tests.support.arrays import first_quick
 from tests.support.runs import ROOT
 
 CHECKS = [
@@ -21,7 +20,8 @@ CHECKS = [
 ]
 
 
-@pytest.mark.parametrize("check", first_quick(CHECKS))
+@pytest.mark.slow
+@pytest.mark.parametrize("check", CHECKS)
 def test_four_devices_give_the_results_of_one(check):
     done = subprocess.run(
         [sys.executable, "-m", "tests.support.explicit_axes", *check.split()],

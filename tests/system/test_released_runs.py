@@ -162,6 +162,7 @@ def resumed(config, texts):
     return found, json.loads(json.dumps(texts_of(experiment)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [{}, {RATE: 3e-4}, {RATE: 3e-5, "optimizer.layer_decay": 0.8}])
 def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, archives):
     texts = stored_texts("tuned")
@@ -171,6 +172,7 @@ def test_fine_tuning_resumes_again_and_again_by_its_own_command(own, archives):
         assert found == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "now", "difference"),
     [

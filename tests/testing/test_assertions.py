@@ -95,6 +95,7 @@ def test_output_of_zeros_is_pointed_out():
         assert_shift_invariant(lambda x: 0 * x[:, 0, 0], IMAGES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", [layers.Tokenizer, layers.PatchMerging, layers.StridedConv])
 def test_strided_layer_passes_and_its_fixed_twin_fails(layer):
     adaptive = function(layer(4))
@@ -111,6 +112,7 @@ def test_coarse_map_that_stays_put_is_not_equivariant():
         assert_shift_equivariant(lambda x: shiftjax.ops.anchor(x)[0][:, ::2, ::2], IMAGES)
 
 
+@pytest.mark.slow
 def test_features_are_compared_where_they_say_they_lie():
     features = function(
         shiftjax.create_model("a_swin_micro", **TINY), TINY_IMAGES, method="features"
@@ -184,6 +186,7 @@ class Mine(nn.Module):
         return x[:, 0] if self.fault == "first" else x.mean(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "sentence"),
     [

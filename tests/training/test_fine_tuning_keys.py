@@ -85,6 +85,7 @@ def frozen_modules(name, freeze, own_stages=True):
     return {path[path[0] == "backbone"] for path in paths}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "freeze", "modules"),
     [

@@ -73,6 +73,7 @@ def test_run_lasts_its_epochs_learns_and_leaves_a_trace(run):
     assert list(run.glob("logs/plugins/profile/*/*.xplane.pb"))
 
 
+@pytest.mark.slow
 def test_best_is_the_first_to_reach_the_highest_validation(run):
     top1 = logged(run, "validation/top1")
     assert list(top1) == [5, 10, 15, 20, 25, 26]
@@ -111,6 +112,7 @@ def test_damaged_best_weights_lose_their_record(run, config_of, tmp_path):
     assert best.record is None
 
 
+@pytest.mark.slow
 def test_a_test_split_chooses_no_best(finished_run):
     assert "best" not in read_results(finished_run)
     assert not (finished_run / "best").exists()

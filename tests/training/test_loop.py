@@ -46,6 +46,7 @@ def test_resumed_run_ends_on_the_same_bits(finished_run, run_copy, tiny_config, 
     chex.assert_trees_all_equal(shiftjax.load(run_copy)[1], shiftjax.load(finished_run)[1])
 
 
+@pytest.mark.slow
 def test_saving_tells_jax_no_step_of_its_own(run_copy, tiny_config, monkeypatch):
     """The hosts agree on where to stop by the last step that each has told JAX."""
     told = []

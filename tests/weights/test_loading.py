@@ -67,6 +67,7 @@ def test_baseline_becomes_adaptive_as_open_and_unfiltered(finished_run, tmp_path
     assert shiftjax.load(run, adaptive=True, boundary="circular")[0].policy.anchored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("num_classes", "outputs"), [(3, 3), (None, 16)])
 def test_new_class_count_replaces_only_the_head(finished_run, num_classes, outputs):
     model, variables = shiftjax.load(finished_run, num_classes=num_classes)

@@ -113,6 +113,7 @@ def test_class_names(tmp_path):
     assert shiftjax.metadata(tmp_path).class_names == ("a", "bee", "c", "d", "e")
 
 
+@pytest.mark.slow
 def test_new_class_count_keeps_the_rest_and_the_statistics(tmp_path):
     _, saved = shiftjax.load(write_checkpoint("transformers_cvt", tmp_path))
     _, variables = shiftjax.load(tmp_path, num_classes=3)

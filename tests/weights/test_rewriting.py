@@ -14,6 +14,7 @@ WORDS = np.array([[0, 1, 2**31 - 1, 2**31], [2**32 - 1, 2**31 + 5, 7, 2**32 - 2]
 IMAGES = np.asarray(arrays.noise(1, 8, 6, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "x"),
     [

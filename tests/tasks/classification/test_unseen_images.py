@@ -86,6 +86,7 @@ def test_evaluate_knows_the_training_images_after_a_folder_changed(tmp_path, she
         assert json.loads((tmp_path / "audit.json").read_text())["examples"] == count
 
 
+@pytest.mark.slow
 def test_records_that_were_trained_on_are_left_out_of_a_slice(tiny_config):
     splits = {"data.train_split": "train[:20]", "data.eval_split": "train[15:40]"}
     experiment = create_experiment(tiny_config(splits))

@@ -48,6 +48,7 @@ def run(file):
     return file.parent / "run"
 
 
+@pytest.mark.slow
 def test_run_learns_in_physical_units_and_reports_what_its_model_does(run):
     results, step = read_results(run), step_of(run)
     assert results["vrmse"] < 0.5 * results["persistence"]["vrmse"]

@@ -325,6 +325,7 @@ def test_image_and_mask_are_scaled_cropped_and_flipped_together():
     assert agreement(labels) > 0.98 > 0.94 > agreement(np.roll(labels, 1, axis=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "moves"),
     [
