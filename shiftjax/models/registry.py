@@ -90,7 +90,8 @@ def create_model(name: str, **options: Any) -> Model:
             - ViT: `width`, `image_size` and `epsilon`.
             - DINOv2: ViT's, `registers` and `antialias`.
             - `_upernet`: `decoder_width`, `auxiliary_width`, `bins`, `head_dropout` and `stretch`.
-            - `_unet`: `out_channels`, `history`, `residual` and `conserved`, and no `num_classes`.
+            - `_unet`: `out_channels`, `history`, `residual`, `conserved` and `stencil`, and no
+                `num_classes`.
 
     Returns:
         A module that takes floating-point `(batch, height, width, channels)`. A Swin, a SwinV2 and

@@ -16,6 +16,7 @@ from shiftjax.layers.sharding import explicit_axes
 from shiftjax.layers.standard import fan_in_init
 from shiftjax.models.backbone import OnBackbone
 from shiftjax.models.canvas import rolled_back, to_canvas
+from shiftjax.models.stencil import Stencil
 from shiftjax.models.swin import Stage, Swin
 from shiftjax.ops.arrays import ADD_AN_AXIS, AXIS_NAMES, Map, Sizes, check_floating, space_of, widen
 from shiftjax.ops.boundaries import circular_axes, pad_axis
@@ -40,6 +41,8 @@ class UNet(nn.Module, OnBackbone):
         residual: Whether the output is the latest frame plus a change, which starts at zero. It is
             then missing wherever that frame is.
         conserved: The numbers of the output's channels whose mean over space that change keeps.
+        stencil: The width of an MLP that adds to each cell's output from that cell and those round
+            it, or 0 for none. It carries the detail that a token is too narrow for.
     """
 
     backbone: Swin
@@ -47,6 +50,7 @@ class UNet(nn.Module, OnBackbone):
     history: int = 1
     residual: bool = False
     conserved: Sequence[int] = ()
+    stencil: int = 0
 
     family: ClassVar = Swin
 
@@ -88,6 +92,11 @@ class UNet(nn.Module, OnBackbone):
         tokens = self._down_and_up(tokens, _along(size, 2), train)
         output = head(tokens, offset if policy.adaptive_tokens else None)
         output = widen(output[:, *inside])
+        if self.stencil:
+            stencil = Stencil(
+                self.stencil, count, policy.boundary, start, self.dtype, name="stencil"
+            )
+            output += stencil(self._normalised(fields))
 
         mean, scale = self._statistics("output", output)
         output = mean + scale * output
@@ -165,6 +174,7 @@ class UNet(nn.Module, OnBackbone):
             check_integer("out_channels", self.out_channels, maximum=limits.CHANNELS)
         check_integer("history", self.history, maximum=limits.HISTORY)
         check_flag("residual", self.residual)
+        check_integer("stencil", self.stencil, minimum=0, maximum=limits.WIDTH)
         if not isinstance(self.conserved, tuple) or (self.conserved and not self.residual):
             raise UsageError(
                 f"conserved takes channel numbers, such as (0,), and needs residual=True. Got "

@@ -34,6 +34,8 @@ from shiftjax.weights.description import Description, Metadata, Variables
 from shiftjax.weights.loading import open_saved
 
 _NAMED = ("variables", "constants", "forcing", "parameters", "targets")
+# A volume's patch holds more numbers than its token, so by default it has a stencil of this width.
+_STENCIL = 32
 _READ_DIFFERENTLY = (
     "An earlier version of shiftjax began this run. If its files and settings are unchanged, that "
     "version misread them, as it did ERA5's expver. Finish the run with that version, or start it "
@@ -85,6 +87,10 @@ class FieldExperiment(Experiment):
                 "model.residual is for a forecast, and data.targets names other fields."
             )
         options["conserved"] = conserved_channels(request, source, options)
+        usual = _STENCIL * (len(spec.size) == 3)
+        options.setdefault(
+            "stencil", request.resumed.options["stencil"] if request.resumed else usual
+        )
         return Start(Description.of(name, options, metadata, config.task))
 
     def __post_init__(self) -> None:
