@@ -146,7 +146,7 @@ def test_output_lies_on_its_input(name, boundary, size):
 @slow
 def test_every_parameter_learns_beside_missing_values():
     model, x = (
-        create_model(NAMES[0], **SMALL, residual=True),
+        create_model(NAMES[0], **SMALL, residual=True, stencil=8),
         arrays.noise(2, 24, 24, 2).at[:, 3:9, 4].set(jnp.nan),
     )
     variables = drawn(model, x)
@@ -171,6 +171,7 @@ def test_every_parameter_learns_beside_missing_values():
         ({"residual": True, "out_channels": 3}, (1, 16, 16, 2), "does not hold 1 frame"),
         ({"frame": "crop"}, None, "is for photos"),
         ({"patch": 3}, None, "must be even"),
+        ({"stencil": -1}, None, "stencil must be"),
         ({"num_classes": 3}, None, "Unknown model option"),
     ],
 )

@@ -29,7 +29,7 @@ def function_of(model, x):
 @pytest.mark.parametrize(
     ("name", "options", "size"),
     [
-        ("a_swin_micro_unet", {}, (24, 24, 24)),
+        ("a_swin_micro_unet", {"stencil": 8}, (24, 24, 24)),
         ("a_swinv2_micro_unet", {"boundary": CHANNEL, "depths": (2, 1)}, (24, 18, 21)),
         ("a_swin_micro_unet", {}, (48,)),
     ],
@@ -55,8 +55,14 @@ def test_control_each_module_is_needed_along_the_depth(module):
 @pytest.mark.parametrize(
     "options",
     [
-        {"name": "a_swin_micro_unet", "dtype": "bfloat16"},
-        {"name": "swin_micro_unet", "boundary": CHANNEL, "frame": "phase", "views": 3},
+        {"name": "a_swin_micro_unet", "dtype": "bfloat16", "stencil": 8},
+        {
+            "name": "swin_micro_unet",
+            "boundary": CHANNEL,
+            "frame": "phase",
+            "views": 3,
+            "stencil": 8,
+        },
         {"name": "swin_micro_unet", "boundary": "circular", "frame": "subpixel"},
     ],
     ids=str,
@@ -91,7 +97,7 @@ def test_output_as_long_as_its_signal_must_be_named():
 
 @slow
 def test_signal_is_a_map_of_height_one():
-    options = SMALL | {"boundary": "open", "window": 4}
+    options = SMALL | {"boundary": "open", "window": 4, "stencil": 8}
     model, x = create_model("swin_micro_unet", **options), arrays.noise(2, 50, 2)
     flat = create_model("swin_micro_unet", **options | {"window": (1, 4)})
     variables, shapes = drawn(model, x), jax.eval_shape(flat.init, jax.random.key(0), x[:, None])
@@ -124,7 +130,7 @@ def check_split_over_two_devices():
     from shiftjax.distributed.mesh import Layout
 
     layout, x = Layout(spatial=2, rank=3), np.array(arrays.noise(2, 64, 21, 32, 2))
-    model = create_model("a_swin_micro_unet", **SMALL | {"window": 4})
+    model = create_model("a_swin_micro_unet", **SMALL | {"window": 4, "stencil": 32})
     variables = drawn(model, x)
     whole = jax.jit(model.apply).lower(variables, x).compile()
     shared = jax.device_put(variables, layout.replicated)

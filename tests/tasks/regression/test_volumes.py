@@ -111,6 +111,12 @@ def test_forecast_has_the_layout_of_its_input_and_a_map_is_refused(tmp_path, mon
         shiftjax.predict(tmp_path, data.isel(level=0))
 
 
+def test_volume_has_a_stencil_unless_told_otherwise_and_a_map_has_none(tmp_path):
+    np.save(path := tmp_path / "x.npy", VOLUMES)
+    configs = config_for(path), config_for(path, model__stencil=0), config_for(AIR)
+    assert [create_experiment(x).description.options["stencil"] for x in configs] == [32, 0, 0]
+
+
 def test_slices_go_through_the_middle():
     sheet, volume = films.as_map(VOLUMES[0, 0]), VOLUMES[0, 0]
     np.testing.assert_array_equal(sheet[:12, :16], volume[4])

@@ -27,7 +27,7 @@ class _System(NamedTuple):
 
 
 # Stored runs know these by name, so a change to the numbers needs a new name.
-SYSTEMS = {
+SIMULATIONS = {
     "turbulence": _System(
         "vorticity",
         "NavierStokesVorticity",
@@ -42,9 +42,6 @@ SYSTEMS = {
         steps_per_state=5,
         states_skipped=120,
     ),
-}
-SIMULATIONS = {
-    **SYSTEMS,
     # A positive drag feeds the flow alike at every point, so it neither dies nor has a place.
     "turbulence_3d": _System(
         "velocity",
