@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,12 @@ def score(curve: Any) -> float:
     return float(np.exp(np.log(np.asarray(curve, float)[:SCORED_STEPS]).mean()))
 
 
-def judged(forecasts: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+def for_rivals(test: np.ndarray) -> np.ndarray:
+    """Their rollouts of maps and volumes cost more than their training, so end with the score."""
+    return test if test.shape[2] == 1 else test[:, : 1 + SCORED_STEPS]
+
+
+def judged(forecasts: Iterable[np.ndarray], truth: np.ndarray) -> dict[str, Any]:
     """Measures rollouts `(trajectory, step, *space, channel)`. The truth also has their starts."""
     errors, drifts = [], []
     for pair in zip(forecasts, truth, strict=True):

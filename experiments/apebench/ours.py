@@ -6,17 +6,18 @@ python -m experiments.apebench.ours FILE DATA SETTINGS_AS_JSON
 import functools
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pdequinox
 
 import shiftjax
-from experiments.apebench import measure
+from experiments.apebench import convolving, measure
 from experiments.fields.rivals import Rival
 from experiments.fields.train import stepper
 from shiftjax.tasks.regression.training import FieldExperiment
@@ -36,26 +37,32 @@ _READING = {"data.eval_split": "valid[:5]", "data.workers": 0}
 
 def measured(data: Path, workdir: Path, network: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Trains a network, and rolls it out from the start of each test trajectory."""
-    config, test = _config(data, changes), np.load(data / "test.npy")
-    truth, constants = (
-        (test[..., :1], test[:, 0, ..., 1:]) if config.data.constants else (test, None)
-    )
-    rollout = functools.partial(shiftjax.rollout, steps=test.shape[1] - 1, constants=constants)
+    config, test = _config(data, changes), np.load(data / "test.npy", mmap_mode="r")
     if network == "persistence":
-        return measure.judged(np.broadcast_to(truth[:, :1], truth[:, 1:].shape), truth)
+        return _judged(lambda x: x[..., :1] if config.data.constants else x, test, config)
     if network == "shiftjax":
         train(config, workdir)
         model, variables = shiftjax.load(workdir)
-        params = variables["params"]
-        forecast = jax.jit(lambda own, x: rollout(functools.partial(model.apply, own), x))
-        forecasts = forecast(variables, truth[:, 0])
+        params, step = variables["params"], functools.partial(model.apply, variables)
     else:
         rival = _rival(network, experiment := _experiment(config))
         for batch in experiment.training_batches(range(config.total_steps)):
             rival.take_step(batch)
-        params, forecasts = rival.state[0], rollout(rival.function, truth[:, 0])
+        params, step, test = rival.state[0], rival.function, measure.for_rivals(test)
     sizes = {"parameters": optax.tree.size(params), "steps": config.total_steps}
-    return sizes | measure.judged(np.asarray(forecasts), truth)
+    return sizes | _judged(step, test, config)
+
+
+def _judged(step: Callable[[Any], Any], test: np.ndarray, config: Any) -> dict[str, Any]:
+    truth = test[..., :1] if config.data.constants else test
+
+    @jax.jit
+    def forecast(start: jax.Array) -> jax.Array:
+        start, constants = jnp.split(start[None], [truth.shape[-1]], axis=-1)
+        given = {"constants": constants} if constants.size else {}
+        return shiftjax.rollout(step, start, truth.shape[1] - 1, **given)[0]
+
+    return measure.judged((np.asarray(forecast(x[0])) for x in test), truth)
 
 
 def paces(data: Path, rivals: Sequence[str], changes: Mapping[str, Any]) -> dict[str, float]:
@@ -89,7 +96,7 @@ def _rival(network: str, experiment: FieldExperiment) -> Rival:
 
 if __name__ == "__main__":
     path, data, given = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
-    found = (
-        paces(data, **given) if "rivals" in given else measured(data, path.with_suffix(""), **given)
-    )
+    job = paces if "rivals" in given else functools.partial(measured, workdir=path.with_suffix(""))
+    with convolving.as_products():
+        found = job(data, **given)
     path.write_text(json.dumps({"settings": given, "found": found}))

@@ -18,35 +18,41 @@ class Size(NamedTuple):
 
 
 class Scenario(NamedTuple):
-    """One problem, with the best `published` score and its training and test `trajectories`."""
+    """One problem, with the best `published` score."""
 
     title: str
     size: Size
     published: float
-    trajectories: tuple[int, int]
 
 
-ALL_TRAJECTORIES = 50, 30
-_SIGNAL = Size(14, 20, 2000, (0, 1, 2), {"resnet": "Res;26;8;relu", "unet": "UNet;12;2;relu"})
-_MAP = Size(18, 2, 1000, (0,), {"unet": "UNet;10;2;relu", "fno": "FNO;10;6;4;gelu"})
-_VOLUME = Size(26, 2, 1000, (0,), {"unet": "UNet;11;2;relu", "fno": "FNO;5;7;4;gelu"})
+_RIVALS = (
+    {"resnet": "Res;26;8;relu", "unet": "UNet;12;2;relu"},
+    {"resnet": "Res;26;5;relu", "unet": "UNet;10;2;relu", "fno": "FNO;10;6;4;gelu"},
+    {"resnet": "Res;25;6;relu", "unet": "UNet;11;2;relu", "fno": "FNO;5;7;4;gelu"},
+)
+_SIGNAL = Size(14, 20, 2000, (0, 1, 2), _RIVALS[0])
+_MAP = Size(18, 2, 2000, (0,), _RIVALS[1])
+_VOLUME = Size(26, 1, 4000, (0,), _RIVALS[2])
 SCENARIOS = {
-    "burgers_1d": Scenario("Burgers 1-D", _SIGNAL, 0.013, ALL_TRAJECTORIES),
-    "kdv_1d": Scenario("KdV 1-D", _SIGNAL, 0.077, ALL_TRAJECTORIES),
-    "ks_1d": Scenario("KS 1-D", _SIGNAL, 0.157, ALL_TRAJECTORIES),
-    "burgers_2d": Scenario("Burgers 2-D", _MAP, 0.053, (50, 5)),
-    "kolmogorov_2d": Scenario("Kolmogorov 2-D", _MAP, 0.69, (10, 5)),
-    "burgers_3d": Scenario("Burgers 3-D", _VOLUME, 0.146, (50, 5)),
+    "burgers_1d": Scenario("Burgers 1-D", _SIGNAL, 0.013),
+    "kdv_1d": Scenario("KdV 1-D", _SIGNAL, 0.077),
+    "ks_1d": Scenario("KS 1-D", _SIGNAL, 0.157),
+    "burgers_2d": Scenario("Burgers 2-D", _MAP, 0.053),
+    "kolmogorov_2d": Scenario("Kolmogorov 2-D", _MAP, 0.69),
+    "burgers_3d": Scenario("Burgers 3-D", _VOLUME, 0.146),
 }
-_WITHOUT_NOISE = ("kdv_1d",)
+# Runs that show what one of the defaults does.
+_WITHOUT = {
+    "kdv_1d": {"without_noise": {"augment.noise": 0.0}},
+    "burgers_3d": {"without_stencil": {"model.stencil": 0}},
+}
 _IN_FULL = {"ks_1d": ("unet",)}
 
 
 def our_jobs(name: str, size: Size) -> dict[str, Job]:
     """Our model and persistence."""
     jobs = {f"shiftjax_{x}": _ours(name, size, "shiftjax", {"seed": x}) for x in size.seeds}
-    if name in _WITHOUT_NOISE:
-        jobs["without_noise"] = _ours(name, size, "shiftjax", {"augment.noise": 0.0})
+    jobs |= {job: _ours(name, size, "shiftjax", x) for job, x in _WITHOUT.get(name, {}).items()}
     return jobs | {"persistence": _ours(name, size, "persistence", {})}
 
 

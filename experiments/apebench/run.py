@@ -29,7 +29,6 @@ def main() -> int:
     add("--jobs", type=int, default=1, help="runs at once, which share out the cores")
     add("--scenarios", nargs="+", choices=plan.SCENARIOS, default=[*plan.SCENARIOS])
     add("--steps", type=int, help="of our model, which sets the training time of all networks")
-    add("--uncut", action="store_true", help="use all of APEBench's trajectories")
     add("--record", action="store_true", help="rewrite docs/apebench.md from the runs")
     flags = parser.parse_args()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(flags.workdir.absolute() / "cache"))
@@ -52,8 +51,7 @@ def _scenario(name: str, flags: argparse.Namespace) -> dict[str, Any]:
 
 def _done(name: str, wanted: Mapping[str, plan.Job], flags: argparse.Namespace) -> dict[str, Any]:
     """Simulates a scenario and runs its jobs, as far as that is still to do."""
-    train, test = plan.ALL_TRAJECTORIES if flags.uncut else plan.SCENARIOS[name].trajectories
-    folder = flags.workdir.absolute() / f"{name}_{train}_{test}"
+    folder = flags.workdir.absolute() / name
     data, paths = folder / "data", {job: folder / f"{job}.json" for job in wanted}
 
     def run(commands: Mapping[str, list[Any]]) -> None:
@@ -61,7 +59,7 @@ def _done(name: str, wanted: Mapping[str, plan.Job], flags: argparse.Namespace) 
         for job, (module, *arguments) in commands.items():
             python = ["-c", _HAND_OVER, flags.python] * (module != "ours")
             own = ["-m", f"experiments.apebench.{module}", *map(str, arguments)]
-            started[f"{folder.name}/{job}"] = python + own
+            started[f"{name}/{job}"] = python + own
         if jobs.run(started, flags.workdir, flags.jobs):
             raise SystemExit(1)
 
@@ -71,7 +69,7 @@ def _done(name: str, wanted: Mapping[str, plan.Job], flags: argparse.Namespace) 
     if any(x["settings"] != wanted[job][1] for job, x in finished().items()):
         raise SystemExit(f"{folder} has runs with other settings. Give another --workdir.")
     if not (data / "test.npy").exists():  # which is written last
-        run({"data": ["simulate", name, data, "--trajectories", train, 1, test]})
+        run({"data": ["simulate", name, data, "--validation", 1]})
     left = ((job, *wanted[job]) for job in wanted if not paths[job].exists())
     run({job: [module, paths[job], data, json.dumps(given)] for job, module, given in left})
     return finished()

@@ -9,7 +9,6 @@ second channel, since a model that learns from rolled states must be told where 
 """
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 import apebench
@@ -35,11 +34,10 @@ def open_scenario(name: str, **changes: object) -> apebench.BaseScenario:
     return apebench.scenarios.scenario_dict[kind](**settings, **changes)
 
 
-def simulate(name: str, folder: Path, counts: Sequence[int]) -> None:
-    """Writes each split's first trajectories, as `(trajectory, time, *space, channel)`."""
-    train, valid, test = counts
-    scenario = open_scenario(name, num_train_samples=train, num_test_samples=test)
-    other = open_scenario(name, num_test_samples=valid, test_seed=VALIDATION_SEED)
+def simulate(name: str, folder: Path, validation: int) -> None:
+    """Writes each split as `(trajectory, time, *space, channel)`."""
+    scenario = open_scenario(name)
+    other = open_scenario(name, num_test_samples=validation, test_seed=VALIDATION_SEED)
     splits = {
         "train": scenario.get_train_data,
         "valid": other.get_test_data,
@@ -68,8 +66,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scenario", choices=SCENARIOS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument(
-        "--trajectories", type=int, nargs=3, default=(50, 30, 30), help="train, valid and test"
-    )
+    parser.add_argument("--validation", type=int, default=30, help="trajectories in valid.npy")
     arguments = parser.parse_args()
-    simulate(arguments.scenario, arguments.folder, arguments.trajectories)
+    simulate(arguments.scenario, arguments.folder, arguments.validation)

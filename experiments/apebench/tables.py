@@ -30,6 +30,7 @@ _ROWS = {
     "unet_full": ("U-Net, APEBench's recipe in full", "C3-."),
     "persistence": ("Persistence", "C7:"),
 }
+_REMARKS = {"shiftjax": "", "without_noise": ", without noise", "without_stencil": ", no stencil"}
 
 
 def render(results: Results) -> dict[str, str]:
@@ -80,7 +81,7 @@ def _rollouts(results: Results) -> str:
             f"{max(x['drift'] for x in runs):.0e}",
         ]
         for name, jobs in results.items()
-        for row, remark in (("shiftjax", ""), ("without_noise", ", without noise"))
+        for row, remark in _REMARKS.items()
         if (runs := found(jobs, row))
     ]
     return markdown(["Scenario", "Score", "Worst nRMSE", "Rollouts above 1.5", "Drift"], rows)

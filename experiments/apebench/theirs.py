@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.apebench import measure
+from experiments.apebench import convolving, measure
 from experiments.apebench.simulate import open_scenario
 
 _FULL_STEPS = 10_000
@@ -24,7 +24,8 @@ _FULL_STEPS = 10_000
 def measured(data: Path, scenario: str, network: str, seconds: float | None) -> dict[str, Any]:
     """Trains as APEBench's seed 0 does, for so many CPU seconds or else for all its steps."""
     problem = open_scenario(scenario)
-    train, test = (_read(data / f"{x}.npy", problem) for x in ("train", "test"))
+    train, test = (np.load(data / f"{x}.npy", mmap_mode="r") for x in ("train", "test"))
+    train, test = (_as_made(x, problem) for x in (train, measure.for_rivals(test)))
     first, second = jax.random.split(jax.random.PRNGKey(0))
     stepper = problem.get_neural_stepper(task_config="predict", network_config=network, key=first)
 
@@ -32,7 +33,7 @@ def measured(data: Path, scenario: str, network: str, seconds: float | None) -> 
     steps = round(seconds / pace) if seconds else _FULL_STEPS
     stepper, *_ = _trainer(scenario, train, steps)(stepper, second, spawn_tqdm=False)
 
-    forecasts = jax.vmap(exponax.rollout(stepper, problem.test_temporal_horizon))(test[:, 0])
+    forecasts = jax.lax.map(exponax.rollout(stepper, test.shape[1] - 1), test[:, 0])
     (curve,) = problem.perform_tests_on_rollout(forecasts, test[:, 1:])["mean_nRMSE"]
     return {
         "parameters": problem.get_parameter_count(network),
@@ -43,9 +44,9 @@ def measured(data: Path, scenario: str, network: str, seconds: float | None) -> 
     }
 
 
-def _read(path: Path, problem: Any) -> jax.Array:
+def _as_made(split: np.ndarray, problem: Any) -> jax.Array:
     """Returns a split as APEBench made it, with the channels first and no forcing among them."""
-    states = np.moveaxis(np.load(path)[..., : problem.num_channels], -1, 2)
+    states = np.moveaxis(split[..., : problem.num_channels], -1, 2)
     return jnp.asarray(states[:, :, :, 0] if problem.num_spatial_dims == 1 else states)
 
 
@@ -66,4 +67,5 @@ def _pace(trainer: Any, stepper: Any) -> float:
 
 if __name__ == "__main__":
     path, data, given = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
-    path.write_text(json.dumps({"settings": given, "found": measured(data, **given)}))
+    with convolving.as_products():
+        path.write_text(json.dumps({"settings": given, "found": measured(data, **given)}))

@@ -2,10 +2,13 @@
 
 import json
 
+import equinox as eqx
+import jax
 import numpy as np
+import pdequinox
 import pytest
 
-from experiments.apebench import measure, plan, tables
+from experiments.apebench import convolving, measure, plan, tables
 
 RECORDED = json.loads(tables.RECORDED.read_text())
 
@@ -27,6 +30,24 @@ def test_rollout_that_ends_in_nan_counts_as_wrong():
     forecasts[0, -1] = np.nan
     found = measure.judged(forecasts, truth)
     assert (found["score"], found["wrong"]) == (np.inf, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("space", [(8, 12), (4, 8, 6)])
+def test_rivals_compute_the_same_with_products_as_with_convolutions(space):
+    key = jax.random.key(0)
+    network = pdequinox.arch.ClassicUNet(len(space), 2, 2, hidden_channels=3, num_levels=1, key=key)
+    x = jax.random.normal(key, (2, *space))
+
+    def traced():
+        return eqx.filter_jit(lambda x: network(x))(x), str(jax.make_jaxpr(lambda x: network(x))(x))
+
+    usual, with_convolutions = traced()
+    with convolving.as_products():
+        found, with_products = traced()
+    assert "conv_general" in with_convolutions
+    assert "conv_general" not in with_products
+    np.testing.assert_allclose(found, usual, atol=1e-5)
 
 
 def test_page_has_the_tables_of_the_planned_runs():
