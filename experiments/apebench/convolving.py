@@ -30,9 +30,9 @@ def convolve(
     lhs_dilation: Sequence[int] | None = None,
     **others: Any,
 ) -> jax.Array:
-    """`jax.lax.conv_general_dilated`, which still does signals, groups and dilated kernels."""
+    """`jax.lax.conv_general_dilated`, which still does groups and dilated kernels."""
     outputs, _, *kernel = rhs.shape
-    if len(kernel) == 1 or max(*others["rhs_dilation"], others["feature_group_count"]) > 1:
+    if max(*others["rhs_dilation"], others["feature_group_count"]) > 1:
         usual = lhs, rhs, window_strides, padding, lhs_dilation
         return jax.lax.conv_general_dilated(*usual, **others)
     gaps = [(*x, n - 1) for x, n in zip(padding, lhs_dilation or [1] * len(kernel), strict=True)]

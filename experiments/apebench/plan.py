@@ -41,18 +41,17 @@ SCENARIOS = {
     "kolmogorov_2d": Scenario("Kolmogorov 2-D", _MAP, 0.69),
     "burgers_3d": Scenario("Burgers 3-D", _VOLUME, 0.146),
 }
-# Runs that show what one of the defaults does.
-_WITHOUT = {
-    "kdv_1d": {"without_noise": {"augment.noise": 0.0}},
-    "burgers_3d": {"without_stencil": {"model.stencil": 0}},
-}
 _IN_FULL = {"ks_1d": ("unet",)}
 
 
 def our_jobs(name: str, size: Size) -> dict[str, Job]:
-    """Our model and persistence."""
+    """Our model, the same without one of its defaults, and persistence."""
     jobs = {f"shiftjax_{x}": _ours(name, size, "shiftjax", {"seed": x}) for x in size.seeds}
-    jobs |= {job: _ours(name, size, "shiftjax", x) for job, x in _WITHOUT.get(name, {}).items()}
+    if name == "kdv_1d":
+        jobs["without_noise"] = _ours(name, size, "shiftjax", {"augment.noise": 0.0})
+    if name == "burgers_3d":  # its steps are quicker, so it gets more
+        changes = {"model.stencil": 0, "total_steps": size.steps * 3 // 2}
+        jobs["without_stencil"] = _ours(name, size, "shiftjax", changes)
     return jobs | {"persistence": _ours(name, size, "persistence", {})}
 
 
@@ -69,7 +68,8 @@ def rival_jobs(name: str, size: Size, paces: Mapping[str, float]) -> dict[str, J
     """Each rival with either recipe, for as long as our model trains."""
     seconds, jobs = size.steps * paces["shiftjax"], {}
     for rival, network in size.rivals.items():
-        steps, theirs = round(seconds / paces[network]), {"scenario": name, "network": network}
+        steps = max(round(seconds / paces[network]), 1)
+        theirs = {"scenario": name, "network": network}
         jobs[f"{rival}_ours"] = _ours(name, size, network, {"total_steps": steps})
         jobs[f"{rival}_theirs"] = "theirs", {**theirs, "seconds": seconds}
         if rival in _IN_FULL.get(name, ()):

@@ -84,7 +84,7 @@ def _rollouts(results: Results) -> str:
         for row, remark in _REMARKS.items()
         if (runs := found(jobs, row))
     ]
-    return markdown(["Scenario", "Score", "Worst nRMSE", "Rollouts above 1.5", "Drift"], rows)
+    return markdown(["Scenario", "Score", "Worst channel", "Rollouts above 1.5", "Drift"], rows)
 
 
 def _costs(results: Results) -> str:

@@ -30,7 +30,7 @@ def measured(data: Path, scenario: str, network: str, seconds: float | None) -> 
     stepper = problem.get_neural_stepper(task_config="predict", network_config=network, key=first)
 
     pace = _pace(_trainer(scenario, train, _FULL_STEPS), stepper)
-    steps = round(seconds / pace) if seconds else _FULL_STEPS
+    steps = max(round(seconds / pace), 1) if seconds else _FULL_STEPS
     stepper, *_ = _trainer(scenario, train, steps)(stepper, second, spawn_tqdm=False)
 
     forecasts = jax.lax.map(exponax.rollout(stepper, test.shape[1] - 1), test[:, 0])

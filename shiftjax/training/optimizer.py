@@ -53,7 +53,7 @@ def _decays(params: Any) -> Any:
 
 
 def _matrix_axes(params: Any) -> Any:
-    """Each hidden kernel as a matrix from all it reads to its outputs. Adam takes the rest."""
+    """Each kernel but a head's as a matrix from all it reads to its outputs. Adam has the rest."""
 
     def axes(path: Any, x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
         if not _is_kernel(path) or path[0].key.endswith("head"):

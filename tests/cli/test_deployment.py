@@ -11,9 +11,14 @@ import pytest
 import shiftjax
 from shiftjax import testing
 from shiftjax.cli import main
+from shiftjax.training.experiment import create_experiment
 from shiftjax.weights.deployment import onnx
+from shiftjax.weights.description import Saved
+from shiftjax.weights.exports import write_export
+from tests.promises.test_unets import drawn
 from tests.support import arrays
 from tests.support.checkpoints import write_checkpoint
+from tests.support.fields import config_for
 
 # It needs older libraries than the lock file's, so .ci/onnx gives it an environment of its own.
 needs_converter = pytest.mark.skipif(
@@ -92,6 +97,29 @@ def test_onnx_graph_keeps_its_promise(name, options, tmp_path, shell):
         same_crop = np.all(corners[0] == corners[1] + 1, axis=1)
         assert same_crop.any()
         assert np.array_equal((function(first) == function(second)).all(axis=1), same_crop)
+
+
+@pytest.mark.slow
+@needs_converter
+@pytest.mark.parametrize("name", ["swin_micro_unet", "a_swin_micro_unet"])
+def test_onnx_graph_of_a_volume_keeps_every_bit(name, tmp_path, shell):
+    import onnxruntime
+
+    np.save(path := tmp_path / "x.npy", fields := np.asarray(arrays.noise(6, 3, 16, 6, 24, 2)))
+    boundary = ("circular", "open", "circular")
+    config = config_for(path, data__boundary=boundary, model__window=2, model__name=name)
+    description = create_experiment(config).description
+    variables = drawn(description.model, starts := fields[:1, 0])
+    write_export(tmp_path / "source", Saved(description, lambda: variables))
+    shell("export", tmp_path / "source", tmp_path / "served", "--format=onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "served/model.onnx")
+
+    def function(x):
+        return session.run(None, {"inputs": np.asarray(x)})[0]
+
+    expected = jax.jit(description.model.apply)(variables, starts)
+    assert arrays.relative_errors(function(starts), expected).max() < 1e-4
+    testing.assert_shift_equivariant(function, starts, boundary=boundary, rtol=0)
 
 
 @needs_converter

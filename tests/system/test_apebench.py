@@ -2,7 +2,6 @@
 
 import json
 
-import equinox as eqx
 import jax
 import numpy as np
 import pdequinox
@@ -33,21 +32,22 @@ def test_rollout_that_ends_in_nan_counts_as_wrong():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("space", [(8, 12), (4, 8, 6)])
+@pytest.mark.parametrize("space", [(8,), (8, 12), (4, 8, 6)])
 def test_rivals_compute_the_same_with_products_as_with_convolutions(space):
     key = jax.random.key(0)
     network = pdequinox.arch.ClassicUNet(len(space), 2, 2, hidden_channels=3, num_levels=1, key=key)
-    x = jax.random.normal(key, (2, *space))
+    x = jax.random.normal(key, (3, 2, *space))
 
     def traced():
-        return eqx.filter_jit(lambda x: network(x))(x), str(jax.make_jaxpr(lambda x: network(x))(x))
+        gradient = jax.jit(jax.grad(lambda x: (jax.vmap(network)(x) ** 2).sum()))
+        return gradient(x), "conv_general" in str(gradient.trace(x).jaxpr)
 
-    usual, with_convolutions = traced()
+    usual, convolves = traced()
+    assert convolves
     with convolving.as_products():
-        found, with_products = traced()
-    assert "conv_general" in with_convolutions
-    assert "conv_general" not in with_products
-    np.testing.assert_allclose(found, usual, atol=1e-5)
+        found, convolves = traced()
+    assert not convolves
+    np.testing.assert_allclose(found, usual, atol=1e-4 * abs(usual).max())
 
 
 def test_page_has_the_tables_of_the_planned_runs():

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from shiftjax.ops.depthwise import channels_last, taps
 from shiftjax.weights.deployment.complex_numbers import apply_to_parts
 
 # The parameter that holds the body of each kind of call.
@@ -66,6 +67,10 @@ def _apply(primitive: Any, xs: Sequence[Any], params: Mapping[str, Any]) -> Any:
             (left, right), (batch, _) = params["dimension_numbers"]
             if len(left) == 1 and not batch:
                 return jnp.moveaxis(xs[0], left[0], 1) @ jnp.moveaxis(xs[1], right[0], 0)
+        case "conv_general_dilated", _ if xs[0].ndim == 5:
+            return _by_planes(xs[0], xs[1], params["window_strides"], params["padding"])
+        case "div", "int32":  # the converter takes half of a sum for a mean, which needs floats
+            return jax.lax.div(jnp.negative(xs[0]), jnp.negative(xs[1]))
         case "concatenate", _:
             return jax.lax.concatenate([x for x in xs if x.size], params["dimension"])
         case "select_n", "bool":
@@ -86,6 +91,18 @@ def _apply(primitive: Any, xs: Sequence[Any], params: Mapping[str, Any]) -> Any:
             x, bits = _in_same_order(xs[0], jnp.uint32), jnp.uint32(xs[1])
             return ((x >> bits) - (_TOP_BIT >> bits)).astype(jnp.int32)
     return primitive.bind(*xs, **params)
+
+
+def _by_planes(x: Any, kernel: Any, strides: Sequence[int], padding: Any) -> Any:
+    """The converter cannot convolve a volume, so each plane of the kernel convolves its planes."""
+    x, layout = jnp.pad(x, [(0, 0), *padding, (0, 0)]), channels_last(2)
+    total = sum(
+        jax.lax.conv_general_dilated(
+            jax.lax.collapse(planes, 0, 2), plane, strides[1:], "VALID", dimension_numbers=layout
+        )
+        for planes, plane in zip(taps(x, (len(kernel),), (strides[0],)), kernel, strict=True)
+    )
+    return jnp.reshape(total, (len(x), -1, *jnp.shape(total)[1:]))
 
 
 def _in_same_order(x: Any, dtype: Any) -> Any:

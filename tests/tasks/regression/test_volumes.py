@@ -115,6 +115,12 @@ def test_volume_has_a_stencil_unless_told_otherwise_and_a_map_has_none(tmp_path)
     np.save(path := tmp_path / "x.npy", VOLUMES)
     configs = config_for(path), config_for(path, model__stencil=0), config_for(AIR)
     assert [create_experiment(x).description.options["stencil"] for x in configs] == [32, 0, 0]
+    earlier = create_experiment(configs[1])  # as if stored before there was a stencil
+    described, values = earlier.description.to_json(), identity.values_of(earlier)
+    del described["options"]["stencil"], values["model.stencil"]
+    resumed = create_experiment(configs[0], stored := upgrade(described, values))
+    assert identity.differences(stored, resumed) == []
+    assert resumed.description.options["stencil"] == 0
 
 
 def test_slices_go_through_the_middle():
