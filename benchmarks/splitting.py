@@ -24,7 +24,8 @@ def mebibytes(side: int, count: int) -> list[float]:
     variables = jax.eval_shape(model.init, jax.random.key(0), volumes)
 
     def loss(variables: Any, volumes: jax.Array) -> jax.Array:
-        return jnp.mean(jnp.square(model.network.apply(variables, volumes)))  # as in training
+        outputs: Any = model.network.apply(variables, volumes)  # training goes without the frame
+        return jnp.mean(jnp.square(outputs))
 
     programs = (jax.jit(x).lower(variables, volumes) for x in (jax.grad(loss), model.apply))
     analyses: list[Any] = [x.compile().memory_analysis() for x in programs]

@@ -40,6 +40,7 @@ def measured(data: Path, workdir: Path, network: str, changes: Mapping[str, Any]
     config, test = _config(data, changes), np.load(data / "test.npy", mmap_mode="r")
     if network == "persistence":
         return _judged(lambda x: x[..., :1] if config.data.constants else x, test, config)
+    step: Callable[[Any], Any]
     if network == "shiftjax":
         train(config, workdir)
         model, variables = shiftjax.load(workdir)
@@ -59,8 +60,8 @@ def _judged(step: Callable[[Any], Any], test: np.ndarray, config: Any) -> dict[s
     @jax.jit
     def forecast(start: jax.Array) -> jax.Array:
         start, constants = jnp.split(start[None], [truth.shape[-1]], axis=-1)
-        given = {"constants": constants} if constants.size else {}
-        return shiftjax.rollout(step, start, truth.shape[1] - 1, **given)[0]
+        given = constants if constants.size else None
+        return shiftjax.rollout(step, start, truth.shape[1] - 1, constants=given)[0]
 
     return measure.judged((np.asarray(forecast(x[0])) for x in test), truth)
 

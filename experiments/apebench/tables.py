@@ -118,7 +118,7 @@ def _picture(results: Results) -> Figure:
             if runs := found(jobs, row):
                 curve = np.mean([x["curve"] for x in runs], axis=0).clip(max=1e3)
                 (lines[title],) = panel.semilogy(np.arange(len(curve)) + 1, curve, style)
-        panel.set_ylim(2e-4, 20)
+        panel.set_ylim(top=min(panel.get_ylim()[1], 30))
     figure.supylabel("nRMSE", fontsize="medium")
     titles = [title for title, _ in _ROWS.values() if title in lines]
     figure.legend([lines[x] for x in titles], titles, loc="outside lower center", ncols=4)
