@@ -1,4 +1,4 @@
-"""The rivals' convolutions as products of matrices, which a CPU does up to twenty times faster.
+"""The rivals' convolutions as products of matrices, which a CPU does faster.
 
 With XLA's own, a comparison at equal time would measure little but that slowness.
 """

@@ -87,7 +87,8 @@ class UNet(nn.Module, OnBackbone):
 
         # All arithmetic comes between the two rolls, so that a shift changes no bit of it.
         fields, origin = to_canvas(self, tokenizer, widen(fields), self._normalised)
-        canvas, inside = self._padded(self._normalised(fields))
+        normalised = self._normalised(fields)
+        canvas, inside = self._padded(normalised)
         tokens, offset = tokenizer(canvas)
         tokens = self._down_and_up(tokens, _along(size, 2), train)
         output = head(tokens, offset if policy.adaptive_tokens else None)
@@ -96,7 +97,7 @@ class UNet(nn.Module, OnBackbone):
             stencil = Stencil(
                 self.stencil, count, policy.boundary, start, self.dtype, name="stencil"
             )
-            output += stencil(self._normalised(fields))
+            output += stencil(normalised)
 
         mean, scale = self._statistics("output", output)
         output = mean + scale * output

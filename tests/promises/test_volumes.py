@@ -29,6 +29,7 @@ def function_of(model, x):
 @pytest.mark.parametrize(
     ("name", "options", "size"),
     [
+        ("a_swin_micro_unet", {}, (24, 24, 24)),
         ("a_swin_micro_unet", {"stencil": 8}, (24, 24, 24)),
         ("a_swinv2_micro_unet", {"boundary": CHANNEL, "depths": (2, 1)}, (24, 18, 21)),
         ("a_swin_micro_unet", {}, (48,)),
